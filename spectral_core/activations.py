@@ -1,0 +1,159 @@
+"""Activation functions, centred and scaled under the standard Gaussian."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from spectral_core.arrays import Floats
+from spectral_core.quadrature import adapted_rule
+
+Elementwise = Callable[[Any], Any]
+
+_BLOCK = 16_384  # Temporaries of this many entries stay in the cache.
+_ROUND_OFF = 1e-14
+
+
+class Activation:
+    """An activation f, used as σ = (f - mean) / scale so that Eσ(ξ) = 0 and Eσ(ξ)² = 1 for ξ ~ N(0, 1).
+
+    `f` and `derivative` act on NumPy arrays, entry by entry. Kinks are found automatically; jumps in f are refused.
+
+    Attributes:
+        b: Eσ′(ξ).
+        a: Eσ′(ξ)².
+        mean, scale: the mean and standard deviation of f(ξ).
+    """
+
+    def __init__(self, f: Elementwise, derivative: Elementwise, *, name: str | None = None) -> None:
+        self.function, self.derivative = f, derivative
+        self.name: str = name or str(getattr(f, "__name__", "custom"))
+        try:
+            self._measure()
+        except ValueError as error:
+            raise ValueError(f"activation {self.name}: {error}") from None
+
+    @staticmethod
+    def named(name: str, **parameters: float) -> "Activation":
+        """A built-in activation, such as `Activation.named("leaky_relu", slope=0.2)`."""
+        if name not in NAMES:
+            raise ValueError(f"unknown activation {name!r}; choose from {', '.join(NAMES)}")
+        defaults = default_parameters(name)
+        for key, value in parameters.items():
+            if key not in defaults:
+                raise ValueError(f"{name} has no parameter {key!r}; it takes {', '.join(defaults) or 'none'}")
+            if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+                raise ValueError(f"{key} of {name} must be a finite number, got {value!r}")
+        return _built_in(name, tuple((key, float(v)) for key, v in sorted(parameters.items()) if v != defaults[key]))
+
+    def apply(self, h: NDArray[Any], normalize: bool = True, slopes: NDArray[Any] | None = None) -> None:
+        """Overwrite h by σ(h), and fill `slopes` with σ′(h) if it is given. Without `normalize`, σ is f itself."""
+        mean, gain = (self.mean, 1 / self.scale) if normalize else (0.0, 1.0)
+        if h.flags.f_contiguous:
+            h, slopes = h.T, None if slopes is None else slopes.T
+        rows = max(1, _BLOCK * len(h) // max(1, h.size))
+        for start in range(0, len(h), rows):
+            block = h[start : start + rows]
+            if slopes is not None:
+                np.multiply(self.derivative(block), gain, out=slopes[start : start + rows])
+            np.subtract(self.function(block), mean, out=block)
+            block *= gain
+
+    def values_and_slopes(self, x: Floats) -> tuple[Floats, Floats]:
+        """f(x) and f′(x), before centring and scaling."""
+        try:
+            values, slopes = (np.broadcast_to(g(x.copy()), x.shape) for g in (self.function, self.derivative))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"it and its derivative must act on NumPy arrays, entry by entry ({error})") from None
+        finite = np.isfinite(values) & np.isfinite(slopes)
+        if not finite.all():
+            raise ValueError(f"it or its derivative is NaN or infinite at x = {x[~finite][0]:.6g}")
+        return values.astype(np.float64), slopes.astype(np.float64)
+
+    def _measure(self) -> None:
+        def integrands(x: Floats) -> Floats:
+            values, slopes = self.values_and_slopes(x)
+            return np.stack([values * values, slopes * slopes, values, slopes])
+
+        x, weights, self.kinks = adapted_rule(integrands)
+        values, slopes = self.values_and_slopes(x)
+        self.mean = float(weights @ values)
+        self.scale = math.sqrt(weights @ (values - self.mean) ** 2)
+        if self.scale <= 1e-12 * abs(self.mean):
+            raise ValueError("it is constant, so it can't be scaled to variance 1")
+        values, slopes = (values - self.mean) / self.scale, slopes / self.scale
+        self.a = float(weights @ slopes**2)
+        # Stein's identity, E[g σ′] = E[(ξg - g′) σ], ties the derivative to the function.
+        mismatch = max(abs(weights @ (x**k * (x * slopes - (x * x - k - 1) * values))) for k in range(4))
+        if max(mismatch, abs(weights @ (slopes - x * values))) > 1e-7 * (1 + math.sqrt(self.a)):
+            raise ValueError("the given derivative is not the function's derivative, or the function has a jump")
+        b = float(weights @ slopes)
+        self.b = b if abs(b) > _ROUND_OFF else 0.0
+        # 1 - b² and a - b², free of cancellation. An exact 0 decides the rank of a linear network.
+        self.nonlinearity = float(weights @ (values - self.b * x) ** 2)
+        self.slope_variance = float(weights @ (slopes - self.b) ** 2)
+        if self.slope_variance < _ROUND_OFF**2:
+            self.b, self.a, self.nonlinearity, self.slope_variance = math.copysign(1, b), 1.0, 0.0, 0.0
+        elif self.b == 0:
+            self.nonlinearity = 1.0
+
+    def __repr__(self) -> str:
+        return f"<Activation {self.name}: b={self.b:.6g}, a={self.a:.6g}>"
+
+
+def _leaky_relu(slope: float = 0.01) -> tuple[Elementwise, Elementwise]:
+    return lambda x: np.maximum(x, 0) + slope * np.minimum(x, 0), lambda x: np.where(x > 0, 1.0, slope)
+
+
+def _elu(alpha: float = 1.0) -> tuple[Elementwise, Elementwise]:
+    return (
+        lambda x: np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)),
+        lambda x: np.where(x > 0, 1, alpha * np.exp(np.minimum(x, 0))),
+    )
+
+
+def _gelu_slope(x: Any) -> Any:
+    return special.ndtr(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+_BUILT_IN: dict[str, Callable[..., tuple[Elementwise, Elementwise]]] = {
+    "arctan": lambda: (np.arctan, lambda x: 1 / (1 + x * x)),
+    "tanh": lambda: (np.tanh, lambda x: 1 - np.tanh(x) ** 2),
+    "sigmoid": lambda: (special.expit, lambda x: (1 - np.tanh(x / 2) ** 2) / 4),
+    "erf": lambda: (special.erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x)),
+    "relu": lambda: (lambda x: np.maximum(x, 0), lambda x: (x > 0).astype(x.dtype)),
+    "leaky_relu": _leaky_relu,
+    "elu": _elu,
+    "gelu": lambda: (lambda x: x * special.ndtr(x), _gelu_slope),
+    "silu": lambda: (lambda x: x * special.expit(x), lambda x: special.expit(x) * (1 + x * special.expit(-x))),
+    "softplus": lambda: (lambda x: np.logaddexp(x, 0), special.expit),
+    "sin": lambda: (np.sin, np.cos),
+    "cos": lambda: (np.cos, lambda x: -np.sin(x)),
+    "abs": lambda: (np.abs, np.sign),
+    "identity": lambda: (np.positive, np.ones_like),
+}
+NAMES = tuple(_BUILT_IN)
+
+
+def default_parameters(name: str) -> dict[str, float]:
+    return {key: parameter.default for key, parameter in inspect.signature(_BUILT_IN[name]).parameters.items()}
+
+
+class _BuiltIn(Activation):
+    def __init__(self, name: str, parameters: tuple[tuple[str, float], ...]) -> None:
+        self._recipe = (name, parameters)
+        arguments = ",".join(f"{key}={value!r}" for key, value in parameters)
+        super().__init__(*_BUILT_IN[name](**dict(parameters)), name=f"{name}({arguments})" if parameters else name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _built_in, self._recipe
+
+
+@functools.lru_cache(maxsize=1024)
+def _built_in(name: str, parameters: tuple[tuple[str, float], ...]) -> Activation:
+    return _BuiltIn(name, parameters)

@@ -1,0 +1,21 @@
+"""Array types, and the checks that every numeric argument passes."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Complexes = NDArray[np.complex128]
+
+
+def finite_vector(values: ArrayLike, name: str) -> Floats:
+    """A float64 copy of a non-empty list of finite real numbers."""
+    try:
+        vector = np.asarray(values).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a list of real numbers, got {values!r}") from None
+    if vector.ndim != 1 or vector.size == 0:
+        raise ValueError(f"{name} must be a non-empty list of numbers, got shape {vector.shape}")
+    if not np.isfinite(vector).all():
+        index = np.flatnonzero(~np.isfinite(vector))[0]
+        raise ValueError(f"{name} must be finite, but entry {index} is {vector[index]} (NaN and inf are refused)")
+    return vector

@@ -1,0 +1,133 @@
+"""Symmetric and triangular BLAS on row-major arrays.
+
+BLAS reads a row-major array as its transpose, so each call is written for the transposed equation and copies nothing.
+All of it goes through SciPy: NumPy has its own copy of BLAS, and two thread pools that take turns slow each other.
+A symmetric matrix is held in its upper triangle, with zeros below.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.floating[Any]]
+
+# Eigenvalues of a Gram matrix below this share of the largest are round-off.
+_RANK_TOLERANCE = {"float64": 1e-12, "float32": 2e-6}
+# SciPy holds the GIL. Past this order that would stall the caller's other threads for seconds to minutes.
+_LONG_EIGENSOLVE = 4000
+
+
+def _blas(name: str, like: Matrix) -> Any:
+    return scipy.linalg.get_blas_funcs(name, dtype=like.dtype)
+
+
+def _lapack(name: str, like: Matrix) -> Any:
+    return scipy.linalg.get_lapack_funcs(name, dtype=like.dtype)
+
+
+def product(a: Matrix, b: Matrix, *, transpose: bool = False, add_to: Matrix | None = None) -> Matrix:
+    """a·b, or aᵀ·b, added in place to `add_to` if that is given."""
+    total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
+    result: Matrix = _blas("gemm", a)(1.0, b.T, a.T, trans_b=transpose, **total).T
+    return result
+
+
+def gram(a: Matrix, *, of_rows: bool = False, add_to: Matrix | None = None) -> Matrix:
+    """The upper triangle of aᵀa, or of aaᵀ, added in place to `add_to` if that is given."""
+    total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
+    result: Matrix = _blas("syrk", a)(1.0, a.T, trans=of_rows, lower=True, **total).T
+    return result
+
+
+def mirrored(upper: Matrix) -> Matrix:
+    """The whole symmetric matrix, as a new array."""
+    whole: Matrix = upper + upper.T
+    np.fill_diagonal(whole, upper.diagonal())
+    return whole
+
+
+def eigenvalues(upper: Matrix) -> NDArray[np.float64]:
+    """The ascending eigenvalues of a positive semidefinite matrix, with its null space at exactly zero."""
+    if len(upper) > _LONG_EIGENSOLVE:
+        values = np.linalg.eigvalsh(upper.T)
+    else:
+        values = scipy.linalg.eigvalsh(upper.T, driver="evd", check_finite=False)
+    # Round-off scatters a null space to both sides of zero, so the most negative value measures it.
+    return np.where(values < -4 * values[0], 0.0, values).astype(np.float64)
+
+
+def top_eigenpairs(upper: Matrix, count: int) -> tuple[Matrix, Matrix]:
+    """The `count` largest eigenvalues, descending, and their eigenvectors as columns."""
+    order = len(upper)
+    values, vectors = scipy.linalg.eigh(upper.T, subset_by_index=(order - count, order - 1), check_finite=False)
+    if len(values) < count:
+        # The subset driver can come back short when eigenvalues tie.
+        values, vectors = scipy.linalg.eigh(upper.T, driver="evd", check_finite=False)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+@dataclass(frozen=True)
+class TriangularRoot:
+    """The Cholesky factor R of a regular Gram matrix G = RᵀR."""
+
+    factor: Matrix
+
+    def multiply(self, a: Matrix) -> Matrix:
+        """a·R. Overwrites a."""
+        result: Matrix = _blas("trmm", a)(1.0, self.factor.T, a.T, lower=True, overwrite_b=True).T
+        return result
+
+    def solve(self, a: Matrix, *, transpose: bool = False) -> Matrix:
+        """R⁻¹a, or R⁻ᵀa. Overwrites a."""
+        solve = _blas("trsm", a)
+        result: Matrix = solve(1.0, self.factor.T, a.T, side=1, lower=True, trans_a=transpose, overwrite_b=True).T
+        return result
+
+
+@dataclass(frozen=True)
+class SingularRoot:
+    """A square root R of a singular Gram matrix G = XᵀX = RᵀR, and an inverse that makes X·R⁻¹ a partial isometry."""
+
+    factor: Matrix
+    inverse: Matrix
+
+    def multiply(self, a: Matrix) -> Matrix:
+        """a·R."""
+        return product(a, self.factor)
+
+    def solve(self, a: Matrix, *, transpose: bool = False) -> Matrix:
+        """R⁻¹a, or R⁻ᵀa."""
+        return product(self.inverse, a, transpose=transpose)
+
+
+Root = TriangularRoot | SingularRoot
+
+
+def square_root(upper: Matrix) -> Root:
+    """A square root of a Gram matrix that varies continuously with it.
+
+    Pivoted Cholesky would be cheaper for a singular matrix, but its pivots tie, and round-off would then decide which
+    network a seed gives.
+    """
+    tolerance = _RANK_TOLERANCE[upper.dtype.name]
+    # Rank is judged on unit vectors, so that a short sample is not mistaken for round-off.
+    norms = np.sqrt(upper.diagonal())
+    inverse_norms = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    cosines = upper * inverse_norms * inverse_norms[:, None]
+
+    lower, failed = _lapack("potrf", cosines)(cosines.T, lower=True)
+    if not failed:
+        sizes = np.abs(cosines)
+        one_norm = (sizes.sum(axis=0) + sizes.sum(axis=1)).max() - 1
+        if _lapack("pocon", lower)(lower, one_norm, uplo="L")[0] > tolerance:
+            return TriangularRoot(lower.T * norms)
+
+    values, vectors = np.linalg.eigh(cosines.T.astype(np.float64))
+    kept = values > tolerance * values[-1]
+    vectors, roots = vectors[:, kept], np.sqrt(values[kept])
+    factor = (vectors * roots) @ vectors.T * norms
+    inverse = inverse_norms[:, None] * (vectors / roots) @ vectors.T
+    return SingularRoot(factor.astype(upper.dtype), inverse.astype(upper.dtype))

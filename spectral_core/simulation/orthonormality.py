@@ -1,0 +1,45 @@
+"""How near a layer's samples are to the (ε, B)-orthonormal ones that the limit laws assume."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_core.simulation.gram import Gram
+
+
+@dataclass(frozen=True)
+class Orthonormality:
+    """The samples x_α, columns of X, are (ε, B)-orthonormal if ε bounds the first two figures and B the next two."""
+
+    norm_error: float
+    """max |‖x_α‖² - 1|"""
+    max_inner_product: float
+    """max |x_αᵀx_β| over α ≠ β"""
+    operator_norm: float
+    """‖X‖"""
+    total_norm_error: float
+    """√Σ(‖x_α‖² - 1)²"""
+    inner_product_mean: float
+    """The mean of x_αᵀx_β over α ≠ β."""
+    inner_product_std: float
+    """Its standard deviation: 1/√d for Gaussian samples of d features."""
+
+
+def measure_orthonormality(gram: Gram, top_eigenvalue: float) -> Orthonormality:
+    pairs, mean, scatter, largest = 0, 0.0, 0.0, 0.0
+    for strip in gram.off_diagonal():
+        values = strip.astype(np.float64)
+        # Chan's update: deep uncentred layers have a spread far below their mean, which E x² - (E x)² would lose.
+        step, pairs = float(values.mean()) - mean, pairs + values.size
+        mean += step * values.size / pairs
+        scatter += float(values.var()) * values.size + step * step * values.size * (1 - values.size / pairs)
+        largest = max(largest, float(np.abs(values).max()))
+    errors = gram.diagonal().astype(np.float64) - 1
+    return Orthonormality(
+        norm_error=float(np.abs(errors).max()),
+        max_inner_product=largest,
+        operator_norm=top_eigenvalue**0.5,
+        total_norm_error=float(np.hypot.reduce(np.abs(errors))),
+        inner_product_mean=mean,
+        inner_product_std=(scatter / max(pairs, 1)) ** 0.5,
+    )

@@ -1,0 +1,99 @@
+"""How a network of given sizes is simulated: which sampler each layer uses, and what is kept for the backward pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+KERNELS = ("ck", "ntk", "surrogate")
+SAMPLERS = ("auto", "explicit", "wide")
+
+# Neurons handled at once: enough for BLAS to run at full speed.
+BLOCK_ROWS = 2048
+# Bytes of activations kept for the backward pass. Layers past this are computed again from their seeds.
+KEEP_BYTES = 2**30
+# Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.
+_LARGEST_EXPLICIT = 2**26
+
+
+def row_blocks(rows: int) -> Iterator[slice]:
+    """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS."""
+    count = -(-rows // BLOCK_ROWS)
+    return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+
+
+def layer_flops(n: int, below: int, width: int, outputs: int, wide: bool) -> tuple[float, float]:
+    """Flops to apply one weight matrix forward, and its transpose backward."""
+    columns = n * outputs
+    if not wide:
+        return 2.0 * width * below * n, 2.0 * width * below * columns
+    factoring = columns**3 / 3 if columns <= width else 12.0 * columns**3
+    backward = 2.0 * (width + 2 * below + 2 * n) * n * columns + below * columns**2 + factoring
+    return n**3 / 3 + width * n**2, backward
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sizes and choices. `sizes` is (d₀, …, d_L); `wide` and `kept` are indexed alike, and False at the input."""
+
+    n: int
+    sizes: tuple[int, ...]
+    outputs: int
+    dtype: np.dtype[np.floating]
+    kernels: tuple[str, ...]
+    wide: tuple[bool, ...]
+    kept: tuple[bool, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.sizes) - 1
+
+    def feeds_wide(self, layer: int) -> bool:
+        return layer < self.depth and self.wide[layer + 1]
+
+    def feeds_explicit(self, layer: int) -> bool:
+        return layer < self.depth and not self.wide[layer + 1]
+
+
+def make_plan(
+    n: int, d0: int, widths: Sequence[int], kernels: Sequence[str], outputs: int, dtype: DTypeLike, sampler: str
+) -> Plan:
+    """Check the sizes and choose.
+
+    The choice of sampler counts both passes even if only the CK is asked for, and ignores the dtype, because it
+    decides which network a seed gives.
+    """
+    if np.ndim(widths) != 1 or len(widths) == 0:
+        raise ValueError(f"widths must list the width of each layer, such as [1000, 1000], not {widths!r}")
+    for name, size in (("n", n), ("d0", d0), ("outputs", outputs), *(("each width", width) for width in widths)):
+        if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
+            raise ValueError(f"{name} must be a positive integer, not {size!r}")
+    kernels = (kernels,) if isinstance(kernels, str) else tuple(kernels)
+    if not kernels or any(kernel not in KERNELS for kernel in kernels):
+        raise ValueError(f"kernels must be one or more of {', '.join(KERNELS)}, not {list(kernels)}")
+    if sampler not in SAMPLERS:
+        raise ValueError(f"sampler must be one of {', '.join(SAMPLERS)}, not {sampler!r}")
+    if dtype not in ("float64", "float32", float, np.float64, np.float32):
+        raise ValueError(f"dtype must be float64 or float32, not {dtype!r}")
+
+    n, outputs, sizes = int(n), int(outputs), (int(d0), *map(int, widths))
+    wide = [False]
+    for layer in range(1, len(sizes)):
+        below, width = sizes[layer - 1 : layer + 1]
+        passes = 2 if layer > 1 else 1
+        saves_flops = sum(layer_flops(n, below, width, outputs, True)[:passes]) < sum(
+            layer_flops(n, below, width, outputs, False)[:passes]
+        )
+        saves_memory = below > 4 * n * outputs and below * n * outputs > _LARGEST_EXPLICIT
+        wide.append(below > n and (sampler == "wide" or (sampler == "auto" and (saves_flops or saves_memory))))
+
+    precision = np.dtype(dtype)
+    kept, room = [False], KEEP_BYTES if "ntk" in kernels else 0
+    for layer, width in enumerate(sizes[1:], start=1):
+        # Slopes, and the features too if a wide layer above projects on them.
+        needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
+        kept.append(needed <= room)
+        room -= needed * kept[-1]
+    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept))
