@@ -1,0 +1,48 @@
+"""kernel-spectra figures: draw figures from a store."""
+
+import argparse
+from pathlib import Path
+
+from spectral_workflows.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("filters", nargs="*", metavar="FILTER", help="such as activation=tanh or 'n>=200'")
+    parser.add_argument("--out", type=Path, default=Path("figures"), metavar="DIR", help="default: figures")
+    parser.add_argument("--format", default="png", metavar="LIST", help="any of png,pdf,svg; default: png")
+    parser.add_argument("--only", metavar="LIST", help="kinds of figure, such as spectra,convergence; default: all")
+    parser.add_argument("--value", metavar="COLUMN", help="the number that the heat map shows")
+    parser.add_argument("--axes", metavar="X,Y[,PANELS]", help="the heat map's parameters")
+    parser.add_argument(
+        "--scale", choices=("auto", "linear", "log"), default="auto", help="of eigenvalue axes and heat map colours"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.figures import KINDS, Options, build_figures, save
+    from spectral_workflows.figures.style import FORMATS
+    from spectral_workflows.store.filters import parse_filters
+    from spectral_workflows.store.reader import open_store
+
+    formats, kinds = _names(args.format), _names(args.only)
+    for flag, names, allowed in (("--format", formats or [""], FORMATS), ("--only", kinds, KINDS)):
+        for name in names:
+            if name not in allowed:
+                raise UsageError(f"{flag} {name!r} is unknown; choose from {', '.join(allowed)}")
+    if (args.value or args.axes) and not kinds:
+        kinds = ("heatmap",)
+    options = Options(args.value, _names(args.axes), args.scale)
+
+    drawn = False
+    for name, caption, figure in build_figures(open_store(args.store), parse_filters(args.filters), kinds, options):
+        print(*save(name, figure, args.out, formats), f"  {caption}", sep="\n")
+        drawn = True
+    if not drawn:
+        matching = f" that match {' '.join(args.filters)}" if args.filters else ""
+        raise UsageError(f"{args.store} has no finished rows{matching} for {', '.join(kinds) or 'any figure'}")
+    return 0
+
+
+def _names(text: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in (text or "").split(",") if name.strip())

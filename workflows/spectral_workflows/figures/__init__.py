@@ -1,0 +1,68 @@
+"""Figures drawn from a store and nothing else."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.figures import convergence, heatmap, samples, spectra, training
+from spectral_workflows.figures.style import STYLE, Plot, render
+from spectral_workflows.figures.view import Options, View
+from spectral_workflows.store.filters import Filters
+from spectral_workflows.store.reader import Store
+
+__all__ = ["KINDS", "Options", "build_figures", "draw_figures", "render"]
+
+# Each kind yields the figures that the rows allow, or none. The most particular comes first, as the headline.
+KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
+    "inner-products": samples.inner_products,
+    "images": samples.images,
+    "training": training.training,
+    "spectra": spectra.spectra,
+    "layers": spectra.layers,
+    "convergence": convergence.convergence,
+    "heatmap": heatmap.heatmap,
+}
+
+
+def build_figures(
+    store: Store, filters: Filters = (), kinds: Sequence[str] = (), options: Options | None = None
+) -> Iterator[Plot]:
+    """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
+    rows = store.frame(filters)
+    view = View(store, rows[rows["status"] == "ok"], options or Options())
+    if view.rows.empty:
+        return
+    for kind in kinds or KINDS:
+        with matplotlib.rc_context(STYLE):
+            plots = list(KINDS[kind](view))
+        yield from plots
+
+
+def draw_figures(
+    store: Store,
+    out_dir: str | Path,
+    formats: Sequence[str] = ("png",),
+    filters: Filters = (),
+    kinds: Sequence[str] = (),
+    options: Options | None = None,
+) -> list[Path]:
+    """Write those figures into a folder, and return their paths."""
+    paths = []
+    for name, _, figure in build_figures(store, filters, kinds, options):
+        paths += save(name, figure, Path(out_dir), formats)
+    return paths
+
+
+def save(name: str, figure: Figure, folder: Path, formats: Sequence[str]) -> list[Path]:
+    """Write one figure in each format."""
+    paths = [folder / f"{name}.{file_format}" for file_format in formats]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, file_format in zip(paths, formats, strict=True):
+            path.write_bytes(render(figure, file_format))
+    except OSError as error:
+        raise UsageError(f"can't write figures to {folder}: {error.strerror}") from error
+    return paths

@@ -1,0 +1,152 @@
+"""One panel: a histogram of eigenvalues under its limit law."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from spectral_workflows.figures.style import BLUE, SKY, VERMILION, plain_log_ticks
+from spectral_workflows.outlier_rule import find_outliers
+
+Floats = NDArray[np.float64]
+
+# A law with more atoms than this is a data set's own spectrum; only its heavy atoms are drawn as atoms.
+MOST_ATOMS = 8
+HEAVY_ATOM = 0.02
+# A tail is long when nine tenths of the spectrum would take up less than this share of a linear axis.
+CROWDED = 0.12
+# Relative to the top of the spectrum, an eigenvalue this close to an atom is on it but for rounding.
+ROUNDING = 1e-9
+ROUNDING_FLOAT32 = 1e-6
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """A row's stored arrays. The eigenvalues are empty without a simulation, and the rest without a law."""
+
+    eigenvalues: Floats
+    curve_x: Floats
+    curve_pdf: Floats
+    support: Floats
+    atom_locations: Floats
+    atom_masses: Floats
+    single_precision: bool = False
+
+    @property
+    def drawn_atoms(self) -> NDArray[np.bool_]:
+        return self.atom_masses >= (HEAVY_ATOM if self.atom_masses.size > MOST_ATOMS else 0.0)
+
+    @property
+    def outliers(self) -> Floats:
+        return find_outliers(self.eigenvalues, self.support, self.atom_locations)
+
+    def histogram_points(self) -> tuple[Floats, Floats]:
+        """The values to bin and their masses. What sits on a drawn atom is left to that atom."""
+        if not self.eigenvalues.size:
+            return self.atom_locations[~self.drawn_atoms], self.atom_masses[~self.drawn_atoms]
+        rounding = (ROUNDING_FLOAT32 if self.single_precision else ROUNDING) * np.abs(self.eigenvalues).max()
+        on_atom = np.abs(self.eigenvalues[:, None] - self.atom_locations[self.drawn_atoms]) <= rounding
+        values = self.eigenvalues[~on_atom.any(axis=1)]
+        return values, np.full(values.size, 1 / self.eigenvalues.size)
+
+    def bulk_sample(self) -> Floats:
+        """Points spread like the spectrum less its atoms, from end to end, to choose an axis by."""
+        values, _ = self.histogram_points()
+        if not self.curve_x.size:
+            return values
+        steps = np.diff(self.curve_x) * (self.curve_pdf[1:] + self.curve_pdf[:-1])
+        mass = np.concatenate([[0.0], np.cumsum(np.nan_to_num(steps, posinf=0.0))])
+        quantiles = np.interp(np.linspace(0, mass[-1], 200), mass, self.curve_x)
+        return np.concatenate([values, quantiles, self.curve_x[[0, -1]]])
+
+
+def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, float, bool]:
+    """(low, high, logarithmic) of an eigenvalue axis that suits all the spectra."""
+    bulks = [bulk for spectrum in spectra if (bulk := spectrum.bulk_sample()).size]
+    atoms = [spectrum.atom_locations[spectrum.drawn_atoms] for spectrum in spectra]
+    points = np.concatenate([*bulks, *atoms])
+    low, high = points.min(), points.max()
+    if high - low <= ROUNDING * abs(high):
+        return low - max(abs(low), 1.0) / 2, high + max(abs(low), 1.0) / 2, False
+    crowded = any(np.quantile(bulk, 0.9) - low < CROWDED * (high - low) for bulk in bulks)
+    positive = points[points > ROUNDING * high]
+    if positive.size and (scale == "log" or (scale == "auto" and crowded and high > 4 * low)):
+        # A hard edge at zero would stretch over many empty decades, so stop where 1% of the bulk lies below.
+        floor = max(positive.min(), np.quantile(positive, 0.01) / 3)
+        return floor, high, True
+    return low, high, False
+
+
+def draw_spectrum(axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bool]) -> None:
+    """Draw the histogram, density, atoms and outliers.
+
+    On a log axis the density is that of log₁₀ λ, so that areas are still shares of the spectrum.
+    """
+    low, high, logarithmic = limits
+    position = np.log10 if logarithmic else np.asarray
+    start, end = position(low), position(high)
+    values, masses = spectrum.histogram_points()
+    bins = np.linspace(start, end, int(np.clip(2.2 * np.sqrt(values.size), 20, 90)) + 1)
+    edges = 10**bins if logarithmic else bins
+    edges[[0, -1]] = low, high  # the round trip through log₁₀ could drop an extreme eigenvalue
+    heights = np.histogram(values, edges, weights=masses)[0] / np.diff(bins)
+    if values.size:
+        label = "simulated eigenvalues" if spectrum.eigenvalues.size else "eigenvalues of the data"
+        axes.stairs(heights, edges, fill=True, color=SKY, linewidth=0, label=label)
+
+    top = heights.max()
+    shown = (spectrum.curve_x > 0) | (not logarithmic)
+    if shown.any():
+        x = spectrum.curve_x[shown]
+        density = spectrum.curve_pdf[shown] * (x * np.log(10) if logarithmic else 1.0)
+        axes.plot(x, density, color=VERMILION, linewidth=1.3, label="limit density")
+        top = max(top, _density_ceiling(np.asarray(position(x)), density, bins))
+
+    margin = 0.04 * (end - start)
+    if logarithmic:
+        axes.set(xscale="log", xlim=(10 ** (start - margin), 10 ** (end + margin)))
+        plain_log_ticks(axes.xaxis)
+    else:
+        axes.set_xlim(start - margin, end + margin)
+    axes.set(
+        ylim=(0, 1.08 * top or 1.0), xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density"
+    )
+    _draw_atoms(axes, spectrum)
+    _mark_outliers(axes, spectrum.outliers)
+
+
+def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
+    """The density's peak, or less where it diverges and would flatten everything else."""
+    finite = np.isfinite(density)
+    centres = (bins[1:] + bins[:-1]) / 2
+    typical = np.interp(centres, positions[finite], density[finite], left=0, right=0).max()
+    peak = density[finite].max()
+    return float(min(peak, 2 * typical) if typical else peak)
+
+
+def _draw_atoms(axes: Axes, spectrum: Spectrum) -> None:
+    """An atom has no density, so it is a stem whose share of the panel's height is its mass."""
+    drawn = spectrum.drawn_atoms
+    left = axes.get_xlim()[0]
+    for location, mass in zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True):
+        x = max(location, left)  # zero is off a log axis
+        stem = {"transform": axes.get_xaxis_transform(), "color": VERMILION, "clip_on": False, "zorder": 4}
+        axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
+        axes.annotate(
+            f"mass {mass:.2g} at {location:.3g}",
+            (x, min(mass, 0.93)),
+            xycoords=axes.get_xaxis_transform(),
+            xytext=(5, 0),
+            textcoords="offset points",
+            fontsize=7,
+            va="center",
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
+            in_layout=False,
+        )
+
+
+def _mark_outliers(axes: Axes, outliers: Floats) -> None:
+    if outliers.size:
+        marks = {"transform": axes.get_xaxis_transform(), "color": BLUE, "markersize": 4.5, "zorder": 3}
+        axes.plot(outliers, np.full(outliers.size, 0.05), "v", label="outlier", **marks)

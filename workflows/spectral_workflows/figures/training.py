@@ -1,0 +1,130 @@
+"""Trained networks: the CK before and after, what its top two PCs know of the labels, and the course of training."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from spectral_workflows.figures.spectra import PANEL, name_line
+from spectral_workflows.figures.spectrum import axis_limits, draw_spectrum
+from spectral_workflows.figures.style import (
+    BLUE,
+    COLOURS,
+    MARKERS,
+    ORANGE,
+    Plot,
+    literal,
+    panels,
+    plain_log_ticks,
+    shared_legend,
+)
+from spectral_workflows.figures.view import View, describe, evenly, final_rows
+
+MOST_SETTINGS = 3
+MOST_EPOCHS = 4
+MOST_LAYERS = 5
+
+
+def training(view: View) -> Iterator[Plot]:
+    rows = view.rows[view.rows["epoch"] >= 0]
+    if rows.empty:
+        return
+    cells, note = view.choose_cells(rows, MOST_SETTINGS)
+    suffixes = [""] + [f"-{number}" for number in range(2, len(cells) + 1)]
+    for suffix, cell in zip(suffixes, cells, strict=True):
+        yield from _before_and_after(view, cell, suffix, note)
+        if cell["layer"].nunique() > 1:
+            yield _layers(view, cell, suffix, note)
+    yield from _course(view, *view.choose_cells(rows, len(COLOURS)))
+
+
+def _when(epoch: int) -> str:
+    return f"after epoch {epoch}" if epoch else "at initialisation"
+
+
+def _score_text(stored: pd.Series, column: str) -> str:
+    return f"accuracy {stored[column]:.1%}" if stored["classes"] > 0 else f"R² {stored[column]:.3f}"
+
+
+def _draw_spectra(view: View, line: list[Axes], rows: list[int]) -> None:
+    """One layer's spectra on a common axis, so that what training moves is seen to move."""
+    spectra = [view.spectrum(row) for row in rows]
+    limits = axis_limits(spectra, view.options.scale)
+    for axes, spectrum in zip(line, spectra, strict=True):
+        draw_spectrum(axes, spectrum, limits)
+        largest = ", ".join(f"{value:.4g}" for value in spectrum.eigenvalues[:-3:-1])
+        axes.set_title(f"{axes.get_title()}\nlargest: {largest}")
+
+
+def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Iterator[Plot]:
+    shown = final_rows(cell[cell["epoch"].isin(evenly(cell["epoch"], MOST_EPOCHS))], keep=["epoch"]).sort_values(
+        "epoch"
+    )
+    fitted = view.array(shown.index[0], "pc_fit").size > 0
+    title = view.title(f"The CK of layer {shown['layer'].iloc[0]} in training", cell)
+    figure, axes = panels(1 + fitted, len(shown), title, (3.7, 2.5))
+    for column, (row, stored) in enumerate(shown.iterrows()):
+        tested = f", test {_score_text(stored, 'test_score')}" if pd.notna(stored["test_score"]) else ""
+        axes[0, column].set_title(_when(stored["epoch"]) + tested)
+        if fitted:
+            _draw_fit(axes[1, column], stored, view.array(row, "labels"), view.array(row, "pc_fit"))
+    _draw_spectra(view, list(axes[0]), list(shown.index))
+    shared_legend(figure, columns=3)
+    caption = "The CK's eigenvalues under the limit law at initialisation"
+    caption += ", and the training labels against a linear fit to the CK's top two PCs." if fitted else "."
+    yield Plot(f"training{suffix}", caption + note, figure)
+
+
+def _draw_fit(axes: Axes, stored: pd.Series, labels: np.ndarray, fit: np.ndarray) -> None:
+    axes.set_title(f"top two PCs: {_score_text(stored, 'pc_score')}")
+    if stored["classes"] == 0:
+        axes.axline((labels.mean(), labels.mean()), slope=1, color="0.6", linewidth=0.8)
+        axes.plot(labels, fit, ".", color=BLUE, markersize=2.5, alpha=0.6, rasterized=labels.size > 2000)
+        axes.set(xlabel="training label", ylabel="fit from the top two PCs", ylim=axes.get_xlim())
+        return
+    bins = np.histogram_bin_edges(fit, 60).tolist()
+    if stored["classes"] == 2:
+        for number, (name, colour) in enumerate([("first class", BLUE), ("second class", ORANGE)]):
+            axes.hist(fit[labels == number], bins, histtype="stepfilled", color=colour, alpha=0.6, label=name)
+        axes.set(xlabel="logit from the top two PCs", ylabel="samples")
+    else:
+        axes.hist(fit, bins, histtype="stepfilled", color=BLUE)
+        axes.set(xlabel="lead of the true class's logit", ylabel="samples")
+    axes.axvline(0, color="0.4", linewidth=0.8)
+
+
+def _layers(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Plot:
+    epochs, layers = evenly(cell["epoch"], MOST_EPOCHS), evenly(cell["layer"], MOST_LAYERS)
+    row_at = dict(zip(zip(cell["epoch"], cell["layer"], strict=True), cell.index, strict=True))
+    figure, axes = panels(len(epochs), len(layers), view.title("The CK at each layer in training", cell), PANEL)
+    for layer, column in zip(layers, axes.T, strict=True):
+        for panel in column:
+            panel.set_title(f"layer {layer}")
+        _draw_spectra(view, list(column), [row_at[epoch, layer] for epoch in epochs])
+    for epoch, line in zip(epochs, axes, strict=True):
+        name_line(line[0], _when(epoch))
+    shared_legend(figure)
+    caption = "Eigenvalues of each layer's CK under the limit law at initialisation."
+    return Plot(f"training-layers{suffix}", caption + note, figure)
+
+
+def _course(view: View, cells: list[pd.DataFrame], note: str) -> Iterator[Plot]:
+    shown = pd.concat(cells)
+    figure, [[losses, tests, fits]] = panels(1, 3, view.title("The course of training", shown), (3.0, 2.7))
+    for cell, colour, marker in zip(cells, COLOURS, MARKERS, strict=False):
+        last = final_rows(cell, keep=["epoch"]).sort_values("epoch")
+        loss = view.array(last.index[-1], "epoch_losses")
+        name = literal(describe(cell.iloc[0], view.varying(shown)))
+        losses.plot(np.arange(1, loss.size + 1), loss, color=colour, linewidth=1)
+        tests.plot(last["epoch"], last["test_score"], color=colour, marker=marker, markersize=4, label=name)
+        fits.plot(last["epoch"], last["pc_score"], color=colour, marker=marker, markersize=4)
+    if any(np.any(np.asarray(line.get_ydata()) > 0) for line in losses.lines):
+        losses.set_yscale("log")
+        plain_log_ticks(losses.yaxis)
+    score = " or ".join(sorted({"accuracy" if classes > 0 else "R²" for classes in shown["classes"]}))
+    losses.set(xlabel="epoch", ylabel="training loss")
+    tests.set(xlabel="epoch", ylabel=f"test {score}")
+    fits.set(xlabel="epoch", ylabel=f"{score} from the top two PCs")
+    shared_legend(figure, columns=2)
+    yield Plot("training-course", "Each epoch's mean loss, and the scores at the recorded epochs." + note, figure)

@@ -1,0 +1,153 @@
+"""The rows of a store that are to be drawn, and how to choose among them and name them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.figures.spectrum import Spectrum
+from spectral_workflows.figures.style import KERNEL_NAMES
+from spectral_workflows.store.reader import Store
+
+SYMBOLS = {"gamma": "γ", "gammas": "γ", "gamma0": "γ₀", "weight_scale": "σw", "bias_scale": "σb"}
+# A title leaves these out while they have their usual value.
+USUAL = {
+    "remove_pcs": 0,
+    "outputs": 1,
+    "dtype": "float64",
+    "normalize": 1,
+    "weight_scale": 1.0,
+    "bias_scale": 0.0,
+    "train_biases": 0,
+    "train_output": "linear",
+    "train_target": "auto",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    """A user's choices that go beyond filters."""
+
+    value: str | None = None  # the heat map's column
+    axes: tuple[str, ...] = ()  # the heat map's x, y and panels
+    scale: str = "auto"  # of the eigenvalue axis and the heat map's colours: auto, linear or log
+
+
+@dataclass(frozen=True)
+class View:
+    """`rows` has one finished spectrum a line, indexed by the store's `spectrum` coordinate."""
+
+    store: Store
+    rows: pd.DataFrame
+    options: Options = Options()
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return self.store.parameters
+
+    def array(self, row: int, name: str) -> NDArray[np.float64]:
+        """A row's named array, empty if it has none."""
+        return self.store.array(row, name) if name in self.store.arrays else np.empty(0)
+
+    def spectrum(self, row: int) -> Spectrum:
+        names = ("eigenvalues", "curve_x", "curve_pdf", "support", "atom_locations", "atom_masses")
+        single = self.rows.at[row, "dtype"] == "float32" or self.rows.at[row, "epoch"] >= 0
+        return Spectrum(**{name: self.array(row, name) for name in names}, single_precision=bool(single))
+
+    def having(self, column: str) -> pd.DataFrame:
+        """The rows in which a column, which the store may lack, is set."""
+        if column not in self.rows:
+            return self.rows.iloc[:0]
+        return self.rows[is_set(self.rows[column])]
+
+    def varying(self, rows: pd.DataFrame, besides: Sequence[str] = ()) -> list[str]:
+        """The parameters that differ among the rows."""
+        return [name for name in self.parameters if name not in besides and rows[name].nunique(dropna=False) > 1]
+
+    def title(self, subject: str, rows: pd.DataFrame, besides: Sequence[str] = ()) -> str:
+        """The subject, and under it the parameters that all the rows share."""
+        left_out = {*self.varying(rows), *besides, "train_record"}
+        first = rows.iloc[0]
+        shared = [name for name in self.parameters if name not in left_out and first[name] != USUAL.get(name)]
+        return f"{subject}\n{describe(first, shared)}"
+
+    def choose_cells(self, rows: pd.DataFrame, most: int) -> tuple[list[pd.DataFrame], str]:
+        """The rows of up to `most` unlike settings, each at its largest n and first seed, and a note of the rest."""
+        ranking = {"simulated": False, "n": False, "seed": True}
+        cells = rows.drop_duplicates("key").sort_values(list(ranking), ascending=list(ranking.values()), kind="stable")
+        names = self.varying(cells, besides=("n", "seed"))
+        settings = cells.drop_duplicates(names) if names else cells.iloc[:1]
+        chosen = spread_out(settings, names, most)
+        note = "" if len(settings) == len(cells) else " Each setting is shown at its largest n and first seed."
+        return [rows[rows["key"] == key] for key in chosen["key"]], note + selection_note(len(chosen), len(settings))
+
+
+def is_set(values: pd.Series) -> pd.Series:
+    """Where a column applies: the store marks the rest NaN, -1 or "" by the column's type."""
+    if values.dtype.kind == "f":
+        return values.notna()
+    return values != (-1 if values.dtype.kind == "i" else "")
+
+
+def final_rows(rows: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
+    """Each cell's and kernel's last epoch and last layer, but every value of those named in `keep`."""
+    for name in ("epoch", "layer"):
+        if name not in keep:
+            rows = rows[rows[name] == rows.groupby(["key", "kernel"])[name].transform("max")]
+    return rows
+
+
+def kernels_of(rows: pd.DataFrame) -> list[str]:
+    present = set(rows["kernel"])
+    return [kernel for kernel in KERNEL_NAMES if kernel in present]
+
+
+def label(name: str) -> str:
+    """A parameter's name as a figure shows it."""
+    return SYMBOLS.get(name, name.removeprefix("train_").removeprefix("input_").replace("_", " "))
+
+
+def value_text(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:g}" if value.is_integer() else f"{value:.4g}"
+
+
+def describe(row: pd.Series, names: Sequence[str]) -> str:
+    """Such as "activation = tanh, γ = 0.5", without the parameters that don't apply to the row."""
+    applying = [name for name in names if is_set(pd.Series([row[name]])).item()]
+    return ", ".join(f"{label(name)} = {value_text(row[name])}" for name in applying)
+
+
+def spread_out(settings: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
+    """Up to `most` of the settings, in order: each next one is the least like those already taken."""
+    if not names:
+        return settings.iloc[:1]
+    settings = settings.sort_values(list(names), kind="stable")
+    if len(settings) <= most:
+        return settings
+    ranks = np.column_stack([pd.factorize(settings[name], sort=True)[0] for name in names])
+    places = ranks / np.maximum(ranks.max(axis=0), 1)
+    ordered = np.array([settings[name].dtype.kind in "if" for name in names])
+    taken, nearest = [0], np.full(len(settings), np.inf)
+    unseen = np.ones(ranks.shape, dtype=bool)
+    while len(taken) < most:
+        gaps = np.abs(places - places[taken[-1]])
+        nearest = np.minimum(nearest, np.where(ordered, gaps, gaps > 0).sum(axis=1))
+        unseen &= ranks != ranks[taken[-1]]
+        taken.append(int(np.argmax(nearest + unseen.sum(axis=1))))
+    return settings.iloc[sorted(taken)]
+
+
+def evenly(values: Sequence[int], most: int) -> list[int]:
+    """Up to `most` of the distinct values, from the first to the last."""
+    distinct = sorted(set(values))
+    return [distinct[round(place)] for place in np.linspace(0, len(distinct) - 1, min(most, len(distinct)))]
+
+
+def selection_note(shown: int, total: int) -> str:
+    return "" if shown == total else f" {shown} of {total} settings are shown; filters choose others."
