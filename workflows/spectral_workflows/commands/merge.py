@@ -1,0 +1,21 @@
+"""Merge stores into a new or an existing one."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", metavar="SOURCE", nargs="+", help="a store to read; it is not changed")
+    parser.add_argument("--out", metavar="STORE", required=True, help="the store to create or to add to")
+
+
+def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.store.merge import merge_stores
+
+    merged = merge_stores(args.sources, args.out)
+    print(f"{args.out}: {merged.added} rows added, {merged.skipped} skipped as duplicate or outdated")
+    if merged.conflicts:
+        print(
+            f"{merged.conflicts} cells had the same parameters but different data, code or numerics; "
+            "the latest run's rows count"
+        )
+    return 0

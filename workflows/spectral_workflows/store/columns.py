@@ -1,0 +1,85 @@
+"""The registry of the store's columns and ragged arrays.
+
+Names, types and defaults are part of the format: add to them, and never change one.
+"""
+
+from dataclasses import dataclass
+from math import nan
+
+from spectral_workflows.store.row import Scalar
+
+
+@dataclass(frozen=True)
+class Column:
+    """One value for each row. The default's type is the column's type."""
+
+    default: Scalar
+    description: str = ""
+    parameter: bool = False  # requested in the grid, as opposed to computed
+
+
+def _parameter(default: Scalar, description: str) -> Column:
+    return Column(default, description, parameter=True)
+
+
+COLUMNS: dict[str, Column] = {
+    "key": Column("", "hash of the cell's parameters"),
+    "cell": Column("", "hash of the parameters and all else that decides the result"),
+    "run": Column("", "the run that computed the row"),
+    "sweep": Column("", "name of the sweep"),
+    "activation": _parameter("", "activation, or one for each layer"),
+    "depth": _parameter(-1, "number of hidden layers"),
+    "gamma": _parameter(nan, "requested n / width"),
+    "width": _parameter(-1, "requested width"),
+    "gammas": _parameter("", "requested n / width of each layer, where they differ"),
+    "widths": _parameter("", "requested width of each layer, where they differ"),
+    "input": _parameter("", "input distribution or data file"),
+    "gamma0": _parameter(nan, "requested n / d0 of a synthetic input"),
+    "remove_pcs": _parameter(0, "leading principal components removed from the input"),
+    "outputs": _parameter(1, "number of outputs"),
+    "learning_rates": _parameter("", "learning rate of each layer, unless all are 1"),
+    "dtype": _parameter("float64", "precision of the simulation"),
+    "normalize": _parameter(True, "whether the activation is centred and scaled"),
+    "weight_scale": _parameter(1.0, "standard deviation of the weights"),
+    "bias_scale": _parameter(0.0, "standard deviation of the biases"),
+    "n": _parameter(-1, "number of samples"),
+    "seed": _parameter(-1, "seed"),
+    "kernel": Column("", "ck, ntk or surrogate"),
+    "layer": Column(-1, "layer of the CK, where 0 is the input; the depth for the other kernels"),
+    "epoch": Column(-1, "epochs of training, or -1 for a network that is not trained"),
+    "status": Column("ok", "ok or failed"),
+    "error": Column("", "why the cell failed"),
+    "note": Column("", "why there is no limit law, and warnings"),
+    "simulated": Column(False, "whether a finite network was simulated"),
+    "ks": Column(nan, "Kolmogorov-Smirnov distance from the eigenvalues to the limit law"),
+    "w1": Column(nan, "Wasserstein-1 distance from the eigenvalues to the limit law, over the law's mean"),
+    "residual": Column(nan, "residual of the solver"),
+    "seconds": Column(nan, "time taken by the cell"),
+    "d0": Column(-1, "number of input features"),
+    "actual_widths": Column("", "width of each layer after rounding"),
+}
+
+ARRAYS: dict[str, str] = {
+    "eigenvalues": "eigenvalues of the simulated kernel, ascending",
+    "curve_x": "points at which the limit law is tabulated, ascending",
+    "curve_pdf": "density of the limit law's continuous part at curve_x",
+    "curve_cdf": "distribution function of the limit law at curve_x, atoms included",
+    "atom_locations": "atoms of the limit law",
+    "atom_masses": "masses of the atoms",
+    "support": "intervals of the limit law's continuous part: low, high, low, high, ...",
+}
+
+# The last row with the same values in these columns supersedes the earlier ones.
+IDENTITY = ("key", "kernel", "layer", "epoch")
+
+_PARAMETER_PREFIXES = ("input_", "train_")
+
+
+def describe_column(name: str, example: Scalar) -> Column:
+    """The registered column, or a new one for values like `example`.
+
+    A new numeric column holds floats, because a setting that is 3 in one run may be 2.5 in the next.
+    """
+    if name in COLUMNS:
+        return COLUMNS[name]
+    return Column("" if isinstance(example, str) else nan, parameter=name.startswith(_PARAMETER_PREFIXES))

@@ -1,0 +1,54 @@
+"""Rows laid out on the grid that they came from."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.columns import COLUMNS
+from spectral_workflows.store.layout import ROWS
+from spectral_workflows.store.summary import varying
+
+# Points times variables: 1.6 GB of floats.
+MAX_VALUES = 200_000_000
+
+
+def build_cube(rows: pd.DataFrame, dimensions: Sequence[str], parameters: Sequence[str]) -> xr.Dataset:
+    """A dense Dataset over `dimensions` and the parameters that vary. The other parameters are scalar coordinates."""
+    if rows.empty:
+        raise UsageError("no row of the store matches, so there is no cube")
+    dimensions = [*dimensions, *varying(rows, parameters)]
+    axes = {name: pd.factorize(rows[name].to_numpy(), sort=True, use_na_sentinel=False) for name in dimensions}
+    shape = tuple(len(labels) for _, labels in axes.values())
+    results = rows.reset_index().drop(columns=[*dimensions, *parameters])
+    if prod(shape) * results.shape[1] > MAX_VALUES:
+        sizes = " x ".join(f"{size} {name}" for name, size in zip(dimensions, shape, strict=True))
+        raise UsageError(f"a cube of {sizes} has over {MAX_VALUES:,} values; pass filters, or use the table")
+
+    places = np.ravel_multi_index(tuple(codes for codes, _ in axes.values()), shape)
+    _refuse_collisions(rows, pd.Series(places))
+    variables = {}
+    for name in results:
+        items = results[name].to_numpy()
+        missing = {"f": np.nan, "i": -1, "O": ""}.get(items.dtype.kind, 0)
+        dense = np.empty(prod(shape), items.dtype)
+        dense.fill(missing)
+        dense[places] = items
+        attrs = {"long_name": COLUMNS[name].description} if name in COLUMNS else {}
+        variables[name] = xr.Variable(dimensions, dense.reshape(shape), attrs, fastpath=True)
+    fixed = {name: rows[name].iloc[0] for name in parameters if name not in dimensions}
+    return xr.Dataset(variables, coords={name: labels for name, (_, labels) in axes.items()} | fixed)
+
+
+def _refuse_collisions(rows: pd.DataFrame, places: "pd.Series[int]") -> None:
+    repeated = places[places.duplicated()]
+    if len(repeated):
+        clash = rows[(places == repeated.iloc[0]).to_numpy()]
+        differences = varying(clash, ["layer", "epoch", "sweep", "run", "key"])
+        raise UsageError(
+            f"rows {clash.index[0]} and {clash.index[1]} (along {ROWS}) fall on one point of the cube; "
+            f"they differ in {', '.join(differences)}, so filter on one of those"
+        )

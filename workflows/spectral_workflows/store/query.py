@@ -1,0 +1,76 @@
+"""The tables that `kernel-spectra query` prints."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.filters import Filter, Filters, check_column, parse_filters
+from spectral_workflows.store.layout import ROWS
+from spectral_workflows.store.rates import group_rates
+from spectral_workflows.store.reader import Store
+from spectral_workflows.store.summary import group_means, varying
+
+ERRORS = ("ks", "w1")
+# Shown even where they don't vary, since a row means little without them.
+ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
+
+
+def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sort: Sequence[str] = ()) -> pd.DataFrame:
+    """The named columns; by default those that tell the rows apart, the errors, and what was filtered or sorted on."""
+    if columns is not None:
+        names = store.columns if list(columns) == ["all"] else columns
+        rows = store.frame(filters, [name for name in (*names, *sort) if name != ROWS]).reset_index()
+        return rows[list(dict.fromkeys([*([ROWS] if names is not columns else []), *names, *sort]))]
+    conditions = parse_filters(filters)
+    asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
+    rows = store.frame(conditions, [*_axes(store), "status", *ERRORS, "error", *asked])
+    shown = {*ALWAYS_SHOWN, *varying(rows, _axes(store)), "status", *ERRORS, *asked}
+    if (rows.error != "").any():
+        shown.add("error")
+    return rows[[name for name in rows if name in shown]].reset_index()
+
+
+def summarise(
+    store: Store, filters: Filters, values: Sequence[str] | None, by: Sequence[str] | None, *, rates: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """Means, or rates against n, of the rows that are ok, with remarks on what was left out or pooled.
+
+    By default a group is all that differs only in the seed, and for rates in n too.
+    """
+    values = list(dict.fromkeys(values or ERRORS))
+    for name in by or ():
+        check_column(name, store.columns)
+    conditions: tuple[Filter, ...] = parse_filters(filters)
+    rows = store.frame(conditions, [*_axes(store), "status", *values, *(by or ())])
+    for name in values:
+        if not pd.api.types.is_numeric_dtype(rows[name]):
+            raise UsageError(f"--columns: {name} is text, and only numbers can be averaged; did you mean --group-by?")
+        if name in (by or ()):
+            raise UsageError(f"{name} is in both --columns and --group-by; keep it in one")
+    failed = int((rows.status != "ok").sum())
+    rows = rows[rows.status == "ok"]
+    remarks = [f"{failed} failed rows are left out"] if failed else []
+
+    pooled = ("seed", "n") if rates else ("seed",)
+    distinct = [name for name in _axes(store) if name not in pooled and (name == "kernel" or varying(rows, [name]))]
+    groups = distinct if by is None else list(dict.fromkeys(by))
+    if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:
+        remarks.append(f"groups mix rows of different {', '.join(mixed)}")
+    values = [name for name in values if name not in groups] or list(ERRORS)
+    # An integer that doesn't apply must not be averaged as -1.
+    rows = rows.assign(**{name: rows[name].where(rows[name] != -1) for name in values if rows[name].dtype.kind == "i"})
+    if not rates:
+        return group_means(rows, groups, values), remarks
+    fits = group_rates(rows, groups, values)
+    if len(fits) and fits.sizes.max() < 2:
+        remarks.append("a rate needs positive values at two or more n, and no group has them")
+    return fits, remarks
+
+
+def _axes(store: Store) -> list[str]:
+    return [*store.parameters, "kernel", "layer", "epoch"]
+
+
+def _varies_within(rows: pd.DataFrame, name: str, groups: Sequence[str]) -> bool:
+    return len(rows[[*groups, name]].drop_duplicates()) > (len(rows[list(groups)].drop_duplicates()) if groups else 1)

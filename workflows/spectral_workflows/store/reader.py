@@ -1,0 +1,153 @@
+"""Reading a store."""
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.store.filters import Filter, Filters, check_column, parse_filters
+from spectral_workflows.store.law import StoredLaw
+from spectral_workflows.store.layout import ROWS
+from spectral_workflows.store.location import Location
+from spectral_workflows.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    # A number, or a selection of one row of the table or the cube.
+    RowName = SupportsIndex | xr.DataArray | xr.Dataset
+
+
+def open_store(location: Location) -> "Store":
+    """Open a store, in a folder or at s3://bucket/prefix, as of its last commit. A run may be writing to it."""
+    return Store(Snapshot.open(location))
+
+
+class Store:
+    """The current rows of a store. A row is named by its number, the table's `spectrum` coordinate.
+
+    Filters are written as for `kernel-spectra query`, such as `["activation=tanh", "n>=200", "layer=last"]`.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.location = snapshot.storage.location
+
+    def __repr__(self) -> str:
+        return f"<Store {self.location}: {len(self._snapshot.current)} rows>"
+
+    @property
+    def columns(self) -> list[str]:
+        return self._snapshot.layout.columns
+
+    @property
+    def parameters(self) -> list[str]:
+        """The columns that a grid sets."""
+        return [name for name in self.columns if self._snapshot.layout.variables[name].attrs.get("parameter")]
+
+    @property
+    def arrays(self) -> list[str]:
+        """The names that `array` takes."""
+        return self._snapshot.layout.arrays
+
+    @property
+    def runs(self) -> dict[str, dict[str, Any]]:
+        """Each run's provenance by the name in the `run` column, oldest first."""
+        return self._snapshot.runs
+
+    @cached_property
+    def table(self) -> "xr.Dataset":
+        """Every column, and the length of every array, for the rows that are not superseded."""
+        return self.select()
+
+    def select(self, filters: Filters = ()) -> "xr.Dataset":
+        """The rows of the table that meet all the filters."""
+        import xarray as xr
+
+        rows = self._rows(filters)
+        layout = self._snapshot.layout
+        variables = {}
+        for name in dict.fromkeys([*self.columns, *layout.along_rows]):
+            attrs = {key: value for key, value in layout.variables[name].attrs.items() if key == "long_name"}
+            variables[name] = xr.Variable(ROWS, self._snapshot.variable(name)[rows], attrs, fastpath=True)
+        return xr.Dataset(variables, coords={ROWS: rows}, attrs=layout.attrs)
+
+    def frame(self, filters: Filters = (), columns: Iterable[str] | None = None) -> pd.DataFrame:
+        """The rows that meet all the filters, as a DataFrame. Only the columns named or filtered on are read."""
+        names = self.columns if columns is None else list(columns)
+        for name in names:
+            check_column(name, list(self._snapshot.layout.along_rows))
+        return self._snapshot.frame(names, self._rows(filters))
+
+    def cube(self, filters: Filters = (), *, layer: int | str = "last", epoch: int | str = "last") -> "xr.Dataset":
+        """A dense Dataset over the kernel and every parameter that varies among the rows that meet the filters.
+
+        `layer` and `epoch` are each a number, "last", or "all" to make it a dimension. A filter on either takes the
+        place of "last". Where the grid has no row, floats are NaN, integers -1 and texts empty.
+        """
+        from spectral_workflows.store.cube import build_cube
+
+        conditions = list(parse_filters(filters))
+        dimensions = ["kernel"]
+        for name, choice in {"layer": layer, "epoch": epoch}.items():
+            typed = [each.value for each in conditions if each.column == name]
+            if choice == "all" or (choice == "last" and typed and "last" not in typed):
+                dimensions.append(name)
+            else:
+                conditions.append(Filter(name, "=", str(choice)))
+        return build_cube(self.frame(conditions), dimensions, self.parameters)
+
+    def array(self, row: "RowName", name: str) -> NDArray[np.float64]:
+        """A row's part of a named array; empty if it has none."""
+        number = self._row_number(row)
+        if name not in self.arrays:
+            raise KeyError(f"the store has no array {name!r}; it has {', '.join(self.arrays)}")
+        return self._snapshot.array(name, number)
+
+    def eigenvalues(self, row: "RowName") -> NDArray[np.float64]:
+        """A row's simulated eigenvalues, ascending; empty if it has the theory alone."""
+        return self.array(row, "eigenvalues")
+
+    def law(self, row: "RowName") -> StoredLaw | None:
+        """A row's limit law, or None if it has none; its `note` or `error` then says why."""
+        x, density, cumulative = (self.array(row, f"curve_{part}") for part in ("x", "pdf", "cdf"))
+        locations, masses = (self.array(row, f"atom_{part}").tolist() for part in ("locations", "masses"))
+        if not len(x) and not locations:
+            return None
+        edges = self.array(row, "support").tolist()
+        support = list(zip(edges[::2], edges[1::2], strict=True))
+        return StoredLaw(x, density, cumulative, support, list(zip(locations, masses, strict=True)))
+
+    def _row_number(self, row: Any) -> int:
+        if hasattr(row, "coords"):
+            numbers = np.ravel(row if getattr(row, "name", None) == ROWS else row[ROWS])
+            if len(numbers) != 1:
+                raise IndexError(f"select one row, not {len(numbers)}")
+            row = numbers[0]
+        number = operator.index(row)
+        if not 0 <= number < self._snapshot.layout.rows:
+            raise IndexError(f"the store has no row {number}")
+        return number
+
+    def _rows(self, filters: Filters) -> NDArray[np.intp]:
+        rows = self._snapshot.current
+        keep = np.ones(len(rows), dtype=bool)
+        for condition in parse_filters(filters):
+            keep &= self._matches(condition, rows)
+        return rows[keep]
+
+    def _matches(self, condition: Filter, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        if condition.column == ROWS:
+            return condition.matches(rows)
+        check_column(condition.column, list(self._snapshot.layout.along_rows))
+        items = self._snapshot.variable(condition.column)[rows]
+        if condition == Filter("layer", "=", "last"):
+            return np.asarray(items == self._snapshot.variable("depth")[rows])
+        if condition == Filter("epoch", "=", "last"):
+            last = pd.Series(items).groupby(self._snapshot.variable("key")[rows]).transform("max")
+            return np.asarray(items == last)
+        return condition.matches(items)

@@ -1,0 +1,148 @@
+"""A store in a folder, on a local or a cluster file system.
+
+The lock relies on rename alone, since flock may be local to one node. It is the folder `.lock/<token>/`, and every
+file is written there before it is renamed into place. Removing that folder therefore frees the lock, drops a dead
+writer's partial files, and stops a writer that was only asleep.
+"""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+from spectral_workflows.store.storage.base import LockLostError
+
+LOCK = ".lock"
+RECORD = "holder.json"
+# Left in an empty folder by a file manager or mkfs.
+LITTER = (".DS_Store", "lost+found")
+# What rename reports when its target is a folder with something in it.
+OCCUPIED = (errno.ENOTEMPTY, errno.EEXIST)
+
+
+class FolderStorage:
+    def __init__(self, root: Path) -> None:
+        self.location = str(root)
+        self._root = root.resolve()
+        self._token = uuid4().hex
+        self._staging = self._root / LOCK / self._token
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            return (self._root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def is_vacant(self) -> bool:
+        if not self._root.exists():
+            return True
+        return self._root.is_dir() and all(
+            entry.name in LITTER or (entry.is_dir() and entry.name.partition("-")[0] == LOCK)
+            for entry in self._root.iterdir()
+        )
+
+    def prepare(self, files: Mapping[str, bytes]) -> None:
+        if self._root.exists():
+            return
+        draft = self._root.with_name(f".kernel-spectra-{self._token}")
+        draft.mkdir(parents=True)
+        try:
+            for key, content in files.items():
+                (draft / key).write_bytes(content)
+                _flush(draft / key)
+            _flush(draft)
+            _rename_if_free(draft, self._root)
+            _flush(self._root.parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def write(self, files: Iterable[tuple[str, bytes]]) -> None:
+        moves: list[tuple[Path, Path]] = []
+        try:
+            for key, content in files:
+                staged = self._staging / str(len(moves))
+                moves.append((staged, self._root / key))
+                staged.write_bytes(content)
+            # Flushing after all the writes lets the file system share the work among them.
+            for staged, _ in moves:
+                _flush(staged)
+            folders = {target.parent for _, target in moves}
+            for folder in folders:
+                folder.mkdir(exist_ok=True)
+            for staged, target in moves:
+                staged.replace(target)
+            for folder in folders | {self._root}:
+                _flush(folder)
+        except OSError:
+            if not self._staging.exists():
+                raise LockLostError(self.location) from None
+            for staged, _ in moves:
+                staged.unlink(missing_ok=True)
+            raise
+
+    def claim(self, record: bytes) -> bool:
+        draft = self._root / f"{LOCK}-{self._token}"
+        draft.mkdir()
+        try:
+            (draft / self._token).mkdir()
+            (draft / self._token / RECORD).write_bytes(record)
+            claimed = _rename_if_free(draft, self._root / LOCK)
+        except FileNotFoundError:  # a rival won, and cleared our draft away
+            return False
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        if claimed:
+            for abandoned in self._root.glob(f"{LOCK}-*"):
+                shutil.rmtree(abandoned, ignore_errors=True)
+        return claimed
+
+    def holder(self) -> bytes | None:
+        return next((self._record_in(folder) for folder in self._lock_folders()), None)
+
+    def renew(self, record: bytes) -> None:
+        draft = self._staging / f"{RECORD}.new"
+        draft.write_bytes(record)
+        draft.replace(self._staging / RECORD)
+
+    def evict(self, record: bytes) -> None:
+        for folder in self._lock_folders():
+            if self._record_in(folder) == record:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def release(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+        with suppress(OSError):  # not empty: the next writer has it
+            (self._root / LOCK).rmdir()
+
+    def _lock_folders(self) -> list[Path]:
+        try:
+            return list((self._root / LOCK).iterdir())
+        except FileNotFoundError:
+            return []
+
+    def _record_in(self, folder: Path) -> bytes:
+        return self.read(f"{LOCK}/{folder.name}/{RECORD}") or b""
+
+
+def _rename_if_free(source: Path, target: Path) -> bool:
+    try:
+        source.rename(target)
+    except OSError as error:
+        if error.errno in OCCUPIED:
+            return False
+        raise
+    return True
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems can't flush a folder
+            raise
+    finally:
+        os.close(descriptor)

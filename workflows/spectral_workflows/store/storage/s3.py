@@ -1,0 +1,145 @@
+"""A store under a prefix of an S3 bucket. The endpoint and credentials come from the usual AWS settings.
+
+Every put is conditional. A writer learns the version of each object, then checks that the lock is its own, and
+then replaces that version alone. So a writer that is evicted between the check and the put can't undo the work
+of its successor, whose first act is to replace the consolidated metadata.
+"""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from uuid import uuid4
+
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.storage.base import LockLostError
+
+# The holder's token, a line break, and its record. Not every server has a conditional delete, so free is empty.
+LEASE = ".lease"
+CONNECTIONS = 16
+ABSENT = ("NoSuchKey", "404")
+CONFLICT = ("PreconditionFailed", "ConditionalRequestConflict")
+
+
+class S3Storage:
+    def __init__(self, url: str) -> None:
+        self.location = url
+        self._bucket, _, self._prefix = url.removeprefix("s3://").partition("/")
+        self._token = uuid4().hex.encode()
+        self._versions: dict[str, str | None] = {}  # the ETag last seen, or None for no object
+        config = Config(max_pool_connections=CONNECTIONS + 1, connect_timeout=10, retries={"mode": "standard"})
+        try:
+            self._client = botocore.session.get_session().create_client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise UsageError(f"can't reach {url}: check the AWS settings ({type(error).__name__})") from None
+
+    def read(self, key: str) -> bytes | None:
+        content, self._versions[key] = self._get(key)
+        return content
+
+    def is_vacant(self) -> bool:
+        listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", MaxKeys=10) or {}
+        keys = {entry["Key"].removeprefix(f"{self._prefix}/") for entry in listing.get("Contents", ())}
+        return keys <= {"", LEASE}
+
+    def prepare(self, files: Mapping[str, bytes]) -> None:
+        """A prefix needs no making."""
+
+    def write(self, files: Iterable[tuple[str, bytes]]) -> None:
+        contents = dict(files)
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            unknown = [key for key in contents if key not in self._versions]
+            self._versions.update(zip(unknown, pool.map(self._version, unknown), strict=True))
+            self._check_lock()
+            replaced = list(pool.map(self._replace, contents, contents.values()))
+        if not all(replaced):
+            self._check_lock()
+            raise OSError("another writer changed it")
+
+    def claim(self, record: bytes) -> bool:
+        lease, version = self._get(LEASE)
+        if lease or not self._put(LEASE, self._lease(record), version):
+            return False
+        for condition in ({"IfNoneMatch": "*"}, {"IfMatch": '"0"'}):
+            if self._request("put_object", Key=self._key(LEASE), Body=self._lease(record), **condition):
+                raise OSError("the server ignores conditional puts, without which a second writer can't be kept out")
+        return True
+
+    def holder(self) -> bytes | None:
+        lease, _ = self._get(LEASE)
+        return lease.partition(b"\n")[2] if lease else None
+
+    def renew(self, record: bytes) -> None:
+        self._replace_our_lease(self._lease(record))
+
+    def evict(self, record: bytes) -> None:
+        lease, version = self._get(LEASE)
+        if lease and lease.partition(b"\n")[2] == record:
+            self._put(LEASE, b"", version)
+
+    def release(self) -> None:
+        self._replace_our_lease(b"")
+
+    def _lease(self, record: bytes) -> bytes:
+        return self._token + b"\n" + record
+
+    def _is_ours(self, lease: bytes | None) -> bool:
+        return (lease or b"").startswith(self._token)
+
+    def _replace_our_lease(self, content: bytes) -> None:
+        lease, version = self._get(LEASE)
+        if self._is_ours(lease):
+            self._put(LEASE, content, version)
+
+    def _check_lock(self) -> None:
+        if not self._is_ours(self._get(LEASE)[0]):
+            raise LockLostError(self.location)
+
+    def _replace(self, key: str, content: bytes) -> bool:
+        # Forgotten first, because a put that fails may still have landed.
+        version = self._put(key, content, self._versions.pop(key))
+        if version:
+            self._versions[key] = version
+        return bool(version)
+
+    def _put(self, key: str, content: bytes, version: str | None) -> str | None:
+        """Replace that version of the object, and return the new one; None if the object has changed."""
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        response = self._request("put_object", Key=self._key(key), Body=content, **condition)
+        if response:
+            return str(response["ETag"])
+        # When a reply is lost, the client's retry conflicts with its own first attempt.
+        found, version = self._get(key)
+        return version if found == content else None
+
+    def _get(self, key: str) -> tuple[bytes | None, str | None]:
+        response = self._request("get_object", Key=self._key(key))
+        return (response["Body"], response["ETag"]) if response else (None, None)
+
+    def _version(self, key: str) -> str | None:
+        response = self._request("head_object", Key=self._key(key))
+        return response["ETag"] if response else None
+
+    def _key(self, key: str) -> str:
+        return f"{self._prefix}/{key}"
+
+    def _request(self, operation: str, **arguments: Any) -> dict[str, Any] | None:
+        """The response, or None if the object is absent or the condition fails.
+
+        Errors give only their kind, because a server's or a client's own words can quote a key.
+        """
+        try:
+            response: dict[str, Any] = getattr(self._client, operation)(Bucket=self._bucket, **arguments)
+            if "Body" in response:
+                response["Body"] = response["Body"].read()
+        except ClientError as error:
+            code = error.response["Error"]["Code"]
+            if code in ABSENT + CONFLICT:
+                return None
+            raise OSError(f"S3 answered {code}") from None
+        except BotoCoreError as error:
+            raise OSError(f"{type(error).__name__} (check the AWS endpoint and credentials)") from None
+        return response

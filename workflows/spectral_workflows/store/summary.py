@@ -1,0 +1,20 @@
+"""Means and standard errors of groups of rows."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+
+def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The named columns that take more than one value."""
+    return [name for name in names if rows[name].nunique(dropna=False) > 1]
+
+
+def group_means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
+    """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`). NaNs are skipped."""
+    groups = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False)
+    means = {"count": groups.size()}
+    for name in values:
+        means |= {name: groups[name].mean(), f"{name}_sem": groups[name].sem()}
+    return pd.DataFrame(means).reset_index(drop=not by)
