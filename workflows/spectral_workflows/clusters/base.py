@@ -13,6 +13,12 @@ DASK_CONFIG: dict[str, Any] = {
     # Dask always opens an HTTP port, outside its TLS: serve nothing on it.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask's own spawn environment asks for one thread, and for a malloc that faults every big array in afresh.
+    "distributed.nanny.pre-spawn-environ": {},
+    # A worker's memory is its running cell's: there is nothing to spill, and a pause might never end.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1d",
     "distributed.admin.system-monitor.gil.enabled": False,

@@ -6,7 +6,7 @@ from spectral_workflows.errors import UsageError
 
 
 def require_numerics(version: int) -> None:
-    """Raise unless this process has the driver's numerics. Every task calls it first, since workers join at any time."""
+    """Raise unless this process has the driver's numerics. Each task calls it first, as workers join at any time."""
     import spectral_core
 
     if version != spectral_core.NUMERICS_VERSION:

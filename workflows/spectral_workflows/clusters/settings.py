@@ -111,9 +111,8 @@ def worker_memory(settings: ClusterSettings) -> int | None:
 def _require_extra(kind: str, extra: str, *modules: str) -> None:
     missing = [module.replace("_", "-") for module in modules if importlib.util.find_spec(module) is None]
     if missing:
-        raise UsageError(
-            f'cluster={kind} needs {" and ".join(missing)}: in the kernel-spectra checkout, run pip install ".[{extra}]"'
-        )
+        command = f"pip install '.[{extra}]'"
+        raise UsageError(f"cluster={kind} needs {' and '.join(missing)}; in a clone of kernel-spectra, run: {command}")
 
 
 def _network(fields: Fields) -> Network:
@@ -144,7 +143,7 @@ def _batch_settings(system: str, fields: Fields) -> BatchSettings:
     if lifetime > latest:
         fields.refuse("lifetime", f"at most {latest}s, to end inside a cluster.walltime of {walltime}s")
     network = _network(fields)
-    return BatchSettings(
+    settings = BatchSettings(
         system=system,
         jobs=fields.count("jobs") or 1,
         workers=fields.count("workers") or 1,
@@ -162,3 +161,11 @@ def _batch_settings(system: str, fields: Fields) -> BatchSettings:
         worker_interface=fields.word("worker_interface") or network.interface,
         options=fields.mapping("options"),
     )
+    if set(str(settings.directory)) & set('"%$\\'):
+        raise UsageError(f"cluster.directory is {settings.directory}, but job headers can't hold \" % $ or \\")
+    if system == "htcondor" and not all("=" in line for line in settings.directives):
+        fields.refuse("directives", "a list of lines of the form 'name = value'")
+    cores = settings.workers * settings.threads
+    if system == "sge" and cores > 1 and not any(line.startswith("-pe ") for line in settings.directives):
+        fields.refuse("directives", f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'")
+    return settings

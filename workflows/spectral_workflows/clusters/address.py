@@ -1,0 +1,102 @@
+"""A Dask scheduler that someone else started, and that we leave running."""
+
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from distributed import Client, Security
+
+from spectral_core import NUMERICS_VERSION
+from spectral_workflows.clusters.base import Cluster
+from spectral_workflows.clusters.settings import AddressSettings
+from spectral_workflows.errors import UsageError
+
+_SURVEY_SECONDS = 2
+
+
+class JoinedCluster(Cluster):
+    """Its workers come and go as its owner likes, so they are counted and checked again and again."""
+
+    def __init__(self, client: Client, settings: AddressSettings) -> None:
+        super().__init__(client, 1, None)
+        self._settings = settings
+        self._checked: set[str] = set()
+        self._next_survey = 0.0
+        self._waiting_for = ""
+
+    def poll(self) -> str:
+        if time.monotonic() >= self._next_survey:
+            self._next_survey = time.monotonic() + _SURVEY_SECONDS
+            try:
+                if self.client.status != "running":
+                    raise ConnectionError
+                self._survey()
+            except OSError:
+                raise UsageError(f"lost the connection to the Dask scheduler at {self._settings.address}") from None
+        return self._waiting_for
+
+    def _survey(self) -> None:
+        workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+        if new := sorted(workers.keys() - self._checked):
+            # A worker that leaves meanwhile gives no answer, and needs none.
+            versions = self.client.run(_preparation(self._settings.threads), workers=new, on_error="ignore")
+            for worker, version in versions.items():
+                _require_same_numerics(f"the worker at {worker}", version)
+            self._checked.update(versions)
+        self.slots = max(1, sum(worker["nthreads"] for worker in workers.values()))
+        # Dask may place a task on any worker, so it must fit the smallest.
+        self.memory = min(
+            (worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]), default=None
+        )
+        self._waiting_for = "" if workers else f"waiting for a worker to join the scheduler at {self._settings.address}"
+
+
+@contextmanager
+def open_address(settings: AddressSettings) -> Iterator[Cluster]:
+    with _connect(settings) as client:
+        # The scheduler unpickles tasks, so it needs the package too.
+        _require_same_numerics(f"the scheduler at {settings.address}", client.run_on_scheduler(_preparation(None)))
+        cluster = JoinedCluster(client, settings)
+        cluster.poll()
+        yield cluster
+
+
+def _connect(settings: AddressSettings) -> Client:
+    files = {"tls_ca_file": settings.ca_file, "tls_client_cert": settings.cert, "tls_client_key": settings.key}
+    security = Security(**{name: str(path) for name, path in files.items() if path})
+    if settings.address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+        raise UsageError(f"{settings.address} needs cluster.tls.ca_file, cluster.tls.cert and cluster.tls.key")
+    try:
+        return Client(settings.address, timeout=settings.timeout, security=security, set_as_default=False)
+    except ssl.SSLError as error:
+        raise UsageError(f"the files in cluster.tls are not a PEM certificate and its key: {error}") from None
+    except (OSError, ValueError) as error:
+        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        raise UsageError(f"can't connect to a Dask scheduler at {settings.address}: {error}{cause}") from None
+
+
+def _preparation(threads: int | None) -> Callable[[], int | None]:
+    """A closure is sent by value, so it runs even where this package is missing."""
+
+    def prepare() -> int | None:
+        try:
+            import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
+            import threadpoolctl
+
+            import spectral_core
+        except ImportError:
+            return None
+        if threads:
+            threadpoolctl.threadpool_limits(threads)
+        return spectral_core.NUMERICS_VERSION
+
+    return prepare
+
+
+def _require_same_numerics(who: str, version: int | None) -> None:
+    if version != NUMERICS_VERSION:
+        found = "can't import kernel-spectra" if version is None else f"has version {version} of the numerics"
+        raise UsageError(
+            f"{who} {found}, and the driver has version {NUMERICS_VERSION}: install the same kernel-spectra on both"
+        )

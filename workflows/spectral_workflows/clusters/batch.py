@@ -1,0 +1,90 @@
+"""A scheduler in the driver's process, with workers in the jobs of a batch system."""
+
+import asyncio
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask
+from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
+
+from spectral_workflows.clusters.base import DASK_CONFIG, NO_DASHBOARD, Cluster
+from spectral_workflows.clusters.fleet import Fleet
+from spectral_workflows.clusters.jobs import CERTIFICATE_FILE, KEY_FILE, example_script
+from spectral_workflows.clusters.nannies import Nannies
+from spectral_workflows.clusters.network import choose_interface, uses_tls
+from spectral_workflows.clusters.settings import BatchSettings, worker_memory
+from spectral_workflows.errors import UsageError
+
+
+class BatchCluster(Cluster):
+    def __init__(self, client: Client, settings: BatchSettings, host: SpecCluster, folder: Path) -> None:
+        super().__init__(client, settings.jobs * settings.workers, worker_memory(settings))
+        self._nannies = Nannies(host.scheduler)
+        self._fleet = Fleet(settings, host.scheduler, self._nannies, folder)
+        self._loop = host.loop.asyncio_loop
+        self._tending = asyncio.run_coroutine_threadsafe(self._fleet.run(), self._loop)
+
+    def poll(self) -> str:
+        if self._tending.done():
+            self._tending.result()
+        return self._fleet.waiting_for
+
+    def interrupted(self, death: KilledWorker) -> bool:
+        asking = self._nannies.was_taken_away(death.last_worker.address)
+        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
+
+    def cancel_jobs(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._fleet.stop(), self._loop)
+        wait([self._tending])
+
+
+@contextmanager
+def open_batch(settings: BatchSettings) -> Iterator[Cluster]:
+    example_script(settings)  # Refuses bad options before anything is created.
+    _, address = choose_interface(settings.network)
+    tls = uses_tls(settings.network, address)
+    folder = _run_folder(settings.directory)
+    with _credentials(folder, tls) as security, dask.config.set(DASK_CONFIG):
+        options = {"host": address, "port": 0, "protocol": "tls" if tls else "tcp", "security": security}
+        spec = {"cls": Scheduler, "options": {**options, **NO_DASHBOARD}}
+        with (
+            SpecCluster(scheduler=spec, security=security, silence_logs=logging.CRITICAL) as host,
+            Client(host, set_as_default=False) as client,
+        ):
+            cluster = BatchCluster(client, settings, host, folder)
+            try:
+                yield cluster
+            finally:
+                cluster.cancel_jobs()
+
+
+def _run_folder(directory: Path) -> Path:
+    """A new folder for this run's logs and key, which only its owner can enter."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=directory))
+    except OSError as error:
+        raise UsageError(f"cluster.directory {directory} can't be written to: {error.strerror}") from None
+
+
+@contextmanager
+def _credentials(folder: Path, tls: bool) -> Iterator[Security]:
+    """A key made for this run, which workers read from ``folder`` and which is deleted at the end."""
+    if not tls:
+        yield Security()
+        return
+    security = Security.temporary()
+    files = {folder / CERTIFICATE_FILE: security.tls_worker_cert, folder / KEY_FILE: security.tls_worker_key}
+    try:
+        for path, text in files.items():
+            path.touch(mode=0o600)
+            path.write_text(text)
+        yield security
+    finally:
+        for path in files:
+            path.unlink(missing_ok=True)

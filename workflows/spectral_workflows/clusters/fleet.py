@@ -1,0 +1,183 @@
+"""Keeps as many batch jobs alive as the tasks on the scheduler call for.
+
+Dask's own adaptive scaling doesn't replace a job that is cancelled, or notice one that dies before its workers
+connect. Everything here runs in the scheduler's event loop, so it reads the scheduler's state directly.
+"""
+
+import asyncio
+import itertools
+import math
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from distributed.scheduler import WorkerState
+
+from spectral_workflows.clusters.jobs import CommandError, log_path, make_job, slurm_states
+from spectral_workflows.clusters.nannies import Nannies
+from spectral_workflows.clusters.settings import BATCH_SYSTEMS, BatchSettings
+from spectral_workflows.errors import UsageError
+
+_TICK_SECONDS = 0.5
+_QUEUE_QUERY_SECONDS = 5
+_SURPLUS_SECONDS = 5
+_RETRY_SECONDS = 60
+# Give up when the whole fleet has been replaced this many times with no task finished.
+_FRUITLESS_ROUNDS = 3
+
+
+@dataclass(eq=False)
+class _Job:
+    name: str
+    handle: Any
+    state: str = "submitted"
+    #: Empty until a worker connects.
+    nannies: set[str] = field(default_factory=set)
+    #: How many tasks the fleet had finished when this job's first worker connected.
+    finished_before: int = 0
+
+
+class Fleet(SchedulerPlugin):
+    def __init__(self, settings: BatchSettings, scheduler: Scheduler, nannies: Nannies, folder: Path) -> None:
+        self._settings = settings
+        self._nannies = nannies
+        self._scheduler = scheduler
+        self._folder = folder
+        self._system = BATCH_SYSTEMS[settings.system]
+        self._jobs: dict[str, _Job] = {}
+        self._names = (f"job{number}" for number in itertools.count(1))
+        self._finished = 0
+        self._fruitless_rounds = 0.0
+        self._next_query = self._next_submission = self._last_needed = 0.0
+        self._refusal = ""
+        self._stopping = asyncio.Event()
+        #: For the driver's thread to read.
+        self.waiting_for = ""
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        state = scheduler.workers[worker]
+        if (job := self._jobs.get(_job_name(state))) and state.nanny:
+            if not job.nannies:
+                job.finished_before = self._finished
+            job.nannies.add(state.nanny)
+
+    def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if finish == "memory":
+            self._finished += 1
+            self._fruitless_rounds = 0.0
+
+    async def run(self) -> None:
+        """Tend the jobs until told to stop or unable to go on. Either way, none is left behind."""
+        self._scheduler.add_plugin(self)
+        self._scheduler.add_plugin(self._nannies)
+        try:
+            while not self._stopping.is_set():
+                await self._drop_ended()
+                await self._scale()
+                self.waiting_for = self._describe_wait()
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), _TICK_SECONDS)
+        finally:
+            await self._cancel(list(self._jobs.values()))
+
+    async def stop(self) -> None:
+        self._stopping.set()
+
+    def _wanted(self) -> int:
+        tasks = sum(task.state in ("no-worker", "queued", "processing") for task in self._scheduler.tasks.values())
+        return min(self._settings.jobs, math.ceil(tasks / self._settings.workers))
+
+    async def _drop_ended(self) -> None:
+        connected = {_job_name(worker) for worker in self._scheduler.workers.values()}
+        silent = [job for job in self._jobs.values() if job.nannies and job.name not in connected]
+        alive = await asyncio.gather(*(asyncio.gather(*map(self._nannies.survives, job.nannies)) for job in silent))
+        ended = [job for job, answers in zip(silent, alive, strict=True) if not any(answers)]
+        ended += await self._stillborn()
+        await self._cancel(ended)
+        for job in ended:
+            if not job.nannies and self._scheduler.workers:
+                # Other jobs work, so this may be one bad node: go on, but don't flood the queue.
+                self._next_submission = time.monotonic() + _QUEUE_QUERY_SECONDS * 2
+            elif not job.nannies or job.finished_before == self._finished:
+                self._fruitless_rounds += 1 / max(self._wanted(), 1)
+                if round(self._fruitless_rounds, 6) >= _FRUITLESS_ROUNDS:
+                    raise UsageError(self._explain_failure(job))
+
+    async def _stillborn(self) -> list[_Job]:
+        """Jobs that left the queue before any worker connected. Only Slurm is asked."""
+        starting = [job for job in self._jobs.values() if not job.nannies]
+        if self._settings.system != "slurm" or not starting or time.monotonic() < self._next_query:
+            return []
+        self._next_query = time.monotonic() + _QUEUE_QUERY_SECONDS
+        try:
+            states = await slurm_states()
+        except CommandError:  # A busy controller says nothing about the jobs.
+            return []
+        for job in starting:
+            job.state = states.get(job.handle.job_id, "")
+        return [job for job in starting if not job.state and not job.nannies]
+
+    async def _scale(self) -> None:
+        while len(self._jobs) < self._wanted() and time.monotonic() >= self._next_submission:
+            if self._stopping.is_set():
+                return
+            await self._submit()
+        surplus = len(self._jobs) - self._wanted()
+        if surplus <= 0:
+            self._last_needed = time.monotonic()
+        elif time.monotonic() - self._last_needed > _SURPLUS_SECONDS:
+            busy = {_job_name(w) for w in self._scheduler.workers.values() if w.processing or w.has_what}
+            spare = [job for job in reversed(self._jobs.values()) if job.name not in busy]
+            await self._cancel(sorted(spare, key=lambda job: bool(job.nannies))[:surplus])
+
+    async def _submit(self) -> None:
+        name = next(self._names)
+        job = self._jobs[name] = _Job(name, make_job(self._settings, self._scheduler.address, self._folder, name))
+        try:
+            await job.handle.start()
+            self._refusal = ""
+        except CommandError as error:
+            del self._jobs[name]
+            if not self._jobs:
+                raise UsageError(f"{self._system} did not take the job: {error}") from None
+            # Sites limit the jobs of each user. Those that were taken can finish the sweep.
+            self._refusal = f"{self._system} took {len(self._jobs)} jobs and no more: {error}"
+            self._next_submission = time.monotonic() + _RETRY_SECONDS
+
+    async def _cancel(self, jobs: list[_Job]) -> None:
+        await asyncio.gather(*(job.handle.close() for job in jobs))
+        for job in jobs:
+            del self._jobs[job.name]
+        if not self._jobs:
+            self._next_submission = 0.0
+
+    def _describe_wait(self) -> str:
+        if self._scheduler.workers or not self._jobs:
+            return self._refusal
+        states = Counter("restarting" if job.nannies else job.state for job in self._jobs.values())
+        ids = [job.handle.job_id for job in self._jobs.values()]
+        listed = ", ".join(ids[:4]) + (", ..." if len(ids) > 4 else "")
+        return (
+            f"waiting for a worker to connect to {self._scheduler.address} from {self._system} "
+            f"{'job' if len(ids) == 1 else 'jobs'} {listed}: "
+            f"{', '.join(f'{count} {state}' for state, count in states.items())}; logs go to {self._folder}"
+        )
+
+    def _explain_failure(self, job: _Job) -> str:
+        log = log_path(self._folder, job.name)
+        if job.nannies:
+            return (
+                f"{self._system} jobs keep ending before a cell finishes: a cell may need more than the workers' "
+                f"lifetime of {self._settings.lifetime}s (cluster.walltime) or more than cluster.memory; see {log}"
+            )
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        cause = f"{log} ends: {lines[-1]}" if lines else f"nothing reached {log}; can the nodes see cluster.directory?"
+        return f"{self._system} jobs keep ending before a worker connects to {self._scheduler.address}; {cause}"
+
+
+def _job_name(worker: WorkerState) -> str:
+    return str(worker.name).partition("-")[0]
