@@ -1,0 +1,27 @@
+"""Sweeps over networks and data, and the stores that hold their results.
+
+Names are imported on first use, so that the command line and the workers load only what they need.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spectral_workflows.driver.rerun import rerun
+    from spectral_workflows.driver.sweep import run_sweep
+    from spectral_workflows.errors import UsageError
+    from spectral_workflows.store import open_store
+
+__all__ = ["UsageError", "open_store", "rerun", "run_sweep"]
+
+_HOMES = {"UsageError": "errors", "open_store": "store", "rerun": "driver.rerun", "run_sweep": "driver.sweep"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

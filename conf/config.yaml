@@ -1,0 +1,39 @@
+# Every setting, with its default. A file in sweep/ changes some, and the command line has the last word.
+defaults:
+  - _self_
+  - cluster: local
+  - sweep: default
+
+store: null     # a folder or s3://bucket/prefix; null: <sweep>.zarr
+figures: true   # true: figures/<store's name>/ beside the store; or a folder; or false
+dry_run: false  # count and estimate, but compute nothing
+
+kernels: [ck, ntk, surrogate]
+layers: all     # the CK at layers 0 to L, or only at the last
+simulate: true  # false: the limit laws alone
+scale: 1.0      # multiplies grid.n and grid.width
+
+spikes: null    # how many leading input eigenvalues are isolated; null: as many as the input plants
+ridges: []      # ridges for the regression figures
+extras: []      # further results on the input: inner_products, images
+
+# Each axis takes one value or a list. The sweep is their product.
+grid:
+  activation: arctan
+  depth: 2
+  gamma: null   # n / width; 0.5 if width is not given either
+  width: null
+  input: gaussian
+  gamma0: 3     # n / d0, for synthetic inputs
+  remove_pcs: 0
+  n: 200
+  seed: 0
+  outputs: 1
+  learning_rates: 1
+  dtype: float64
+  normalize: true
+  weight_scale: 1  # these two are for normalize: false
+  bias_scale: 0
+  train: null
+  zip: []
+  exclude: []

@@ -1,0 +1,10 @@
+# @package _global_
+# How fast finite networks approach the limit: W1 falls as 1/n for the CK and the surrogate, and as 1/sqrt(n) for the NTK.
+grid:
+  activation: tanh
+  depth: 2
+  gamma: 0.5
+  input: gaussian
+  gamma0: 0.5
+  n: [125, 250, 500, 1000, 2000]
+  seed: range(6)

@@ -1,0 +1,56 @@
+"""The kernel-spectra command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from spectral_workflows.errors import UsageError
+
+COMMANDS = {
+    "run": "run a sweep, or what is missing of it",
+    "status": "show what a store holds, what failed and what is still to do",
+    "query": "filter, group and print a store's results",
+    "merge": "combine stores",
+    "figures": "draw figures from a store",
+    "report": "write a store as one HTML page",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # Only the first word is parsed here: subparsers would not let options stand between a command's positionals.
+    name = _top_parser().parse_args(words[:1]).command
+    command = import_module(f"spectral_workflows.commands.{name}")
+    parser = argparse.ArgumentParser(prog=f"kernel-spectra {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    args = parser.parse_intermixed_args(words[1:])
+    try:
+        code: int = command.main(args)
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # As after `| head`. Without this, Python's last flush fails again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return code
+
+
+def _top_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="kernel-spectra",
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description="Limit spectra of the conjugate kernel and the neural tangent kernel, beside finite simulations.",
+        epilog="commands:\n" + "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('kernel-spectra')}")
+    parser.add_argument("command", metavar="COMMAND", choices=COMMANDS, help="one of those below; each takes --help")
+    return parser

@@ -1,0 +1,1 @@
+"""From YAML and overrides to checked, frozen settings. Hydra stops here."""

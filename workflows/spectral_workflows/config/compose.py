@@ -1,0 +1,155 @@
+"""Compose the YAML files with Hydra, once, and apply the overrides."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from spectral_workflows.config.checks import one_of
+from spectral_workflows.config.grammar import names_a_file, parse_path, parse_value
+from spectral_workflows.errors import UsageError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel holds the folder inside the package, and a checkout at its top.
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+_PATH_SETTINGS = ("store", "figures", "grid.input.path")
+_OTHER_SIZE = {"grid.gamma": "grid.width", "grid.width": "grid.gamma"}
+_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
+
+
+@dataclass(frozen=True)
+class ComposedConfig:
+    """The resolved config as plain data, not yet checked."""
+
+    sweep: str
+    values: dict[str, Any]
+    folders: tuple[Path, ...]
+
+    def to_yaml(self) -> str:
+        return str(yaml.safe_dump(self.values, sort_keys=False, allow_unicode=True))
+
+
+def compose_config(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None = None) -> ComposedConfig:
+    folders = config_folders(config_dir)
+    choices = {"sweep": "default"}
+    settings = []
+    for override in overrides:
+        key, text = _split(override)
+        if key != "input" and any((folder / key).is_dir() for folder in folders):
+            choices[key] = _choose(folders, key, text)
+        else:
+            settings.append((key, text))
+    try:
+        config = _compose_files(folders, choices)
+        _apply(config, settings)
+        values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except _CONFIG_ERRORS as error:
+        raise UsageError(f"can't compose the config: {_one_line(error)}") from None
+    return ComposedConfig(choices["sweep"], values, folders)
+
+
+def config_folders(config_dir: str | os.PathLike[str] | None) -> tuple[Path, ...]:
+    if config_dir is None:
+        return (CONF_DIR,)
+    folder = Path(config_dir).expanduser().resolve()
+    if not folder.is_dir():
+        raise UsageError(f"--config-dir: {config_dir} is not a folder")
+    return (CONF_DIR,) if folder == CONF_DIR else (CONF_DIR, folder)
+
+
+def group_options(folders: Sequence[Path], group: str) -> list[str]:
+    return sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
+
+
+def option_file(folders: Sequence[Path], group: str, option: str) -> Path:
+    """The one file of a group's option. Hydra would silently prefer ours to a user's of the same name."""
+    first, *others = (path for folder in folders if (path := folder / group / f"{option}.yaml").is_file())
+    if others and others[0].read_bytes() != first.read_bytes():
+        raise UsageError(f"{group}: {others[0]} has the name of a built-in file; give it another")
+    return first
+
+
+def read_option(folders: Sequence[Path], group: str, option: str) -> dict[str, Any]:
+    path = option_file(folders, group, option)
+    try:
+        return dict(cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path), resolve=True)))
+    except (*_CONFIG_ERRORS, TypeError) as error:
+        raise UsageError(f"can't read {path}: {_one_line(error)}") from None
+
+
+def _split(override: str) -> tuple[str, str]:
+    """Hydra's ``+`` is allowed and never needed, and ``~key`` sets null."""
+    if match := re.fullmatch(r"\+{0,2}(\w[\w.-]*)=(.*)", override, re.DOTALL):
+        return match[1], match[2]
+    if match := re.fullmatch(r"~(\w[\w.-]*)", override):
+        return match[1], "null"
+    raise UsageError(f"can't read the override {override!r}: write KEY=VALUE, with no space around the = sign")
+
+
+def _choose(folders: Sequence[Path], group: str, text: str) -> str:
+    option = one_of(group, str(parse_path(text)).removesuffix(".yaml"), group_options(folders, group))
+    option_file(folders, group, option)
+    return option
+
+
+def _compose_files(folders: Sequence[Path], choices: dict[str, str]) -> DictConfig:
+    overrides = [
+        f"{'' if group in ('sweep', 'cluster') else '+'}{group}={_quoted(option)}" for group, option in choices.items()
+    ]
+    overrides += [f"hydra.searchpath=[{_quoted(f'file://{folder}')}]" for folder in folders[1:]]
+    # The caller may be a Hydra application itself: the context manager puts its state back.
+    context_before = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(folders[0]), version_base="1.3"):
+            config = compose("config", overrides)
+    finally:
+        GlobalHydra.instance().hydra = context_before
+    OmegaConf.set_struct(config, False)
+    # A sweep's file with no `# @package _global_` line lands under its group's name.
+    return cast(DictConfig, OmegaConf.merge(config, config.pop("sweep", None) or {}))
+
+
+def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
+    given = {key for key, _ in settings}
+    for key, text in settings:
+        value = _read(key, text)
+        if key in _OTHER_SIZE and _OTHER_SIZE[key] not in given and value is not None:
+            OmegaConf.update(config, _OTHER_SIZE[key], None)
+        axis, _, parameter = key.rpartition(".")
+        if axis in ("grid.input", "grid.activation"):
+            key, value = axis, _with_parameter(OmegaConf.select(config, axis), parameter, value)
+        OmegaConf.update(config, key, value, merge=key in ("grid", "cluster"), force_add=True)
+
+
+def _read(key: str, text: str) -> Any:
+    if key == "grid.input" and text and names_a_file(text):
+        return text.replace("${", r"\${")
+    return parse_path(text) if key in _PATH_SETTINGS else parse_value(text)
+
+
+def _with_parameter(entry: Any, parameter: str, value: Any) -> Any:
+    """``grid.input.dof=3`` gives the parameter to each entry of the axis."""
+    if OmegaConf.is_list(entry):
+        return [_with_parameter(item, parameter, value) for item in entry]
+    if parameter in ("name", "path", "function"):
+        return {parameter: value}
+    return {**(entry if OmegaConf.is_dict(entry) else {"name": entry}), parameter: value}
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", r"\'") + "'"
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split("Config search path")[0].split())

@@ -1,0 +1,107 @@
+"""A sweep's checked settings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spectral_workflows.clusters import ClusterSettings, cluster_settings
+from spectral_workflows.config import checks
+from spectral_workflows.config.axes import GRID_KEYS, read_grid
+from spectral_workflows.config.compose import ComposedConfig
+from spectral_workflows.config.entries import axis_entries, listed
+from spectral_workflows.errors import UsageError
+from spectral_workflows.extras import NAMES as EXTRAS
+from spectral_workflows.grid.axes import Grid
+from spectral_workflows.grid.request import KERNELS, Request
+from spectral_workflows.store.location import check_location
+
+_KEYS = (
+    *("store", "figures", "dry_run", "kernels", "layers", "simulate", "scale"),
+    *("spikes", "ridges", "extras", "grid", "cluster"),
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    sweep: str
+    store: str
+    figures: Path | None
+    dry_run: bool
+    request: Request
+    grid: Grid
+    cluster: ClusterSettings
+
+
+def read_settings(config: ComposedConfig) -> Settings:
+    values = config.values
+    checks.known_keys("", values, ("sweep", *_KEYS), elsewhere=[f"grid.{key}" for key in GRID_KEYS])
+    store = _store(values["store"], config.sweep)
+    return Settings(
+        sweep=config.sweep,
+        store=store,
+        figures=_figures(values["figures"], store),
+        dry_run=checks.boolean("dry_run", values["dry_run"]),
+        cluster=read_cluster(config),
+        request=read_request(values),
+        grid=read_sweep_grid(config),
+    )
+
+
+def read_cluster(config: ComposedConfig) -> ClusterSettings:
+    return cluster_settings(_section(config.values, "cluster"))
+
+
+def read_request(values: Mapping[str, Any]) -> Request:
+    kernels = {checks.one_of("kernels", name, KERNELS) for name in axis_entries("kernels", values["kernels"])}
+    ridges = {checks.number("ridges", ridge) for ridge in listed("ridges", _or_empty(values["ridges"]))}
+    extras = {checks.one_of("extras", name, EXTRAS) for name in listed("extras", _or_empty(values["extras"]))}
+    request = Request(
+        kernels=tuple(name for name in KERNELS if name in kernels),
+        all_layers=checks.one_of("layers", values["layers"], ("all", "last")) == "all",
+        simulate=checks.boolean("simulate", values["simulate"]),
+        spikes=None if values["spikes"] is None else checks.integer("spikes", values["spikes"], 0),
+        ridges=tuple(sorted(ridges)),
+        extras=tuple(sorted(extras)),
+    )
+    if extras and not (request.simulate and request.all_layers and "ck" in kernels):
+        raise UsageError("extras are stored with the input's spectrum: they need simulate=true, layers=all and the ck")
+    return request
+
+
+def read_sweep_grid(config: ComposedConfig) -> Grid:
+    section = _section(config.values, "grid")
+    checks.known_keys("grid.", section, GRID_KEYS, elsewhere=_KEYS)
+    grid = read_grid(section, checks.number("scale", config.values["scale"]), config.folders)
+    if config.values["simulate"] is False and any(grid.axes["train"]):
+        raise UsageError("grid.train needs simulate=true: there is no limit law for a trained network")
+    return grid
+
+
+def _section(values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(values[name], dict):
+        raise UsageError(f"{name} must be a mapping of settings, not {values[name]!r}")
+    return dict(values[name])
+
+
+def _or_empty(value: Any) -> Any:
+    return [] if value is None else value
+
+
+def _store(value: Any, sweep: str) -> str:
+    if value is None:
+        return f"{sweep}.zarr"
+    if not isinstance(value, str):
+        raise UsageError(f"store must be the path of a folder or an s3:// address, not {value!r}")
+    return check_location(value)
+
+
+def _figures(value: Any, store: str) -> Path | None:
+    if value is None or value is False:
+        return None
+    if value is True:
+        beside = Path() if "://" in store else Path(store).parent
+        return beside / "figures" / Path(store).name.removesuffix(".zarr")
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"figures must be true, false or the path of a folder, not {value!r}")
+    return Path(value).expanduser()

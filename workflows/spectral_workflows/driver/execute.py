@@ -1,0 +1,80 @@
+"""Compute what a store lacks."""
+
+import sys
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from spectral_workflows.clusters import open_cluster, worker_memory
+from spectral_workflows.config.settings import Settings
+from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
+from spectral_workflows.driver.ledger import Ledger
+from spectral_workflows.driver.line import Line
+from spectral_workflows.driver.plan import Plan, make_plan, missing_jobs
+from spectral_workflows.driver.progress import show_progress
+from spectral_workflows.driver.signals import Interrupts
+from spectral_workflows.grid.cell import Cell, input_identity
+from spectral_workflows.inputs import Dataset, load_dataset
+from spectral_workflows.store import finished_cells, open_writer
+from spectral_workflows.tasks.batch import Compute
+from spectral_workflows.tasks.rows import compute_rows
+
+# How long the driver may go without looking at signals, the cluster and the commit clock.
+_TICK_SECONDS = 0.2
+
+
+def fill_store(
+    settings: Settings,
+    cells: Mapping[str, Cell],
+    provenance: Mapping[str, Any],
+    interrupts: Interrupts,
+    compute: Compute = compute_rows,
+) -> tuple[int, int]:
+    """Returns how many cells were computed, and how many failed."""
+    request, memory = settings.request, worker_memory(settings.cluster)
+    # Planned before the store is made, so that a sweep which is refused leaves nothing behind.
+    finished = finished_cells(settings.store)
+    plan = make_plan(missing_jobs(cells, request, finished), request, memory)
+    with open_writer(settings.store, {**provenance, "cells": len(cells)}) as writer:
+        if (under_lock := writer.finished()) != finished:
+            plan = make_plan(missing_jobs(cells, request, under_lock), request, memory)
+        writer.plan([job.result_hash for job in plan.jobs])
+        ledger = Ledger(writer, settings.sweep)
+        if plan.tasks:
+            _execute(plan, settings, ledger, interrupts, compute)
+    return ledger.computed, ledger.failed
+
+
+def _execute(plan: Plan, settings: Settings, ledger: Ledger, interrupts: Interrupts, compute: Compute) -> None:
+    """However this ends, short of kill -9, what has arrived is committed before the cluster closes."""
+    datasets = _load_datasets(plan)
+    line = Line(plan, compute)
+    total = len(plan.jobs)
+    with (
+        open_cluster(settings.cluster, plan.most_at_once(worker_memory(settings.cluster))) as cluster,
+        open_dispatcher(cluster, line, datasets) as dispatcher,
+        show_progress(total) as report,
+        interrupts.deferred(),
+    ):
+        try:
+            while line and not interrupts.received:
+                # Workers get their next tasks before the driver turns to the disk.
+                dispatcher.send()
+                ledger.commit_if_due()
+                report(ledger.computed + ledger.failed, ledger.failed, cluster.poll())
+                _collect(dispatcher, ledger, _TICK_SECONDS)
+            _collect(dispatcher, ledger, 0)
+        finally:
+            ledger.commit()
+    if interrupts.received:
+        print(f"Stopped with {ledger.computed:,} of {total:,} cells stored. The same command resumes.", file=sys.stderr)
+        interrupts.raise_if_received()
+
+
+def _collect(dispatcher: Dispatcher, ledger: Ledger, timeout: float) -> None:
+    for rows, size in dispatcher.receive(timeout):
+        ledger.add(rows, size)
+
+
+def _load_datasets(plan: Plan) -> dict[Hashable, Dataset]:
+    specs = {input_identity(job.cell.input): job.cell.input for job in plan.jobs if not job.cell.input.synthetic}
+    return {identity: dataset for identity, spec in specs.items() if (dataset := load_dataset(spec)) is not None}

@@ -1,0 +1,152 @@
+"""What is left to do, what it will cost, and how it is cut into tasks."""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+from dask.utils import format_bytes
+from numpy.typing import NDArray
+
+import spectral_core as sc
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell, Slot, describe
+from spectral_workflows.grid.request import Request
+from spectral_workflows.store.progress import Finished
+from spectral_workflows.tasks.laws import LawKey, has_own_input_law, law_keys
+from spectral_workflows.tasks.rows import Job
+
+# One core's pace, for estimates only.
+_LAW_SECONDS = 2e-3
+_LAW_SECONDS_PER_LAYER = 1e-3
+_ROW_SECONDS = 3e-4
+_COMPARISON_SECONDS_PER_EIGENVALUE = 4e-6
+_SAMPLE_FLOPS_PER_SECOND = 2e10
+
+# A task costs Dask a few milliseconds, and a killed worker loses a whole one. A small sweep is cut finer, to be shared out.
+_TASK_SECONDS = (0.05, 0.5)
+_TASKS_IN_A_SMALL_SWEEP = 64
+_MOST_ROWS_IN_A_TASK = 500
+
+
+@dataclass(eq=False)
+class Task:
+    """Cells that run one after another on a worker, or laws to solve ahead of them."""
+
+    jobs: list[Job] = field(default_factory=list)
+    seconds: float = 0.0
+    bytes: int = 0
+    ahead: dict[LawKey, Cell] = field(default_factory=dict)
+    #: How many workers have died while running it.
+    strikes: int = 0
+
+    def laws(self) -> dict[LawKey, Cell]:
+        return {key: job.cell for job in self.jobs for key in law_keys(job.cell, job.slots)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    tasks: list[Task]
+    #: For each law that several tasks need, by its key's hash, how many do. The keys themselves would fill the driver.
+    shared_laws: dict[int, int]
+    seconds: float
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for task in self.tasks for job in task.jobs]
+
+    def most_at_once(self, memory: int | None) -> int:
+        """How many tasks could ever run together in that much memory."""
+        totals = np.cumsum(sorted(task.bytes for task in self.tasks))
+        return max(1, len(totals) if memory is None else int((totals <= memory).sum()))
+
+
+def missing_jobs(cells: Mapping[str, Cell], request: Request, finished: Finished) -> list[Job]:
+    """A simulated row also serves a sweep of the theory alone, but not the other way round."""
+    jobs = []
+    shared_slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
+    for key, cell in cells.items():
+        result_hash = cell.result_hash(key, request)
+        stored = finished.get(result_hash, ())
+        have = {(kernel, layer) for kernel, layer, simulated in stored if simulated or not request.simulate}
+        if slots := tuple(slot for slot in cell.slots(request) if slot not in have):
+            jobs.append(Job(cell, key, result_hash, shared_slots.setdefault(slots, slots)))
+    return jobs
+
+
+def make_plan(jobs: Sequence[Job], request: Request, memory: int | None) -> Plan:
+    """Big cells come first, so that none is left to run alone at the end. Equal ones stay in the grid's order."""
+    costed = sorted(((*_cost(job, request), job) for job in jobs), key=lambda entry: -entry[0])
+    _, largest, job = max(costed, key=lambda entry: entry[1], default=(0, 0, None))
+    if job and memory is not None and largest > memory:
+        raise UsageError(
+            f"the cell {describe(job.cell)} needs about {format_bytes(largest)}, and a worker has "
+            f"{format_bytes(memory)}: lower grid.n or the width, set grid.dtype=float32, or raise cluster.memory"
+        )
+    rough_total = sum(seconds + _LAW_SECONDS for seconds, _, _ in costed)
+    target = float(np.clip(rough_total / _TASKS_IN_A_SMALL_SWEEP, *_TASK_SECONDS))
+    tasks, hashes, law_seconds = _cut(costed, target)
+    distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+    shared = dict(zip(distinct[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True))
+    return Plan(request, tasks, shared, sum(seconds for seconds, _, _ in costed) + float(law_seconds[first].sum()))
+
+
+def law_cost(key: LawKey) -> float:
+    return _LAW_SECONDS + _LAW_SECONDS_PER_LAYER * key.depth
+
+
+def _cut(
+    costed: Iterable[tuple[float, int, Job]], target: float
+) -> tuple[list[Task], NDArray[np.int64], NDArray[np.float64]]:
+    """The tasks, and the hash and cost of each task's distinct laws."""
+    tasks: list[Task] = []
+    hashes, law_seconds = array("q"), array("d")
+    seen: set[LawKey] = set()
+    rows = 0
+    for seconds, size, job in costed:
+        if not tasks or tasks[-1].seconds + seconds > target or rows >= _MOST_ROWS_IN_A_TASK:
+            tasks.append(Task())
+            seen, rows = set(), 0
+        task = tasks[-1]
+        task.jobs.append(job)
+        task.seconds += seconds
+        task.bytes = max(task.bytes, size)
+        rows += len(job.slots)
+        for key in law_keys(job.cell, job.slots):
+            if key not in seen:
+                seen.add(key)
+                hashes.append(hash(key))
+                law_seconds.append(law_cost(key))
+                task.seconds += law_seconds[-1]
+    return tasks, np.asarray(hashes), np.asarray(law_seconds)
+
+
+def _cost(job: Job, request: Request) -> tuple[float, int]:
+    """Seconds on one core, less the laws, and peak bytes."""
+    cell = job.cell
+    seconds, size = _ROW_SECONDS * len(job.slots), 0
+    if not request.simulate:
+        # Not by the number of rows: neighbours in the grid share laws, and must stay neighbours.
+        seconds = _ROW_SECONDS
+    if request.simulate or has_own_input_law(cell):
+        size = 3 * 8 * cell.n * cell.d0
+    if has_own_input_law(cell):
+        small = min(cell.n, cell.d0)
+        seconds += (2 + 2 * bool(cell.remove_pcs)) * small**2 * max(cell.n, cell.d0) / _SAMPLE_FLOPS_PER_SECOND
+    if cell.train:
+        shape = (cell.n, cell.d0, cell.actual_widths)
+        return seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
+    if request.simulate:
+        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, tuple(job.kernels), cell.outputs, cell.dtype)
+        seconds += cost.seconds + _COMPARISON_SECONDS_PER_EIGENVALUE * cell.n * len(job.slots)
+        size = max(size, cost.bytes)
+    return seconds, size
+
+
+@lru_cache(maxsize=4096)
+def _simulation_cost(
+    n: int, d0: int, widths: tuple[int, ...], kernels: tuple[str, ...], outputs: int, dtype: str
+) -> "sc.Cost":
+    return sc.estimate_cost(n, d0, widths, kernels=kernels, outputs=outputs, dtype=dtype)

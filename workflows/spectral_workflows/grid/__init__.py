@@ -1,0 +1,1 @@
+"""From axes to cells: what a sweep asks for, and the hashes that identify it."""

@@ -1,0 +1,148 @@
+"""Turn one cell into the store's rows."""
+
+import time
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+import spectral_core as sc
+from spectral_workflows import predictions
+from spectral_workflows.extras import input_extras
+from spectral_workflows.grid.cell import Cell, Columns, Slot, as_text
+from spectral_workflows.grid.request import Request
+from spectral_workflows.inputs import assumption_warning
+from spectral_workflows.store.row import Row
+from spectral_workflows.tasks.experiment import Experiment
+from spectral_workflows.tasks.laws import LawKey, SolvedLaw, has_own_input_law, law_keys, limit_law, solve_law
+
+Results = tuple[Mapping[str, Any], Mapping[str, NDArray[Any]]]
+
+
+class Job(NamedTuple):
+    """A cell, and those of its rows that the store lacks."""
+
+    cell: Cell
+    key: str
+    result_hash: str
+    slots: tuple[Slot, ...]
+
+    @property
+    def kernels(self) -> list[str]:
+        return list(dict.fromkeys(kernel for kernel, _ in self.slots))
+
+    def columns(self) -> Columns:
+        return {"key": self.key, "cell": self.result_hash, **self.cell.parameters()}
+
+
+def compute_rows(
+    job: Job, request: Request, experiment: Experiment, laws: MutableMapping[LawKey, SolvedLaw]
+) -> list[Row]:
+    """``laws`` holds those that are solved already, and gains the rest."""
+    started = time.perf_counter()
+    keys = dict(zip(job.slots, law_keys(job.cell, job.slots), strict=True))
+    # The laws come first, so that one which fails wastes no simulation.
+    for key in keys.values():
+        if key not in laws:
+            laws[key] = solve_law(key, experiment.input_law)
+    if job.cell.train:
+        rows = list(_trained_rows(experiment, keys, laws))
+    else:
+        run = experiment.simulate(job.kernels) if request.simulate else None
+        rows = list(_untrained_rows(experiment, run, request, keys, laws))
+    common = {**job.columns(), "simulated": request.simulate, "seconds": time.perf_counter() - started}
+    if request.simulate:
+        common |= {"d0": experiment.samples.x.shape[1], "actual_widths": as_text(job.cell.actual_widths)}
+    return [Row(common | row.columns, row.arrays) for row in rows]
+
+
+def failed_rows(job: Job, cause: str) -> list[Row]:
+    """They stand where a later success will supersede them: every trained network has an epoch 0."""
+    common = {**job.columns(), "status": "failed", "error": cause, "epoch": 0 if job.cell.train else -1}
+    return [Row({**common, "kernel": kernel, "layer": layer}) for kernel, layer in job.slots]
+
+
+def _untrained_rows(
+    experiment: Experiment,
+    run: "sc.Simulation | None",
+    request: Request,
+    keys: Mapping[Slot, LawKey],
+    laws: Mapping[LawKey, SolvedLaw],
+) -> Iterator[Row]:
+    needs_samples = request.simulate or request.spikes or request.ridges or has_own_input_law(experiment.cell)
+    samples = experiment.samples if needs_samples else None
+    spikes = request.spikes if request.spikes is not None else samples.spikes if samples else 0
+    warning = assumption_warning(run.orthonormality(0), experiment.cell.n) if run else ""
+    for (kernel, layer), key in keys.items():
+        eigenvalues = run.eigenvalues(kernel, layer if kernel == "ck" else None) if run else None
+        row = _comparison(kernel, layer, laws[key], eigenvalues, warning)
+        if run and kernel == "ck":
+            row.columns.update(asdict(run.orthonormality(layer)))
+        if request.extras and (kernel, layer) == ("ck", 0):
+            _extend(row, input_extras(request.extras, experiment.samples, experiment.dataset))
+        predicted = predictions.row_results(
+            kernel=kernel,
+            layer=layer,
+            law_of=partial(limit_law, key),
+            law=laws[key].law,
+            run=run,
+            samples=samples,
+            spikes=spikes,
+            ridges=request.ridges,
+        )
+        _extend(row, predicted)
+        yield row
+
+
+def _trained_rows(
+    experiment: Experiment, keys: Mapping[Slot, LawKey], laws: Mapping[LawKey, SolvedLaw]
+) -> Iterator[Row]:
+    """Each recorded CK is compared with its layer's limit at initialisation."""
+    from spectral_workflows.training import train_network
+    from spectral_workflows.training.outliers import outlier_results
+
+    cell = experiment.cell
+    assert cell.train is not None
+    snapshots = train_network(
+        cell.train,
+        experiment.samples,
+        cell.actual_widths,
+        experiment.activations,
+        cell.weight_stream(),
+        normalize=cell.normalize,
+        weight_scale=cell.weight_scale,
+        bias_scale=cell.bias_scale,
+    )
+    for snapshot in snapshots:
+        if ("ck", snapshot.layer) not in keys:
+            continue
+        solved = laws[keys["ck", snapshot.layer]]
+        row = _comparison("ck", snapshot.layer, solved, snapshot.eigenvalues, "")
+        _extend(row, ({"epoch": snapshot.epoch, **snapshot.columns}, snapshot.arrays))
+        if solved.law is not None:
+            _extend(row, outlier_results(solved.law, snapshot.eigenvalues))
+        yield row
+
+
+def _comparison(kernel: str, layer: int, solved: SolvedLaw, eigenvalues: NDArray[Any] | None, warning: str) -> Row:
+    row = Row({"kernel": kernel, "layer": layer, "residual": solved.residual}, dict(solved.arrays))
+    notes = [solved.note, warning]
+    if eigenvalues is not None:
+        row.arrays["eigenvalues"] = eigenvalues
+    if eigenvalues is not None and solved.law is not None:
+        try:
+            row.columns["ks"] = sc.ks_distance(solved.law, eigenvalues)
+            row.columns["w1"] = sc.wasserstein_distance(solved.law, eigenvalues) / solved.law.mean()
+        except sc.PrecisionError as reason:
+            notes.insert(0, str(reason))
+    row.columns["note"] = "; ".join(filter(None, notes))
+    return row
+
+
+def _extend(row: Row, results: Results) -> None:
+    columns, arrays = results
+    notes = [str(note) for note in (row.columns["note"], columns.get("note")) if note]
+    row.columns.update(columns, note="; ".join(notes))
+    row.arrays.update(arrays)
