@@ -4,6 +4,7 @@ This is Marsaglia and Tsang's ziggurat on NumPy's SFC64 bit stream. With the gen
 sign it is several times faster than `Generator.standard_normal`, which is what makes a second draw cheap.
 """
 
+import contextlib
 import math
 
 import numba
@@ -49,7 +50,7 @@ def _next_uniform(state: _State) -> tuple[float, _State]:
     return float(np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53, state
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(nogil=True)
 def _fill(out: Matrix, saved: NDArray[np.uint64]) -> None:
     state = (saved[0], saved[1], saved[2], saved[3])
     for i in range(out.size):
@@ -75,6 +76,10 @@ def _fill(out: Matrix, saved: NDArray[np.uint64]) -> None:
                 break
         out[i] = x
     saved[0], saved[1], saved[2], saved[3] = state
+
+
+with contextlib.suppress(RuntimeError):  # No folder is writable, so each process compiles it.
+    _fill.enable_caching()
 
 
 class GaussianStream:

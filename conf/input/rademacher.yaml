@@ -1,0 +1,2 @@
+# Independent entries, each +1/sqrt(d0) or -1/sqrt(d0).
+kind: rademacher

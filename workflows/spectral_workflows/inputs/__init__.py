@@ -1,0 +1,19 @@
+"""The samples that a network is run on: synthetic distributions, standard data sets and a user's own files."""
+
+from spectral_workflows.inputs.assumptions import assumption_warning
+from spectral_workflows.inputs.dataset import Dataset
+from spectral_workflows.inputs.samples import Samples, draw_samples, input_law
+from spectral_workflows.inputs.spec import InputSpec, check_draw, describe_input, is_data_path, load_dataset
+
+__all__ = [
+    "Dataset",
+    "InputSpec",
+    "Samples",
+    "assumption_warning",
+    "check_draw",
+    "describe_input",
+    "draw_samples",
+    "input_law",
+    "is_data_path",
+    "load_dataset",
+]

@@ -1,0 +1,152 @@
+"""Draw a cell's n samples, and prepare them as in appendix J.1 of Fan and Wang."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.inputs.dataset import Array, Dataset
+from spectral_workflows.inputs.distributions import Floats
+from spectral_workflows.inputs.spec import InputSpec, check_draw
+
+if TYPE_CHECKING:
+    from spectral_core import MarchenkoPastur
+
+# A sample that keeps less than this share of its norm is round-off, which must not be scaled up to a unit vector.
+_VANISHED = 1e-9
+
+HeldOut = tuple[Floats, Array | None] | None
+
+
+@dataclass(frozen=True)
+class Samples:
+    """`x` is n × d₀. `rows` are the samples' places in the data set. `spikes` counts planted isolated eigenvalues."""
+
+    x: Floats
+    labels: Array | None
+    rows: NDArray[np.int64]
+    image_shape: tuple[int, int, int] | None = None
+    spikes: int = 0
+    _held_out: Callable[[], HeldOut] = field(default=lambda: None, repr=False)
+
+    def held_out(self) -> HeldOut:
+        """Unseen samples and their labels, prepared with the mean and PCs of `x`.
+
+        They are a file's test set or else its rows that were not drawn, or n more draws of a distribution.
+        """
+        return self._held_out()
+
+
+def input_law(spec: InputSpec, gamma0: float | None, remove_pcs: int = 0) -> "MarchenkoPastur | None":
+    """The limit law of G₀, or None if the theory should take the spectrum of the drawn samples."""
+    if spec.distribution is None or remove_pcs:
+        return None
+    from spectral_core import Empirical, MarchenkoPastur
+
+    assert gamma0 is not None
+    covariance = spec.distribution.limit_covariance(gamma0)
+    return MarchenkoPastur(gamma0, covariance=None if covariance is None else Empirical(*covariance))
+
+
+def draw_samples(
+    spec: InputSpec,
+    dataset: Dataset | None,
+    n: int,
+    gamma0: float | None,
+    remove_pcs: int,
+    seed: np.random.SeedSequence,
+) -> Samples:
+    """n samples of a distribution, or n rows of a data set without replacement, less their leading PCs."""
+    check_draw(spec, n, gamma0, remove_pcs)
+    rng = np.random.default_rng(seed)
+    if dataset is not None:
+        return _draw_rows(spec, dataset, np.sort(rng.permutation(len(dataset.x))[:n]), remove_pcs)
+
+    distribution, d0, rows = spec.distribution, spec.dimension(n, gamma0), np.arange(n)
+    assert distribution is not None and gamma0 is not None
+    x, labels = distribution.draw(rng, n, d0)
+    pcs, test_seed = _leading_pcs(x, remove_pcs), int(rng.integers(2**63))
+
+    def held_out() -> HeldOut:
+        x_test, test_labels = distribution.draw(np.random.default_rng(test_seed), n, d0)
+        return _without(pcs, x_test, spec, rows), test_labels
+
+    spikes = max(distribution.spikes(gamma0) - remove_pcs, 0)
+    return Samples(_without(pcs, x, spec, rows), labels, rows, spikes=spikes, _held_out=held_out)
+
+
+def _draw_rows(spec: InputSpec, dataset: Dataset, rows: NDArray[np.int64], remove_pcs: int) -> Samples:
+    mean = dataset.x[rows].mean(axis=0, dtype=np.float64) if spec.center == "features" else None
+    x = _standardized(dataset.x[rows], mean, spec, rows)
+    pcs = _leading_pcs(x, remove_pcs)
+
+    def held_out() -> HeldOut:
+        if dataset.x_test is not None:
+            pool, labels, others = dataset.x_test, dataset.test_labels, np.arange(len(dataset.x_test))
+        else:
+            pool, labels, others = dataset.x, dataset.labels, np.setdiff1d(np.arange(len(dataset.x)), rows)
+        if not len(others):
+            return None
+        x_test = _without(pcs, _standardized(pool[others], mean, spec, others), spec, others)
+        return x_test, None if labels is None else labels[others]
+
+    labels = None if dataset.labels is None else dataset.labels[rows]
+    return Samples(_without(pcs, x, spec, rows), labels, rows, dataset.image_shape, _held_out=held_out)
+
+
+def _standardized(raw: Array, mean: Floats | None, spec: InputSpec, rows: NDArray[np.int64]) -> Floats:
+    x = raw.astype(np.float64)
+    if mean is not None:
+        x -= mean
+    elif spec.center == "samples":
+        x -= x.mean(axis=1, keepdims=True)
+    if spec.unit_norm:
+        # Dividing by the largest entry first keeps the squares from overflowing or underflowing.
+        largest = np.maximum(x.max(axis=1), -x.min(axis=1))
+        _check_left(largest > 0, "centring", spec, rows)
+        x /= largest[:, None]
+        x /= _norms(x)[:, None]
+    return x
+
+
+def _leading_pcs(x: Floats, count: int) -> Floats | None:
+    """The top right singular vectors of x, as columns, from the smaller Gram matrix.
+
+    The mean sample is not subtracted first: it is usually the largest of the directions that have to go.
+    """
+    if not count:
+        return None
+    import scipy.linalg
+
+    tall = len(x) >= x.shape[1]
+    gram = x.T @ x if tall else x @ x.T
+    vectors: Floats = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))[1]
+    if vectors.shape[1] < count:
+        # The subset driver can come back short when eigenvalues tie.
+        vectors = np.linalg.eigh(gram)[1][:, -count:]
+    return vectors if tall else np.linalg.qr(x.T @ vectors)[0]
+
+
+def _without(pcs: Floats | None, x: Floats, spec: InputSpec, rows: NDArray[np.int64]) -> Floats:
+    if pcs is None:
+        return x
+    before = _norms(x)
+    x -= (x @ pcs) @ pcs.T
+    if spec.unit_norm:
+        after = _norms(x)
+        _check_left(after > _VANISHED * before, f"grid.remove_pcs={pcs.shape[1]}", spec, rows)
+        x /= after[:, None]
+    return x
+
+
+def _norms(x: Floats) -> Floats:
+    norms: Floats = np.sqrt(np.einsum("ij,ij->i", x, x))
+    return norms
+
+
+def _check_left(left: NDArray[np.bool_], step: str, spec: InputSpec, rows: NDArray[np.int64]) -> None:
+    if not left.all():
+        raise UsageError(f"grid.input {spec.name}: {step} leaves nothing of sample {rows[left.argmin()]}")
