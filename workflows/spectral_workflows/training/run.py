@@ -1,5 +1,6 @@
 """Train one network, and take snapshots of its CK."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
+from threadpoolctl import threadpool_info
 
 from spectral_core import Activation
 from spectral_workflows.inputs import Samples
@@ -51,6 +53,7 @@ def train_network(
     """Snapshots of layers 1 to L at each recorded epoch. The start depends on the seed, never on `settings`."""
     if outputs != 1:
         raise ValueError("a trained network's outputs follow from its labels; leave grid.outputs at 1")
+    _share_threads()
     teacher_rng, weight_rng, batch_rng = np.random.default_rng(seed.generate_state(4)).spawn(3)
     x_test, test_labels = samples.held_out() or (None, None)
     if settings.target == "teacher" or samples.labels is None:
@@ -89,6 +92,13 @@ def train_network(
         snapshots += _layer_snapshots(epoch, features, targets, scores)
     snapshots[-1].arrays["epoch_losses"] = np.array(losses)
     return snapshots
+
+
+def _share_threads() -> None:
+    """XLA takes every core unless told otherwise before its first use, so give it this worker's share, as BLAS has."""
+    shares = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+    if shares:
+        os.environ.setdefault("PJRT_NPROC", str(max(shares)))
 
 
 def _applied(activation: Activation, normalize: bool, h: Floats) -> Floats:

@@ -17,8 +17,8 @@ CHOICES = {
 }
 
 # One core's pace in float32, for a dry run's estimate.
-FLOPS_PER_SECOND = 7e10
-UPDATES_PER_SECOND = 4e8
+FLOPS_PER_SECOND = 6e10
+UPDATES_PER_SECOND = 3e8
 START_SECONDS = 3.0
 
 

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from drawn import drawn, only_plot, row, store_of, wishart_arrays
+from spectral_workflows.figures import render
+from spectral_workflows.outlier_rule import find_outliers
+
+
+def panel_of(folder, arrays, **options):
+    (axes,) = only_plot(store_of(folder, [row(arrays)]), "spectra", **options).figure.axes
+    return axes
+
+
+@pytest.mark.parametrize("scale", ["linear", "log"])
+def test_areas_are_masses_and_an_atom_is_a_stem(tmp_path, scale):
+    axes = panel_of(tmp_path, wishart_arrays(4.0), scale=scale)
+    position = np.log10 if scale == "log" else np.asarray
+    (bars,), (curve,) = drawn(axes, "simulated eigenvalues"), drawn(axes, "limit density")
+    heights, edges, _ = bars.get_data()
+    assert axes.get_xscale() == scale
+    assert heights @ np.diff(position(edges)) == pytest.approx(0.25)
+    area = np.trapezoid(curve.get_ydata(), position(curve.get_xdata()))
+    assert area == pytest.approx(0.25, abs=1e-4)  # the trapezoid rule on 300 points
+    (stem,) = drawn(axes, "atom of the limit")
+    assert list(stem.get_ydata()) == [0, 0.75]
+    assert [text.get_text() for text in axes.texts] == ["mass 0.75 at 0"]
+    assert not drawn(axes, "outlier")
+
+
+def test_an_outlier_is_marked_and_a_long_tail_gets_a_log_axis(tmp_path):
+    arrays = wishart_arrays(0.25)
+    assert panel_of(tmp_path / "plain", arrays).get_xscale() == "linear"
+    arrays["eigenvalues"][-1] = 300.0
+    axes = panel_of(tmp_path / "spiked", arrays)
+    assert axes.get_xscale() == "log"
+    assert list(drawn(axes, "outlier")[0].get_xdata()) == [300.0]
+    assert axes.get_xlim()[1] > 300
+
+
+@pytest.mark.parametrize(
+    ("kept", "labels"),
+    [
+        (["eigenvalues"], {"simulated eigenvalues"}),
+        (["curve_x", "curve_pdf", "support"], {"limit density"}),
+        (["atom_locations", "atom_masses"], {"atom of the limit"}),
+        ([], set()),
+    ],
+)
+def test_a_row_with_only_some_arrays_shows_those(tmp_path, kept, labels):
+    arrays = wishart_arrays(4.0)
+    axes = panel_of(tmp_path, {name: arrays[name] for name in kept})
+    assert set(axes.get_legend_handles_labels()[1]) == labels
+
+
+def test_a_data_sets_own_spectrum_is_a_histogram_and_not_a_forest_of_atoms(tmp_path):
+    locations, masses = np.linspace(0, 5, 101), np.append(0.5, np.full(100, 0.005))
+    axes = panel_of(tmp_path, {"atom_locations": locations, "atom_masses": masses})
+    heights, edges, _ = drawn(axes, "eigenvalues of the data")[0].get_data()
+    assert heights @ np.diff(edges) == pytest.approx(0.5)
+    assert len(drawn(axes, "atom of the limit")) == 1
+
+
+def test_a_law_narrower_than_floats_can_resolve_is_still_drawn(tmp_path):
+    arrays = wishart_arrays(0.25)
+    shifted = {name: arrays[name] + 1.4e17 for name in ("eigenvalues", "curve_x", "support")}
+    axes = panel_of(tmp_path, arrays | shifted)
+    assert axes.get_xlim()[0] < 1.4e17 < axes.get_xlim()[1]
+    assert render(axes.figure, "png")
+
+
+def test_a_big_store_shows_unlike_settings_and_filters_choose_others(tmp_path):
+    arrays, names = wishart_arrays(0.5, 20), ["erf", "relu", "sin", "tanh"]
+    grid = [(name, depth, n) for name in names for depth in range(1, 11) for n in (10, 20)]
+    store = store_of(tmp_path, [row(arrays, activation=name, depth=depth, n=n) for name, depth, n in grid])
+
+    def named(plot):
+        return [axes.texts[0].get_text().replace("\xa0", " ") for axes in plot.figure.axes]
+
+    plot = only_plot(store, "spectra")
+    assert "6 of 40 settings" in plot.caption
+    assert "n = 20" in plot.figure.get_suptitle().replace("\xa0", " ")
+    assert all(any(name in text for text in named(plot)) for name in names)
+    assert named(only_plot(store, "spectra", ["activation=sin", "depth=4,7"])) == ["depth = 4", "depth = 7"]
+
+
+def test_layers_run_from_the_first_to_the_last(tmp_path):
+    store = store_of(tmp_path, [row(wishart_arrays(0.5, 20), depth=9, layer=layer) for layer in range(10)])
+    titles = [axes.get_title() for axes in only_plot(store, "layers").figure.axes]
+    assert titles == [f"layer {layer}" for layer in (1, 3, 5, 7, 9)]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.integers(0, 50), min_size=2, max_size=8, unique=True), st.lists(st.integers(0, 50), max_size=3))
+def test_outliers_are_the_eigenvalues_far_from_every_piece_of_the_law(ends, atoms):
+    support = np.sort(ends)[: len(ends) // 2 * 2].reshape(-1, 2)
+    eigenvalues = np.linspace(-20.1, 70.1, 1000)
+    pieces = [*support, *[(atom, atom) for atom in atoms]]
+    distance = np.min([np.maximum(low - eigenvalues, eigenvalues - high) for low, high in pieces], axis=0)
+    expected = eigenvalues[distance > 0.03 * np.ptp(pieces)]  # 3 n^(-2/3) of the span
+    np.testing.assert_array_equal(find_outliers(eigenvalues, support, atoms), expected)
