@@ -4,18 +4,18 @@ This is Marsaglia and Tsang's ziggurat on NumPy's SFC64 bit stream. With the gen
 sign it is several times faster than `Generator.standard_normal`, which is what makes a second draw cheap.
 """
 
-import contextlib
 import math
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.linalg import Matrix
 
-_STRIPS = 256
-# Where the tail starts when 256 strips of equal area cover exp(-x²/2).
-_TAIL = 3.6541528853610088
+_STRIPS = 1024
+# Where the tail starts when that many strips of equal area cover exp(-x²/2).
+_TAIL = 4.038849846109504
 
 
 def _strip_edges() -> NDArray[np.float64]:
@@ -50,36 +50,39 @@ def _next_uniform(state: _State) -> tuple[float, _State]:
     return float(np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53, state
 
 
-@numba.njit(nogil=True)
+@numba.njit
+def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _State]:
+    """Settle a point that may lie above the density, as 0.4% do. NaN rejects it."""
+    if strip:
+        u, state = _next_uniform(state)
+        low, high = _HEIGHTS[strip], _HEIGHTS[strip + np.uint64(1)]
+        return (x if low + u * (high - low) < math.exp(-x * x / 2) else math.nan), state
+    # The end of strip 0 stands for the whole tail, which is drawn by rejection from an exponential.
+    while True:
+        u, state = _next_uniform(state)
+        v, state = _next_uniform(state)
+        excess = -math.log(u) / _TAIL
+        if excess * excess < -2 * math.log(v):
+            return math.copysign(_TAIL + excess, x), state
+
+
+@compiled
 def _fill(out: Matrix, saved: NDArray[np.uint64]) -> None:
     state = (saved[0], saved[1], saved[2], saved[3])
-    for i in range(out.size):
-        while True:
-            bits, state = _next_bits(state)
-            strip = bits & np.uint64(_STRIPS - 1)
-            x = float(np.int64(bits) >> 10) * 2.0**-53 * _EDGES[strip]
-            inner = strip + np.uint64(1)
-            if abs(x) < _EDGES[inner]:
-                break
-            u, state = _next_uniform(state)
-            if strip == 0:
-                # The wedge beyond _TAIL stands for the whole tail, which is drawn by rejection from an exponential.
-                while True:
-                    v, state = _next_uniform(state)
-                    excess = -math.log(u) / _TAIL
-                    if excess * excess < -2 * math.log(v):
-                        break
-                    u, state = _next_uniform(state)
-                x = math.copysign(_TAIL + excess, x)
-                break
-            if _HEIGHTS[strip] + u * (_HEIGHTS[inner] - _HEIGHTS[strip]) < math.exp(-x * x / 2):
-                break
-        out[i] = x
+    # Unsigned indices spare the test for a negative one.
+    filled, one = np.uint64(0), np.uint64(1)
+    while filled < np.uint64(out.size):
+        # The low 10 bits pick the strip, and the other 54 a signed place in it.
+        bits, state = _next_bits(state)
+        strip = bits & np.uint64(_STRIPS - 1)
+        x = float(np.int64(bits) >> 10) * 2.0**-53 * _EDGES[strip]
+        if abs(x) >= _EDGES[strip + one]:
+            x, state = _outside_core(x, strip, state)
+            if math.isnan(x):
+                continue
+        out[filled] = x
+        filled += one
     saved[0], saved[1], saved[2], saved[3] = state
-
-
-with contextlib.suppress(RuntimeError):  # No folder is writable, so each process compiles it.
-    _fill.enable_caching()
 
 
 class GaussianStream:

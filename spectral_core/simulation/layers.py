@@ -13,6 +13,7 @@ import numpy as np
 
 from spectral_core.activations import Activation
 from spectral_core.simulation import linalg
+from spectral_core.simulation.arctan import apply_arctan
 from spectral_core.simulation.gaussian import GaussianStream
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.linalg import Matrix, Root
@@ -76,9 +77,18 @@ class Layer:
             if biases:
                 h += network.bias_scale * biases.draw(len(h), 1, h.dtype)
             block = (np.empty_like(h) if slopes else None) if isinstance(slopes, bool) else slopes[rows]
-            network.activations[self.index - 1].apply(h, normalize=network.normalize, slopes=block)
-            h *= self.width**-0.5
+            self._activate(h, block)
             yield h, block
+
+    def _activate(self, h: Matrix, slopes: Matrix | None) -> None:
+        sigma, normalize = self.network.activations[self.index - 1], self.network.normalize
+        if sigma.function is np.arctan:
+            gain = 1 / sigma.scale if normalize else 1.0
+            flat_slopes = np.empty(0, h.dtype) if slopes is None else slopes.reshape(-1)
+            apply_arctan(h.reshape(-1), flat_slopes, gain * self.width**-0.5, gain)
+        else:
+            sigma.apply(h, normalize=normalize, slopes=slopes)
+            h *= self.width**-0.5
 
     def recall(self, slopes: bool) -> Iterator[tuple[Matrix | None, Matrix | None]]:
         """What `compute` gives, from memory where it was kept. X_ℓ may be None unless a wide layer is above."""
