@@ -80,17 +80,14 @@ class _AxisReader:
         settings = dict(entry) if isinstance(entry, dict) else {"name" if entry in names else "path": entry}
         if ("name" in settings) == ("path" in settings):
             raise UsageError(f"{setting}: a mapping needs either a name or a path, as in {{name:student_t,dof:5}}")
-        source = settings.pop("name" if "name" in settings else "path")
-        if source in names:
+        if "name" in settings:
+            source = checks.one_of(f"{setting}.name", settings.pop("name"), names)
             settings = {**read_option(self.folders, "input", source), **settings}
-        elif not isinstance(source, str) or not names_a_file(source):
+        elif not isinstance(source := settings.pop("path"), str) or not names_a_file(source):
             raise UsageError(
-                f"{setting}: there is no file {str(source)!r}; give the path of a data file or one of {', '.join(names)}"
+                f"{setting}: there is no file {str(source)!r}; give a data file or one of {', '.join(names)}"
             )
-        try:
-            return describe_input(source, settings)
-        except UsageError as error:
-            raise UsageError(str(error) if "grid.input" in str(error) else f"{setting}: {error}") from None
+        return describe_input(source, settings)
 
 
 def _layers(name: str, setting: str, entry: list[Any]) -> list[Any]:

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the folder inside the package, and a checkout at its top.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-_PATH_SETTINGS = ("store", "figures", "grid.input.path")
+_PATH_SETTINGS = ("store", "figures", "grid.input.path", "grid.input.folder")
 _OTHER_SIZE = {"grid.gamma": "grid.width", "grid.width": "grid.gamma"}
 _CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
 

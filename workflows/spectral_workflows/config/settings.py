@@ -75,6 +75,8 @@ def read_sweep_grid(config: ComposedConfig) -> Grid:
     grid = read_grid(section, checks.number("scale", config.values["scale"]), config.folders)
     if config.values["simulate"] is False and any(grid.axes["train"]):
         raise UsageError("grid.train needs simulate=true: there is no limit law for a trained network")
+    if False in grid.axes["normalize"] and listed("kernels", config.values["kernels"]) == ["surrogate"]:
+        raise UsageError("kernels=surrogate asks nothing of grid.normalize=false, which has none: add ck or ntk")
     return grid
 
 

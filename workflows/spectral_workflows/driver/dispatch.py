@@ -3,7 +3,7 @@
 import pickle
 import queue
 import uuid
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from itertools import count
@@ -16,7 +16,7 @@ from spectral_workflows.clusters.base import Cluster
 from spectral_workflows.driver.line import Line
 from spectral_workflows.driver.plan import Task
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs import Dataset
+from spectral_workflows.inputs import Dataset, InputSpec
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.batch import Outcome
 from spectral_workflows.tasks.rows import failed_rows
@@ -28,7 +28,7 @@ _DEATH = f"its worker died {_STRIKES} times while running it: out of memory, or 
 
 
 @contextmanager
-def open_dispatcher(cluster: Cluster, line: Line, datasets: Mapping[Hashable, Dataset]) -> Iterator["Dispatcher"]:
+def open_dispatcher(cluster: Cluster, line: Line, datasets: Mapping[InputSpec, Dataset]) -> Iterator["Dispatcher"]:
     """Leaves nothing behind on the cluster, which may be shared and go on running."""
     client = cluster.client
     dispatcher = Dispatcher(cluster, line)

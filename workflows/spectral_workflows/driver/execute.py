@@ -1,7 +1,7 @@
 """Compute what a store lacks."""
 
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from spectral_workflows.clusters import open_cluster, worker_memory
@@ -12,8 +12,8 @@ from spectral_workflows.driver.line import Line
 from spectral_workflows.driver.plan import Plan, make_plan, missing_jobs
 from spectral_workflows.driver.progress import show_progress
 from spectral_workflows.driver.signals import Interrupts
-from spectral_workflows.grid.cell import Cell, input_identity
-from spectral_workflows.inputs import Dataset, load_dataset
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
 from spectral_workflows.store import finished_cells, open_writer
 from spectral_workflows.tasks.batch import Compute
 from spectral_workflows.tasks.rows import compute_rows
@@ -60,7 +60,7 @@ def _execute(plan: Plan, settings: Settings, ledger: Ledger, interrupts: Interru
                 # Workers get their next tasks before the driver turns to the disk.
                 dispatcher.send()
                 ledger.commit_if_due()
-                report(ledger.computed + ledger.failed, ledger.failed, cluster.poll())
+                report(ledger.computed + ledger.failed, ledger.failed, cluster.poll(len(line)))
                 _collect(dispatcher, ledger, _TICK_SECONDS)
             _collect(dispatcher, ledger, 0)
         finally:
@@ -75,6 +75,11 @@ def _collect(dispatcher: Dispatcher, ledger: Ledger, timeout: float) -> None:
         ledger.add(rows, size)
 
 
-def _load_datasets(plan: Plan) -> dict[Hashable, Dataset]:
-    specs = {input_identity(job.cell.input): job.cell.input for job in plan.jobs if not job.cell.input.synthetic}
-    return {identity: dataset for identity, spec in specs.items() if (dataset := load_dataset(spec)) is not None}
+def _load_datasets(plan: Plan) -> dict[InputSpec, Dataset]:
+    """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
+    datasets = {}
+    for spec in dict.fromkeys(job.cell.input for job in plan.jobs):
+        if (dataset := load_dataset(spec)) is not None:
+            print(spec.summary, file=sys.stderr)
+            datasets[spec] = dataset
+    return datasets

@@ -30,8 +30,9 @@ class Line:
         self._held: dict[LawKey, bytes] = {}
         self._held_bytes = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._later or self._front or self._out)
+    def __len__(self) -> int:
+        """How many tasks have not yet ended."""
+        return len(self._later) + len(self._front) + len(self._out)
 
     def take(self, slots: int, pool: int | None) -> tuple[Task, Batch] | None:
         """The next task that may start now, on ``slots`` workers that share ``pool`` bytes (None if they don't)."""

@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from numpy.typing import NDArray
 
 import spectral_core as sc
+from spectral_core.simulation import Cost
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, Slot, describe
 from spectral_workflows.grid.request import Request
@@ -24,7 +25,7 @@ _ROW_SECONDS = 3e-4
 _COMPARISON_SECONDS_PER_EIGENVALUE = 4e-6
 _SAMPLE_FLOPS_PER_SECOND = 2e10
 
-# A task costs Dask a few milliseconds, and a killed worker loses a whole one. A small sweep is cut finer, to be shared out.
+# A task costs Dask a few milliseconds, and a killed worker loses a whole one. A small sweep is cut finer.
 _TASK_SECONDS = (0.05, 0.5)
 _TASKS_IN_A_SMALL_SWEEP = 64
 _MOST_ROWS_IN_A_TASK = 500
@@ -148,5 +149,5 @@ def _cost(job: Job, request: Request) -> tuple[float, int]:
 @lru_cache(maxsize=4096)
 def _simulation_cost(
     n: int, d0: int, widths: tuple[int, ...], kernels: tuple[str, ...], outputs: int, dtype: str
-) -> "sc.Cost":
+) -> Cost:
     return sc.estimate_cost(n, d0, widths, kernels=kernels, outputs=outputs, dtype=dtype)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: stop at a point where finished work can be committed."""
+"""Ctrl-C, SIGTERM and a closed terminal: stop at a point where finished work can be committed."""
 
 import signal
 import threading
@@ -45,8 +45,11 @@ class Interrupts:
 @contextmanager
 def catch_interrupts() -> Iterator[Interrupts]:
     interrupts = Interrupts()
-    # Python gives signals to the main thread only.
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it.
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []  # Python gives signals to the main thread only.
     before = {number: signal.signal(number, interrupts.handle) for number in numbers}
     try:
         yield interrupts

@@ -18,6 +18,7 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, describe
 from spectral_workflows.grid.request import KERNELS
 from spectral_workflows.store import Store, open_store
+from spectral_workflows.store.provenance import redact
 from spectral_workflows.store.summary import varying
 
 _MOST_TABLE_ROWS = 12
@@ -34,7 +35,7 @@ def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
         print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
     if script := job_script(settings.cluster):
-        print(f"\nEach job would run:\n\n{script}")
+        print(f"\nEach job would run:\n\n{redact(script)}")
 
 
 def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, failed: int) -> None:

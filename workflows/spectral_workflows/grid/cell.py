@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from numpy.random import SeedSequence
@@ -65,7 +65,7 @@ class Cell(NamedTuple):
 
     @property
     def d0(self) -> int:
-        return int(self.input.features or 0) if self.gamma0 is None else round(self.n / self.gamma0)
+        return self.input.dimension(self.n, self.gamma0)
 
     def parameters(self) -> Columns:
         """The store's columns for this cell, less those at their fixed defaults."""
@@ -132,10 +132,6 @@ class Cell(NamedTuple):
 
     def _sample_identity(self) -> dict[str, Any]:
         return {**(self._input_parameters() if self.input.synthetic else {}), "n": self.n, "seed": self.seed}
-
-
-def input_identity(spec: InputSpec) -> Hashable:
-    return spec.name, spec.content_hash, *spec.parameters.items()
 
 
 def compact(values: Sequence[T]) -> tuple[T, ...]:

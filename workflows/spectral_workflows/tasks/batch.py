@@ -1,15 +1,15 @@
 """The unit of work that a worker runs."""
 
 import pickle
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import cloudpickle
 
-from spectral_workflows.grid.cell import Cell, input_identity
+from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.request import Request
-from spectral_workflows.inputs import Dataset
+from spectral_workflows.inputs import Dataset, InputSpec
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.laws import LawKey, SolvedLaw, distribution_law, solve_law
@@ -39,7 +39,7 @@ class Outcome:
     laws: dict[LawKey, bytes]
 
 
-def run_batch(batch: Batch, datasets: Mapping[Hashable, Dataset]) -> Outcome:
+def run_batch(batch: Batch, datasets: Mapping[InputSpec, Dataset]) -> Outcome:
     """A cell that raises becomes failed rows, and the others go on."""
     laws = {key: pickle.loads(pickled) for key, pickled in batch.given.items()}
     for key, cell in batch.ahead.items():
@@ -48,7 +48,7 @@ def run_batch(batch: Batch, datasets: Mapping[Hashable, Dataset]) -> Outcome:
             laws[key] = solve_law(key, distribution_law(cell))
     rows = []
     for job in batch.jobs:
-        experiment = Experiment(job.cell, datasets.get(input_identity(job.cell.input)))
+        experiment = Experiment(job.cell, datasets.get(job.cell.input))
         try:
             rows += batch.compute(job, batch.request, experiment, laws)
         except (Exception, SystemExit) as error:

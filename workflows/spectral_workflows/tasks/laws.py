@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import spectral_core as sc
 from spectral_workflows.grid.activations import ActivationChoice, build_activation
-from spectral_workflows.grid.cell import Cell, Slot, compact, each_layer, input_identity
+from spectral_workflows.grid.cell import Cell, Slot, compact, each_layer
 from spectral_workflows.inputs import input_law
 
 
@@ -41,7 +41,7 @@ def has_own_input_law(cell: Cell) -> bool:
 
 
 def law_keys(cell: Cell, slots: Iterable[Slot]) -> Iterator[LawKey]:
-    source: tuple[Hashable, ...] = (input_identity(cell.input), cell.gamma0)
+    source: tuple[Hashable, ...] = (cell.input, cell.gamma0)
     if has_own_input_law(cell):
         source += (cell.remove_pcs, cell.n, cell.seed)
     ratios, scales = cell.ratios, (cell.normalize, cell.weight_scale, cell.bias_scale)

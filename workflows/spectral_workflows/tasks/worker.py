@@ -1,7 +1,7 @@
 """What Dask calls on a worker."""
 
 import pickle
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
 import cloudpickle
@@ -11,13 +11,13 @@ from distributed.utils import sync
 from spectral_workflows.clusters import require_numerics
 
 if TYPE_CHECKING:
-    from spectral_workflows.inputs import Dataset
+    from spectral_workflows.inputs import Dataset, InputSpec
 
 
 class SweepData(WorkerPlugin):
     """A sweep's data files. As a plugin they reach each worker once, late and restarted ones too."""
 
-    def __init__(self, datasets: "Mapping[Hashable, Dataset]") -> None:
+    def __init__(self, datasets: "Mapping[InputSpec, Dataset]") -> None:
         self.datasets = datasets
 
 

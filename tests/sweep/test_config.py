@@ -1,0 +1,154 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from spectral_workflows.cli import main
+from spectral_workflows.config.compose import compose_config
+from spectral_workflows.config.entries import listed
+from spectral_workflows.config.grammar import parse_value
+from spectral_workflows.config.settings import read_settings
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.activations import build_activation
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("3", [3]),
+        ("2,4", [2, 4]),
+        ("[2, 4]", [2, 4]),
+        ("choice(2,4)", [2, 4]),
+        ("range(3)", [0, 1, 2]),
+        ("range(start=1,stop=6,step=2)", [1, 3, 5]),
+        ("range(0.1,0.4,0.1)", [0.1, 0.2, 0.3]),
+        ("range(2),7", [0, 1, 7]),
+        ("linspace(0,1,3)", [0, 0.5, 1]),
+        ("[geomspace(1,100,3),5]", [1, 10, 100, 5]),
+        ("logspace(-1,1,3)", [0.1, 1, 10]),
+    ],
+)
+def test_numeric_axes(text, expected):
+    assert listed("axis", parse_value(text)) == pytest.approx(expected, rel=1e-14)  # Round-off alone.
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[~/a b.csv,run[1].csv, é=1.npy]", ["~/a b.csv", "run[1].csv", "é=1.npy"]),
+        ("data (1).csv,gaussian", ["data (1).csv", "gaussian"]),
+        ("['a,b.csv',bob's.csv]", ["a,b.csv", "bob's.csv"]),
+        ("{path:~/é.csv,classes:[[0,1]],header:true}", {"path": "~/é.csv", "classes": [[0, 1]], "header": True}),
+        ("{function:own:f}", {"function": "own:f"}),
+    ],
+)
+def test_paths_need_no_quotes(text, expected):
+    assert parse_value(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ("grid.activation=rleu", ["grid.activation", "arctan", "did you mean relu"]),
+        ("grid.activation={name:relu,slope:2}", ["grid.activation", "slope"]),
+        ("grid.activation=no_such_module:f", ["grid.activation", "No module named"]),
+        ("grid.activation=numpy:abs", ["grid.activation", "derivative"]),
+        ("grid.depth=0", ["grid.depth", "at least 1"]),
+        ("grid.depth=2.5", ["grid.depth", "integer"]),
+        ("grid.width=-5", ["grid.width", "at least 1"]),
+        ("grid.gamma=nan", ["grid.gamma", "above 0"]),
+        ("grid.gamma=1000", ["grid.gamma", "no neurons"]),
+        ("grid.gamma0=1000", ["grid.gamma0", "no features"]),
+        ("grid.gamma=1 grid.width=5", ["grid.gamma", "grid.width", "only one"]),
+        ("grid.dept=3", ["grid.dept", "did you mean grid.depth"]),
+        ("depth=3", ["did you mean grid.depth"]),
+        ("grid.n=[]", ["grid.n", "empty"]),
+        ("grid.seed=range(0)", ["grid.seed", "empty"]),
+        ("grid.seed=range(10000000000)", ["grid.seed", "1,000,000"]),
+        ("grid.seed=range(2000) grid.n=range(2,2000)", ["1,000,000"]),
+        ("grid.gamma=geomspace(0,1,3)", ["grid.gamma", "above 0"]),
+        ("grid.n=[100,200", ["grid.n", "[100,200"]),
+        ("grid.input=missing.npy", ["grid.input", "missing.npy", "gaussian"]),
+        ("grid.input={name:student_t,dfo:3}", ["grid.input", "dfo", "dof"]),
+        ("grid.remove_pcs=500", ["grid.remove_pcs", "below"]),
+        ("grid.weight_scale=2", ["grid.normalize=false"]),
+        ("grid.normalize=false kernels=surrogate", ["kernels", "surrogate"]),
+        ("grid.learning_rates=[[0,0]]", ["grid.learning_rates"]),
+        ("grid.width=[[5,6]] grid.activation=[[tanh,relu,sin]]", ["grid.width", "grid.activation", "agree"]),
+        ("grid.zip=[n,depth]", ["grid.zip", "n has 3", "depth has 1"]),
+        ("grid.exclude={dept:3}", ["grid.exclude.dept"]),
+        ("grid.exclude={depth:3}", ["every cell"]),
+        ("grid.n=2000 cluster.memory=10MB", ["n=2000", "cluster.memory"]),
+        ("kernels=[nkt]", ["kernels", "ntk"]),
+        ("simulate=maybe", ["simulate", "true or false"]),
+        ("sweep=converge", ["sweep", "did you mean convergence"]),
+        ("store=${nowhere}", ["nowhere"]),
+        ("convergence", ["KEY=VALUE"]),
+    ],
+)
+def test_a_bad_setting_stops_with_one_line_before_any_work(overrides, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", *overrides.split()]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert all(word in err for word in words), err
+    assert not list(tmp_path.iterdir())
+
+
+def test_cfg_prints_the_config_with_the_overrides(capsys):
+    assert main(["run", "sweep=convergence", "--cfg", "job", "grid.width=7,8"]) == 0
+    grid = yaml.safe_load(capsys.readouterr().out)["grid"]
+    assert (grid["width"], grid["gamma"], grid["n"][-1]) == ([7, 8], None, 2000)
+
+
+@pytest.mark.parametrize("header", ["", "# @package _global_\n"])
+def test_a_users_own_files(header, tmp_path):
+    folder = tmp_path / "my conf [é]"
+    for group in ("sweep", "input"):
+        (folder / group).mkdir(parents=True)
+    (folder / "input/heavy.yaml").write_text("kind: student_t\ndof: 3\n")
+    text = "grid:\n  width: ${grid.n}\n  depth: 2,4\n  seed: range(2)\n  input: heavy\n  gamma0: 1e-1\n"
+    (folder / "sweep/mine.yaml").write_text(header + text)
+    settings = read_settings(compose_config(["sweep=mine", "grid.n=30"], folder))
+    axes = settings.grid.axes
+    assert (axes["width"], axes["depth"], axes["seed"], axes["gamma0"]) == ((30,), (2, 4), (0, 1), (0.1,))
+    assert (axes["input"][0].parameters, settings.store) == ({"dof": 3}, "mine.zarr")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("convergence", "grid: {n: 5}", "built-in"), ("mine", "grid: [", "line"), ("mine", "gird: {n: 5}", "gird")],
+)
+def test_a_users_bad_file(name, text, message, tmp_path):
+    (tmp_path / "sweep").mkdir()
+    (tmp_path / f"sweep/{name}.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_settings(compose_config([f"sweep={name}"], tmp_path))
+
+
+@pytest.mark.parametrize("name", ["my data.npy", "a=b.npy", "run[1].npy", "é,1 (2).npy", "~/home.npy", "${x}.npy"])
+def test_awkward_paths(name, settings_of, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save(Path(name).expanduser(), np.random.default_rng(0).normal(size=(30, 7)))
+    store = name.replace("$", "") + ".zarr"
+    settings = settings_of(f"grid.input={name}", f"store={store}")
+    assert settings.grid.axes["input"][0].features == 7
+    assert Path(settings.store) == Path(store).expanduser()
+
+
+def test_a_parameter_of_an_entry_can_be_overridden(settings_of):
+    axes = settings_of(
+        "grid.input=student_t", "grid.input.dof=3,5", "grid.activation=elu", "grid.activation.alpha=2"
+    ).grid.axes
+    assert [spec.parameters["dof"] for spec in axes["input"]] == [3, 5]
+    assert axes["activation"][0].name == "elu(alpha=2.0)"
+
+
+@pytest.mark.parametrize("entry", ["numpy.tanh", "{0}:f", "{0}:whole", "{{function:{0}:f,derivative:{0}:df}}"])
+def test_a_users_activation(entry, settings_of, own_module):
+    name = own_module("f = lambda x: np.tanh(x)\ndf = lambda x: np.cosh(x) ** -2\nwhole = sc.Activation(f, df)")
+    own, tanh = map(
+        build_activation, settings_of(f"grid.activation=[{entry.format(name)},tanh]").grid.axes["activation"]
+    )
+    assert (own.b, own.a) == pytest.approx((tanh.b, tanh.a), rel=1e-12)  # The quadrature's stated accuracy.

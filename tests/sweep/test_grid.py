@@ -1,0 +1,107 @@
+import hashlib
+
+import numpy as np
+import pytest
+
+import spectral_core
+from spectral_workflows.grid.request import Request
+
+
+def column(cells, name):
+    return [cell.parameters().get(name) for cell in cells.values()]
+
+
+def only_hash(cells, request=None):
+    ((key, cell),) = cells.items()
+    return key, cell.result_hash(key, request or Request())
+
+
+def test_the_outer_list_is_the_axis(cells_of):
+    assert [cell.actual_widths for cell in cells_of("grid.width=[100,200]").values()] == [(100, 100), (200, 200)]
+    assert [cell.actual_widths for cell in cells_of("grid.width=[[100,200]]").values()] == [(100, 200)]
+
+
+@pytest.mark.parametrize(
+    "listed", ["grid.width=[[5,6,7]]", "grid.activation=[[tanh,relu,sin]]", "grid.learning_rates=[[1,2,3,4]]"]
+)
+def test_a_per_layer_list_sets_the_depth_and_appears_once(listed, cells_of):
+    assert column(cells_of("grid.depth=1,2,5", listed), "depth") == [3]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("grid.width=[[100,100]]", "grid.width=100"),
+        ("grid.activation=[[tanh,tanh]]", "grid.activation=tanh"),
+        ("grid.learning_rates=[[1,1,1]]", "grid.outputs=1"),
+        ("grid.gamma=0.30000000000000004", "grid.gamma=0.3"),
+        ("grid.gamma=1", "grid.gamma=1.0"),
+        ("grid.activation={name:leaky_relu,slope:0.01}", "grid.activation=leaky_relu"),
+        ("grid.input={name:student_t,dof:5}", "grid.input=student_t"),
+    ],
+)
+def test_spellings_of_one_cell(one, other, cells_of):
+    assert only_hash(cells_of(one)) == only_hash(cells_of(other))
+
+
+def test_keys_and_streams_never_change(cells_of):
+    """Stores made by earlier releases hold these. The key is rebuilt here from its documented recipe."""
+    text = b'{"activation":"tanh","depth":2,"gamma":0.5,"gamma0":3.0,"input":"gaussian","n":24,"seed":0}'
+    ((key, cell),) = cells_of().items()
+    assert key == hashlib.sha256(text).hexdigest()[:32]
+    text = b'{"gamma0":3.0,"input":"gaussian","n":24,"seed":0,"stream":"weights","widths":[48,48]}'
+    assert cell.weight_stream().entropy == int(hashlib.sha256(text).hexdigest()[:32], 16)
+
+
+def test_every_axis_changes_the_key(cells_of):
+    axes = "activation=tanh,relu depth=1,2 gamma=1,2 input=gaussian,sphere gamma0=1,2 remove_pcs=0,1 n=8,9 seed=0,1"
+    axes += " outputs=1,2 learning_rates=1,2 dtype=float32,float64 normalize=true,false weight_scale=1,2 bias_scale=0,1"
+    # Centred networks ignore the two scales: one of them for each four uncentred ones.
+    assert len(cells_of(*(f"grid.{axis}" for axis in axes.split()))) == 2**11 * (1 + 4)
+
+
+def test_files_gain_no_cells_from_gamma0(cells_of):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(30, 7)))
+    assert column(cells_of("grid.input=x.npy,gaussian", "grid.gamma0=1,2"), "gamma0") == [None, 1, 2]
+
+
+def test_what_decides_a_result_changes_the_hash_and_not_the_key(cells_of, own_module, monkeypatch):
+    def identify(request=None):
+        return only_hash(cells_of("grid.input=x.npy", f"grid.activation={name}:f"), request)
+
+    rng = np.random.default_rng(0)
+    name = own_module("f = lambda x: np.tanh(x)")
+    np.save("x.npy", rng.normal(size=(30, 7)))
+    seen = [identify()]
+    assert identify(Request(kernels=("ck",), all_layers=False, simulate=False)) == seen[0]
+    np.save("x.npy", rng.normal(size=(30, 7)))
+    seen.append(identify())
+    own_module("f = lambda x: np.tanh(2 * x)")
+    seen += [identify(), identify(Request(ridges=(0.1,))), identify(Request(spikes=0))]
+    monkeypatch.setattr(spectral_core, "NUMERICS_VERSION", spectral_core.NUMERICS_VERSION + 1)
+    seen.append(identify())
+    keys, hashes = map(set, zip(*seen, strict=True))
+    assert (len(keys), len(hashes)) == (1, len(seen))
+
+
+def test_zip_ties_axes(cells_of):
+    cells = cells_of("grid.n=10,20", "grid.width=30,40", "grid.depth=1,2", "grid.zip=[n,width]")
+    found = sorted(zip(*(column(cells, name) for name in ("n", "width", "depth")), strict=True))
+    assert found == [(10, 30, 1), (10, 30, 2), (20, 40, 1), (20, 40, 2)]
+
+
+def test_exclude_drops_combinations(cells_of):
+    rules = "grid.exclude=[{activation:relu,depth:[2,3]},{gamma:0.3,activation:tanh}]"
+    cells = cells_of("grid.activation=tanh,relu", "grid.depth=range(1,4)", "grid.gamma=range(0.1,0.4,0.2)", rules)
+    found = set(zip(*(column(cells, name) for name in ("activation", "depth", "gamma")), strict=True))
+    assert found == {("tanh", 1, 0.1), ("tanh", 2, 0.1), ("tanh", 3, 0.1), ("relu", 1, 0.1), ("relu", 1, 0.3)}
+
+
+def test_exclude_sees_the_depth_that_a_list_sets(cells_of):
+    cells = cells_of("grid.width=[[5,6],[5,6,7],[8,8]]", "grid.exclude=[{depth:3},{width:8}]")
+    assert column(cells, "widths") == ["5,6"]
+
+
+def test_integer_axes_round_spaced_ranges_and_follow_the_scale(cells_of):
+    cells = cells_of("grid.n=geomspace(100,1000,3)", "grid.width=50", "scale=0.5")
+    assert (column(cells, "n"), column(cells, "width")) == ([50, 158, 500], [25] * 3)

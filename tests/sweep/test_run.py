@@ -1,0 +1,198 @@
+"""Whole sweeps, on a real Dask cluster."""
+
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client
+
+import spectral_core as sc
+from spectral_workflows import UsageError, open_store, rerun
+from spectral_workflows.cli import main
+
+# Sums in another order, as on another number of threads.
+ROUND_OFF = {"rtol": 1e-10, "atol": 1e-12}
+
+# Misbehaves in networks on 23 samples, while the file `broken` exists.
+FAULTY = """
+def f(x):
+    if x.ndim == 2 and x.shape[1] == 23 and os.path.exists({flag!r}):
+        {fault}
+    return np.tanh(x)
+"""
+
+
+def spectra(location):
+    store = open_store(location)
+    return {(row.key, row.kernel, row.layer): store.eigenvalues(row.Index) for row in store.frame().itertuples()}
+
+
+def counts(result):
+    return result.computed, result.reused, result.failed
+
+
+def test_each_row_holds_its_own_cells_results(sweep, capsys):
+    sweep("grid.activation=[relu,[sin,tanh]]", "grid.width=[[30,50]]", "grid.n=20,33", "grid.gamma0=2")
+    store = open_store("out.zarr")
+    rows = store.frame()
+    assert len(rows) == 4 * 5 and set(rows.status) == {"ok"}
+    assert xr.open_zarr("out.zarr").sizes["spectrum"] == len(rows)
+    for row in rows[rows.kernel != "surrogate"].itertuples():
+        names = row.activation.split(",") if "," in row.activation else row.activation
+        law = sc.limit_spectrum(
+            row.kernel,
+            inputs=sc.MarchenkoPastur(2),
+            gammas=[row.n / 30, row.n / 50],
+            activation=names,
+            layer=row.layer if row.kernel == "ck" else None,
+        )
+        values = store.eigenvalues(row.Index)
+        assert (len(values), row.d0, row.actual_widths) == (row.n, round(row.n / 2), "30,50")
+        # Both are solved to about 1e-10; the distances' own quadrature is the same.
+        assert row.ks == pytest.approx(sc.ks_distance(law, values), abs=1e-8)
+        assert row.w1 == pytest.approx(sc.wasserstein_distance(law, values) / law.mean(), abs=1e-8)
+        np.testing.assert_allclose(store.law(row.Index).support, law.support, atol=1e-8)
+        if row.kernel == "ck":
+            assert row.operator_norm**2 == pytest.approx(values[-1])
+    assert "sin,tanh" in capsys.readouterr().out
+
+
+def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(sweep):
+    assert counts(sweep("simulate=false")) == (1, 0, 0)
+    assert counts(sweep("kernels=ck", "layers=last")) == (1, 0, 0)
+    assert counts(sweep()) == (1, 0, 0)
+    written = xr.open_zarr("out.zarr").sizes["spectrum"]
+    assert written == 5 + 1 + 4
+    assert counts(sweep()) == counts(sweep("simulate=false")) == (0, 1, 0)
+    assert xr.open_zarr("out.zarr").sizes["spectrum"] == written
+    assert counts(sweep("grid.seed=0,1", "grid.n=24,12")) == (3, 1, 0)
+
+    sweep("store=direct.zarr", "grid.seed=1,0", "grid.n=12,24")
+    stepwise, direct = spectra("out.zarr"), spectra("direct.zarr")
+    assert stepwise.keys() == direct.keys()
+    for place, values in direct.items():
+        np.testing.assert_allclose(stepwise[place], values, **ROUND_OFF)
+    assert len({values[-1] for values in direct.values()}) == len(direct)
+
+
+def test_a_changed_file_is_never_reused_and_its_format_does_not_matter(sweep, capsys):
+    rng = np.random.default_rng(0)
+    np.save("é [1].npy", rng.normal(size=(40, 30)))
+    sweep("grid.input=é [1].npy")
+    x = rng.normal(size=(40, 30))
+    np.save("é [1].npy", x)
+    assert counts(sweep("grid.input=é [1].npy", "kernels=ck")) == (1, 0, 0)
+    assert "2 rows that this run did not ask for" in capsys.readouterr().err
+    np.savetxt("copy.csv", x, delimiter=",")
+    sweep("grid.input=copy.csv", "store=copy.zarr", "kernels=ck")
+    store, copy = open_store("out.zarr"), open_store("copy.zarr")
+    for row, other in zip(store.frame(["kernel=ck"]).index, copy.frame().index, strict=True):
+        np.testing.assert_allclose(store.eigenvalues(row), copy.eigenvalues(other), **ROUND_OFF)
+    # The theory takes the very samples that are simulated.
+    assert store.frame(["layer=0"]).w1.item() < 1e-12
+
+
+def test_data_travels_in_no_task_and_is_taken_off_the_workers(sweep, scheduler_address):
+    np.save("big.npy", np.random.default_rng(0).normal(size=(2000, 500)))
+    with (
+        Client(scheduler_address, set_as_default=False) as client,
+        mock.patch.object(Client, "submit", autospec=True, side_effect=Client.submit) as submit,
+    ):
+        sweep("grid.input=big.npy", "grid.seed=range(40)", "kernels=ck", "layers=last")
+        left = client.run(lambda dask_worker: [name for name in dask_worker.plugins if "kernel-spectra" in name])
+    sent = sum(len(call.args[-1]) for call in submit.call_args_list)
+    assert submit.call_count > 2 and sent < Path("big.npy").stat().st_size / 20
+    assert not any(left.values())
+
+
+def test_outputs_rates_and_precision(sweep):
+    sweep("grid.outputs=1,3", "grid.learning_rates=1,2,[0,0,1]", "grid.dtype=float64,float32", "layers=last")
+    store = open_store("out.zarr")
+
+    def values(kernel="ntk", outputs=1, rates="", dtype="float64"):
+        rows = store.frame([f"kernel={kernel}", f"outputs={outputs}", f"dtype={dtype}"])
+        return store.eigenvalues(rows.index[rows.learning_rates == rates].item())
+
+    assert len(values(outputs=3)) == 3 * 24
+    np.testing.assert_allclose(values(rates="2"), 2 * values(), **ROUND_OFF)
+    np.testing.assert_allclose(values(rates="0,0,1"), values("ck"), **ROUND_OFF)
+    # The same network, to single precision.
+    assert 0 < np.abs(values(dtype="float32") - values()).max() < 1e-5 * values()[-1]
+
+
+def test_an_uncentred_ntk_is_simulated_and_says_why_it_has_no_law(sweep):
+    sweep("grid.normalize=false", "grid.weight_scale=1.5", "grid.bias_scale=0.7", "layers=last")
+    store = open_store("out.zarr")
+    ck, ntk = store.frame().itertuples()
+    assert (ck.kernel, ntk.kernel, ntk.status, ck.weight_scale, ck.bias_scale) == ("ck", "ntk", "ok", 1.5, 0.7)
+    assert np.isfinite(ck.ks) and np.isnan(ntk.ks) and "uncentred" in ntk.note
+    assert len(store.eigenvalues(ntk.Index)) == 24
+
+
+def test_inputs_far_from_the_assumptions_are_warned_of(sweep, capsys):
+    rng = np.random.default_rng(0)
+    np.save("aligned.npy", rng.normal(size=(200, 400)) + 2 * rng.normal(size=400))
+    common = ("grid.input=aligned.npy", "grid.n=200", "kernels=ck", "layers=last")
+    sweep(*common)
+    assert "remove_pcs" in capsys.readouterr().err
+    sweep(*common, "grid.remove_pcs=1")
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_cell_that_raises_is_stored_debugged_and_retried(sweep, scheduler_address, own_module, tmp_path, capsys):
+    flag = tmp_path / "broken"
+    flag.touch()
+    name = own_module(FAULTY.format(flag=str(flag), fault="raise RuntimeError('no\\nluck')"))
+    overrides = [f"grid.activation={name}:f", "grid.n=22,23,24", "grid.seed=0", "grid.depth=2"]
+    cluster = ["cluster=address", f"cluster.address={scheduler_address}"]
+    assert main(["run", "store=out.zarr", "figures=false", *cluster, *overrides]) == 1
+    assert "failed: RuntimeError: no luck" in capsys.readouterr().err
+    failed = open_store("out.zarr").frame(["status=failed"])
+    assert (set(failed.n), set(failed.error)) == ({23}, {"RuntimeError: no luck"})
+    with pytest.raises(RuntimeError, match="luck"):
+        rerun("out.zarr", failed.index[0])
+    flag.unlink()
+    assert counts(sweep(*overrides)) == (1, 2, 0)
+    assert set(open_store("out.zarr").frame().status) == {"ok"}
+
+
+@pytest.mark.slow
+def test_a_cell_that_kills_its_worker_fails_alone(sweep, own_module, tmp_path):
+    flag = tmp_path / "broken"
+    flag.touch()
+    name = own_module(
+        FAULTY.format(flag=str(flag), fault=f"open({str(flag)!r}, 'a').write('x'); os.kill(os.getpid(), 9)")
+    )
+    assert counts(sweep(f"grid.activation={name}:f", "grid.n=range(10,60)")) == (49, 0, 1)
+    failed = open_store("out.zarr").frame(["status=failed"])
+    assert set(failed.n) == {23} and "worker died" in failed.error.iloc[0]
+    assert flag.read_text() == "xxx"
+
+
+def test_a_stored_row_can_be_run_again_from_another_folder(sweep, tmp_path, monkeypatch):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(40, 30)))
+    sweep("grid.input=x.npy", "grid.seed=0,1", "grid.remove_pcs=2")
+    store = open_store(tmp_path / "out.zarr")
+    row = store.frame(["seed=1", "kernel=ntk"]).index.item()
+    monkeypatch.chdir(tmp_path.parent)
+    again = rerun(store, row)
+    np.testing.assert_allclose(np.linalg.eigvalsh(again.simulation.matrix("ntk")), store.eigenvalues(row), **ROUND_OFF)
+    assert again.x.shape == (24, 30) and again.columns["ks"] == pytest.approx(store.table.ks.sel(spectrum=row).item())
+    np.save(tmp_path / "x.npy", np.random.default_rng(1).normal(size=(40, 30)))
+    with pytest.warns(UserWarning, match="changed"):
+        rerun(store, row)
+    with pytest.raises(UsageError, match="no current row"):
+        rerun(store, 999)
+
+
+def test_a_dry_run_counts_and_writes_nothing(sweep, capsys):
+    assert sweep("dry_run=true").to_do == 1 and not Path("out.zarr").exists()
+    sweep()
+    before = Path("out.zarr/.zmetadata").read_bytes()
+    capsys.readouterr()
+    sweep("dry_run=true", "grid.n=24,3000,4000")
+    out = capsys.readouterr().out
+    assert "1 done, 2 to do" in out and "CPU time" in out and "GiB" in out
+    assert Path("out.zarr/.zmetadata").read_bytes() == before

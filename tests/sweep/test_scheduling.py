@@ -1,0 +1,58 @@
+"""The rules of scheduling, played through without a cluster."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from spectral_workflows.driver.line import Line
+from spectral_workflows.driver.plan import make_plan, missing_jobs
+from spectral_workflows.grid.request import Request
+from spectral_workflows.tasks.rows import compute_rows
+
+
+@pytest.fixture
+def plan_of(cells_of):
+    def plan(*overrides, **request):
+        return make_plan(missing_jobs(cells_of(*overrides), Request(**request), {}), Request(**request), None)
+
+    return plan
+
+
+def play(plan, slots, pool=None):
+    """Ends tasks in a random order. Yields each task as it starts, with its batch and all the tasks then out."""
+    rng, line, out = random.Random(0), Line(plan, compute_rows), {}
+    while line:
+        while taken := line.take(slots, pool):
+            out[taken[0]] = taken[1]
+            yield *taken, list(out)
+        task = rng.choice(list(out))
+        line.finish(task, dict.fromkeys(out.pop(task).wanted, b"law"))
+
+
+def test_big_cells_start_first_and_alone_and_tiny_ones_are_batched(plan_of):
+    started = [task for task, _, _ in play(plan_of("grid.n=10,2000,1000", "grid.seed=range(30)"), 2) if task.jobs]
+    assert [job.cell.n for task in started for job in task.jobs] == [2000] * 30 + [1000] * 30 + [10] * 30
+    assert len(started[0].jobs) == 1 and len(started) < 65
+
+
+def test_big_cells_do_not_share_memory_that_they_cannot_both_have(plan_of):
+    plan = plan_of("grid.n=500,2000", "grid.seed=range(6)")
+    pool = int(1.5 * plan.tasks[0].bytes)
+    together = [out for _, _, out in play(plan, 4, pool)]
+    assert max(sum(sorted(task.bytes for task in out)[-4:]) for out in together) <= pool
+    assert max(map(len, together)) >= 4
+
+
+def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
+    plan = plan_of("grid.gamma=linspace(0.1,2,3000)", simulate=False)
+    steps = list(play(plan, 3))
+    assert max(len(out) for _, _, out in steps) == 6 < len(steps)
+    assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs}
+
+
+def test_a_shared_law_is_solved_once(plan_of):
+    plan = plan_of("grid.activation=tanh,relu", "grid.depth=2,3", "grid.n=500,1000", "grid.seed=range(3)")
+    solved = Counter(key for task, batch, _ in play(plan, 2) for key in {*task.ahead, *task.laws()} - set(batch.given))
+    # The input's law; and for each activation, the CK at three layers and the NTK at two depths.
+    assert list(solved.values()) == [1] * (1 + 2 * (3 + 2))
