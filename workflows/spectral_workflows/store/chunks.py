@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.layout import Variable
+from spectral_workflows.store.layout import COMPRESSOR, Variable
 from spectral_workflows.store.storage.base import Storage, reporting
 
 # vlen-utf8 is a count of items, then each item's length and bytes; counts and lengths have this form.
@@ -34,7 +34,7 @@ def read_chunk(storage: Storage, name: str, variable: Variable, index: int) -> N
         data: Any = storage.read(key)
     if data is None:
         # We write every chunk. Other tools leave out those that hold only the fill value.
-        if variable.zarray["compressor"] == Variable.empty("", 0, 1).zarray["compressor"]:
+        if variable.zarray["compressor"] == COMPRESSOR:
             raise UsageError(f"{storage.location} is damaged: {key} is missing")
         return np.full(count, variable.zarray["fill_value"] or variable.dtype.type(), dtype=variable.dtype)
     try:

@@ -34,6 +34,8 @@ COLUMNS: dict[str, Column] = {
     "gammas": _parameter("", "requested n / width of each layer, where they differ"),
     "widths": _parameter("", "requested width of each layer, where they differ"),
     "input": _parameter("", "input distribution or data file"),
+    "input_center": _parameter("samples", "how a data file is centred; synthetic inputs ignore it"),
+    "input_unit_norm": _parameter(True, "whether a data file's samples are scaled to norm 1"),
     "gamma0": _parameter(nan, "requested n / d0 of a synthetic input"),
     "remove_pcs": _parameter(0, "leading principal components removed from the input"),
     "outputs": _parameter(1, "number of outputs"),
@@ -57,6 +59,12 @@ COLUMNS: dict[str, Column] = {
     "seconds": Column(nan, "time taken by the cell"),
     "d0": Column(-1, "number of input features"),
     "actual_widths": Column("", "width of each layer after rounding"),
+    "norm_error": Column(nan, "largest error in a sample's squared norm, at this layer of the CK"),
+    "total_norm_error": Column(nan, "root of the summed squares of the errors in the samples' squared norms"),
+    "max_inner_product": Column(nan, "largest absolute inner product of two samples"),
+    "operator_norm": Column(nan, "operator norm of the matrix of samples"),
+    "inner_product_mean": Column(nan, "mean inner product of two samples"),
+    "inner_product_std": Column(nan, "standard deviation of the inner products of two samples"),
 }
 
 ARRAYS: dict[str, str] = {

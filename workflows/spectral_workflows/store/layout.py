@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.columns import ARRAYS, COLUMNS, Column
+from spectral_workflows.store.columns import ARRAYS, COLUMNS, IDENTITY, Column
 from spectral_workflows.store.row import Scalar
 from spectral_workflows.store.storage.base import Storage, reporting
 
@@ -22,6 +22,9 @@ ROW_CHUNK = 2**17
 ARRAY_CHUNK = 2**19
 CURVE_CHUNK = 2**21
 RUN_CHUNK = 2**8
+
+# With the checksum, a damaged chunk is an error and not a wrong number.
+COMPRESSOR = {"id": "zstd", "level": 1, "checksum": True}
 
 Json = dict[str, Any]
 
@@ -45,7 +48,7 @@ class Variable:
             "fill_value": "NaN" if isinstance(example, float) else None,
             "order": "C",
             "filters": [{"id": "vlen-utf8"}] if text else None,
-            "compressor": {"id": "zstd", "level": 1, "checksum": True},
+            "compressor": COMPRESSOR,
         }
         return cls(zarray, {"_ARRAY_DIMENSIONS": [dimension], **attrs})
 
@@ -172,6 +175,8 @@ def read_layout(storage: Storage) -> Layout | None:
             f"version {FORMAT_VERSION}; upgrade kernel-spectra"
         )
     names = [key.removesuffix("/.zarray") for key in documents if key.endswith("/.zarray")]
+    if missing := [name for name in (*IDENTITY, "provenance") if name not in names]:
+        raise UsageError(f"{storage.location} is damaged: its metadata lacks the variable {missing[0]}")
     return Layout(
         attrs, {name: Variable(documents[f"{name}/.zarray"], documents.get(f"{name}/.zattrs", {})) for name in names}
     )

@@ -101,7 +101,7 @@ def _batches(source: Snapshot, rows: NDArray[np.intp]) -> Iterator[NDArray[np.in
 
 def _batch(source: Snapshot, rows: NDArray[np.intp], target: Layout) -> Batch:
     batch = Batch(len(rows))
-    for name, variable in source.layout.along_rows.items():
+    for name in source.layout.along_rows:
         items = source.variable(name)[rows]
         if name in target.variables and target.variables[name].dtype != items.dtype:
             items = convert(name, target.variables[name], items.tolist())

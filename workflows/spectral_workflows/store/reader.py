@@ -13,6 +13,7 @@ from spectral_workflows.store.filters import Filter, Filters, check_column, pars
 from spectral_workflows.store.law import StoredLaw
 from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.location import Location
+from spectral_workflows.store.progress import Progress, progress_of
 from spectral_workflows.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -58,6 +59,11 @@ class Store:
     def runs(self) -> dict[str, dict[str, Any]]:
         """Each run's provenance by the name in the `run` column, oldest first."""
         return self._snapshot.runs
+
+    @cached_property
+    def progress(self) -> Progress:
+        """How many cells are done, failed and still to do."""
+        return progress_of(self._snapshot)
 
     @cached_property
     def table(self) -> "xr.Dataset":

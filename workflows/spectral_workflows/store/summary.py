@@ -12,7 +12,7 @@ def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
 
 
 def group_means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
-    """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`). NaNs are skipped."""
+    """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`), less NaNs."""
     groups = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False)
     means = {"count": groups.size()}
     for name in values:

@@ -1,0 +1,91 @@
+import json
+
+import numpy as np
+import pytest
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store import finished_cells, merge, open_store, open_writer
+from spectral_workflows.store.merge import Merged, merge_stores
+from spectral_workflows.store.writer import Writer
+from store.rows import cell, row, whole_cells, write
+
+
+@pytest.fixture
+def paths(tmp_path, small_chunks):
+    return [tmp_path / name for name in ("a", "b", "out")]
+
+
+def test_a_merge_is_the_union_and_a_second_adds_nothing(paths, command):
+    a, b, out = paths
+    first = write(a, cell(0) + cell(1), sweep="first")
+    with open_writer(b, {"sweep": "second"}) as writer:
+        writer.plan(["never reached"])
+        writer.commit(cell(1) + cell(2))
+    assert "6 rows added, 2 skipped" in command("merge", a, b, "--out", out).out
+    assert merge_stores([b, a, out], out) == Merged(added=0, skipped=14, conflicts=0)
+    assert whole_cells(out) == 3
+    store = open_store(out)
+    assert store.table.run.values.tolist() == [first] * 4 + [writer.run] * 2
+    assert store.runs[writer.run] == open_store(b).runs[writer.run]
+    assert finished_cells(out) == finished_cells(a) | finished_cells(b)
+    assert json.loads(command("status", out, "--format=json").out)["to_do"] == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_better_row_wins_in_either_order(paths, order):
+    *sources, out = paths
+    older = [
+        row(seed=0, w1=1.0),
+        row(seed=1, simulated=1, w1=1.0),
+        row(seed=2, cell="old"),
+        row(seed=3, status="failed"),
+    ]
+    newer = [row(seed=0, status="failed"), row(seed=1), row(seed=2, cell="new", w1=1.0), row(seed=3, w1=1.0)]
+    write(sources[0], older)
+    write(sources[1], newer)
+    first, second = sources[::order]
+    merge_stores([first], out)
+    assert merge_stores([second], out) == Merged(added=2, skipped=2, conflicts=1)
+    assert open_store(out).cube().w1.values.tolist() == [[1.0] * 4]
+
+
+def test_columns_and_arrays_of_one_store_alone_are_kept(paths):
+    a, b, out = paths
+    write(a, [row(train_loss="mse")])
+    write(b, [row({"outliers": np.array([5.0])}, input_dof=3)])
+    merge_stores([a, b], out)
+    store = open_store(out)
+    assert store.table.train_loss.values.tolist() == ["mse", ""]
+    np.testing.assert_array_equal(store.table.input_dof, [np.nan, 3])
+    assert [store.array(number, "outliers").tolist() for number in (0, 1)] == [[], [5]]
+    assert "input_dof" in store.parameters
+
+
+def test_bad_sources_stop_a_merge_before_it_writes(paths):
+    a, b, out = paths
+    write(a, [row(extra="text")])
+    with pytest.raises(UsageError, match="there is no store"):
+        merge_stores([a, b], out)
+    write(b, [row(extra=1.0)])
+    with pytest.raises(UsageError, match="different types of value under the name extra"):
+        merge_stores([a, b], out)
+    assert not out.exists()
+
+
+def test_an_interrupted_merge_leaves_whole_cells_and_resumes(paths, monkeypatch):
+    a, _, out = paths
+    write(a, [each for seed in range(9) for each in cell(seed)])
+    monkeypatch.setattr(merge, "BATCH_VALUES", 300)
+    append = Writer.append
+
+    def interrupted(writer, batch):
+        append(writer, batch)
+        if batch.rows:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Writer, "append", interrupted)
+        merge_stores([a], out)
+    assert 0 < whole_cells(out) < 9
+    merge_stores([a], out)
+    assert whole_cells(out) == 9

@@ -1,0 +1,156 @@
+import csv
+import io
+import json
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store import open_writer
+from spectral_workflows.store.rates import fit_rate
+from spectral_workflows.store.storage.folder import FolderStorage
+from store.rows import row, write
+
+SLOPES = {"ck": -1.0, "ntk": -0.5}
+FACTORS = (1.0, 2.0, 6.0)
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    """w1 = factor(seed) · n^slope(kernel), and one failed cell."""
+    folder = tmp_path_factory.mktemp("sweep")
+    arrays = dict.fromkeys(["eigenvalues", "curve_x", "curve_pdf", "curve_cdf", "support"], np.ones(2))
+    rows = [
+        row(arrays, kernel=kernel, n=n, seed=seed, w1=factor * n**slope)
+        for kernel, slope in SLOPES.items()
+        for n in (100, 200, 400)
+        for seed, factor in enumerate(FACTORS)
+    ]
+    write(folder, [*rows, row(seed=3, status="failed", error="MemoryError")])
+    return folder
+
+
+@pytest.fixture
+def query(command, sweep):
+    return lambda *arguments: json.loads(command("query", sweep, *arguments, "--format=json").out)
+
+
+def test_rows_are_filtered_sorted_and_limited(query, command, sweep):
+    found = query("kernel=ck", "n>=200", "--columns=n,seed", "--sort=w1", "--descending", "--limit=2")
+    assert found == [{"n": 200, "seed": 2, "w1": 6 * 200**-1.0}, {"n": 400, "seed": 2, "w1": 6 * 400**-1.0}]
+    assert query("status=failed")[0].items() >= {"spectrum": 18, "error": "MemoryError", "w1": None}.items()
+    assert {"spectrum", "key", "residual"} <= set(query("--columns=all")[0])
+    printed = command("query", sweep, "--columns=kernel,ks,w1", "--limit=1")
+    assert printed.out == "kernel  ks    w1\nck       -  0.01\n"
+    assert "showing 1 of 19 rows" in printed.err
+
+
+def test_mean_and_standard_error_over_seeds(query):
+    means = query("--mean")
+    assert len(means) == 6
+    for group in means:
+        values = [factor * group["n"] ** SLOPES[group["kernel"]] for factor in FACTORS]
+        assert group["count"] == 3
+        # A few roundings apart.
+        assert group["w1"] == pytest.approx(statistics.mean(values), rel=1e-14)
+        assert group["w1_sem"] == pytest.approx(statistics.stdev(values) / 3**0.5, rel=1e-14)
+
+
+def test_grouping_says_what_it_pools_and_leaves_out(command, sweep):
+    printed = command("query", sweep, "--group-by=kernel", "--columns=n,width", "--format=json")
+    expected = {"kernel": "ck", "count": 9, "n": 700 / 3, "width": None}
+    assert json.loads(printed.out)[0].items() >= expected.items()
+    assert printed.err.splitlines() == ["1 failed rows are left out", "groups mix rows of different n"]
+
+
+def test_rates(query, command, sweep):
+    # Exact power laws, so only round-off in the logarithms remains.
+    assert {fit["kernel"]: fit["w1_slope"] for fit in query("--rates")} == pytest.approx(SLOPES, abs=1e-12)
+    assert "two or more n" in command("query", sweep, "n=100", "--rates").err
+
+
+def test_a_fit_matches_scipy_and_needs_enough_sizes():
+    n = np.array([100, 200, 400, 800])
+    errors = np.random.default_rng(0).uniform(1, 2, (4, 5)) / n[:, None]
+    rate = fit_rate([*np.repeat(n, 5), 100, 1600], [*errors.ravel(), np.nan, np.nan])
+    line = stats.linregress(np.log(n), np.log(errors.mean(axis=1)))
+    # SciPy's standard error goes through 1 - r², which loses a few digits.
+    expected = pytest.approx((line.slope, line.stderr, np.exp(line.intercept), 4), rel=1e-10)
+    assert (rate.slope, rate.stderr, rate.prefactor, rate.sizes) == expected
+    assert np.isnan(fit_rate([1, 2], [2, 1]).stderr)
+    assert np.isnan(fit_rate([1, 1, 2], [2, 1, 0]).slope)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--columns=w11"], "did you mean w1"),
+        (["--group-by=kernal"], "did you mean kernel"),
+        (["--mean", "--columns=input"], "input is text"),
+        (["--group-by=n", "--columns=n"], "n is in both"),
+        (["--mean", "--sort=seed"], "no column 'seed'"),
+        (["--limit=-1"], "--limit"),
+    ],
+)
+def test_bad_options(query, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        query(*arguments)
+
+
+def test_text_stays_text(folder, command):
+    formulas = ["=1+1", "+1", "-2+3.csv", "@SUM(A1)", "\t=1", " =1", "\r=1"]
+    harmless = ['a;=1,"b"', "two\nlines", "\x1b[2J[bold]é"]
+    write(folder, [row(input=text, w1=-0.1, ks=np.inf) for text in formulas + harmless])
+    text = command("query", folder, "--columns=input,w1", "--format=csv").out
+    cells = list(csv.reader(io.StringIO(text, newline=""), quoting=csv.QUOTE_NONNUMERIC))[1:]
+    assert cells == [[f"'{each}", -0.1] for each in formulas] + [[each, -0.1] for each in harmless]
+
+    records = json.loads(command("query", folder, "--format=json").out, parse_constant=pytest.fail)
+    assert [record["input"] for record in records] == formulas + harmless
+    assert command("query", folder, "--columns=input").out.splitlines()[-2:] == ["two\\nlines", "\\x1b[2J[bold]é"]
+
+
+def test_status_and_query_read_no_eigenvalues_or_curves(command, sweep, monkeypatch):
+    keys, read = [], FolderStorage.read
+    monkeypatch.setattr(FolderStorage, "read", lambda storage, key: (keys.append(key), read(storage, key))[1])
+    command("status", sweep)
+    for options in ([], ["--mean"], ["--rates"], ["--columns=all"]):
+        command("query", sweep, "kernel=ck", *options)
+    names = {key.partition("/")[0] for key in keys}
+    assert {"status", "w1"} <= names
+    assert not [name for name in names if name.startswith(("eigenvalues", "curve", "support", "atom"))]
+
+
+def test_the_commands_and_workers_import_nothing_heavy():
+    script = """
+import sys
+from spectral_workflows.store import Row
+assert "pandas" not in sys.modules
+import spectral_workflows.store.query, spectral_workflows.store.status
+assert not {"xarray", "dask", "numba", "scipy"} & set(sys.modules)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_status_follows_a_sweep_through_failure_and_resumption(folder, command):
+    def run(planned, rows):
+        with open_writer(folder, {"sweep": "demo", "overrides": ["grid.seed=range(5)"]}) as writer:
+            writer.plan([str(seed) for seed in planned])
+            writer.commit([row(seed=seed, cell=str(seed), **columns) for seed, columns in rows.items()])
+        status = json.loads(command("status", folder, "--format=json").out)
+        return status["done"], status["failed"], status["to_do"], [each["left"] for each in status["runs"]]
+
+    failure = {"status": "failed", "error": "ValueError: [bad]\x1b"}
+    assert run(range(5), {0: {}, 1: failure, 2: failure}) == (1, 2, 2, [2])
+    text = command("status", folder).out
+    assert "2 failed: ValueError: [bad]\\x1b\n  for example spectrum=1 activation=tanh" in text
+    assert "grid.seed=range(5)" in text
+    assert f"numpy {np.__version__}" in text
+    assert run(range(1, 5), {1: {}, 3: {}}) == (3, 1, 1, [1, 2])
+    assert run([2, 4], {2: {}, 4: {}}) == (5, 0, 0, [0, 0, 0])
+    # Asking for one more kernel makes finished cells due again.
+    assert run(range(5), {0: {"kernel": "ntk"}}) == (1, 0, 4, [0, 0, 0, 4])
