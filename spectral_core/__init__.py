@@ -2,8 +2,27 @@
 
 from spectral_core.activations import Activation
 from spectral_core.errors import ConvergenceError, NoLimitError, PrecisionError
+from spectral_core.limit.distances import ks_distance, wasserstein_distance
+from spectral_core.limit.inputs import Empirical, MarchenkoPastur
+from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.spectrum import limit_spectrum
+from spectral_core.simulation import Simulation, estimate_cost, simulate
 
 NUMERICS_VERSION = 1
 """Raised whenever a change alters a computed result, so that sweeps don't reuse the old one."""
 
-__all__ = ["Activation", "ConvergenceError", "NoLimitError", "PrecisionError"]
+__all__ = [
+    "Activation",
+    "ConvergenceError",
+    "Empirical",
+    "LimitLaw",
+    "MarchenkoPastur",
+    "NoLimitError",
+    "PrecisionError",
+    "Simulation",
+    "estimate_cost",
+    "ks_distance",
+    "limit_spectrum",
+    "simulate",
+    "wasserstein_distance",
+]

@@ -30,6 +30,8 @@ class Activation:
         mean, scale: the mean and standard deviation of f(ξ).
     """
 
+    recipe: tuple[str, tuple[tuple[str, float], ...]] | None = None  # A built-in's name and parameters.
+
     def __init__(self, f: Elementwise, derivative: Elementwise, *, name: str | None = None) -> None:
         self.function, self.derivative = f, derivative
         self.name: str = name or str(getattr(f, "__name__", "custom"))
@@ -146,12 +148,12 @@ def default_parameters(name: str) -> dict[str, float]:
 
 class _BuiltIn(Activation):
     def __init__(self, name: str, parameters: tuple[tuple[str, float], ...]) -> None:
-        self._recipe = (name, parameters)
+        self.recipe = (name, parameters)
         arguments = ",".join(f"{key}={value!r}" for key, value in parameters)
         super().__init__(*_BUILT_IN[name](**dict(parameters)), name=f"{name}({arguments})" if parameters else name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _built_in, self._recipe
+        return _built_in, self.recipe
 
 
 @functools.lru_cache(maxsize=1024)

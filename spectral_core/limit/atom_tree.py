@@ -1,0 +1,72 @@
+"""Sums over the atoms of μ₀ in logarithmic time.
+
+The sorted atoms are split into a binary tree of boxes. A box far from the pole of 1/(u + α₀λ) stands in for its atoms
+with PROXIES Chebyshev points, weighted to integrate polynomials of degree below PROXIES exactly. The pole is at least
+SEPARATION half-widths from the box's centre, so interpolation converges like (3 + √8)^-PROXIES and the box's relative
+error is below 3e-15. That holds for the imaginary part too, which is a linear function over the positive |u + α₀λ|².
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_core.arrays import Floats
+from spectral_core.limit.jit import entry_point
+
+PROXIES = 20
+SEPARATION = 3.0
+_LEAF = 3 * PROXIES
+
+_ANGLES = np.pi * (np.arange(PROXIES) + 0.5) / PROXIES
+# Maps a box's Chebyshev moments to the weights of its proxies.
+_MOMENTS_TO_WEIGHTS = np.cos(np.outer(np.arange(PROXIES), _ANGLES)) * 2 / PROXIES
+_MOMENTS_TO_WEIGHTS[0] /= 2
+
+
+class AtomTree(NamedTuple):
+    """Boxes in depth-first order, so that a walk needs no stack."""
+
+    points: Floats  # The atoms, then every box's proxies.
+    weights: Floats
+    boxes: Floats  # (box, 2): centre and half-width. A leaf has half-width 0, so it always counts as far.
+    links: NDArray[np.int64]  # (box, 3): the range of its points, and the box that follows its descendants.
+
+
+def build_tree(atoms: Floats, weights: Floats) -> AtomTree:
+    """`atoms` are distinct and ascending."""
+    boxes: list[tuple[float, float]] = []
+    links: list[list[int]] = []
+    points, all_weights = [atoms], [weights]
+    pending, open_boxes = [(0, len(atoms))], list[tuple[int, int]]()
+    while pending:
+        start, stop = pending.pop()
+        while open_boxes and open_boxes[-1][1] <= start:
+            links[open_boxes.pop()[0]][2] = len(links)
+        centre, half = (atoms[start] + atoms[stop - 1]) / 2, (atoms[stop - 1] - atoms[start]) / 2
+        if stop - start <= _LEAF:
+            boxes.append((centre, 0.0))
+            links.append([start, stop, len(links) + 1])
+            continue
+        first = len(atoms) + PROXIES * (len(points) - 1)
+        moments = np.zeros(PROXIES)
+        _add_chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop].copy(), moments)
+        points.append(centre + half * np.cos(_ANGLES))
+        all_weights.append(moments @ _MOMENTS_TO_WEIGHTS)
+        open_boxes.append((len(links), stop))
+        boxes.append((centre, half))
+        links.append([first, first + PROXIES, 0])
+        middle = int(np.searchsorted(atoms, centre))
+        pending += [(middle, stop), (start, middle)]
+    for box, _ in open_boxes:
+        links[box][2] = len(links)
+    return AtomTree(np.concatenate(points), np.concatenate(all_weights), np.array(boxes), np.array(links, np.int64))
+
+
+@entry_point
+def _add_chebyshev_moments(t: Floats, weights: Floats, moments: Floats) -> None:
+    for i in range(len(t)):
+        previous, current = weights[i] * t[i], weights[i]
+        for degree in range(PROXIES):
+            moments[degree] += current
+            previous, current = current, 2 * t[i] * current - previous

@@ -1,0 +1,50 @@
+"""Distances between a limit law and the eigenvalues of a finite kernel."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Floats, finite_vector
+from spectral_core.limit.inputs import eigenvalue_round_off
+from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.survey import anchors
+
+
+def ks_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
+    """The Kolmogorov-Smirnov distance, sup |F - F_n|.
+
+    An eigensolver scatters a repeated eigenvalue about its atom, so the supremum leaves out the stretch within
+    round-off of each atom and of the shift. The dtype of `eigenvalues` sets the round-off.
+    """
+    x = _sorted_offsets(law, eigenvalues)
+    places = anchors(law._chain)[0]
+    margin = max(4 * eigenvalue_round_off(eigenvalues) / law._chain.unit, 1e-50)
+    nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]
+    close = np.abs(x - nearest) <= margin
+    cdf_above = law._distribution.pdf_and_cdf(np.where(close, np.maximum(x, nearest) + margin, x))[1]
+    cdf_below = cdf_above.copy()
+    cdf_below[close] = law._distribution.pdf_and_cdf(np.minimum(x, nearest)[close] - margin)[1]
+    levels = np.arange(len(x) + 1) / len(x)
+    return float(max(0.0, (levels[1:] - cdf_above).max(), (cdf_below - levels[:-1]).max()))
+
+
+def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
+    """The Wasserstein-1 distance, ∫ |F - F_n| dx, to about 1e-8 of the law's width.
+
+    An uncentred CK's eigenvalue near nρ is left out, as in its law: it would add ρ however large n is.
+    """
+    x = _sorted_offsets(law, eigenvalues)
+    if law.overlap and len(x) > 1:
+        x = x[:-1]
+    distribution = law._distribution
+    first, last = distribution.spline.x[[0, -1]]
+    # F - F_n changes sign only at an eigenvalue or at a quantile i/n.
+    grid = np.sort(np.concatenate([x, distribution.rough_ppf(np.arange(1, len(x)) / len(x)), [first, last]]))
+    area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)
+    empirical = np.searchsorted(x, grid[:-1], side="right") / len(x)
+    return float(law._chain.unit * np.abs(np.diff(area) - empirical * np.diff(grid)).sum())
+
+
+def _sorted_offsets(law: LimitLaw, eigenvalues: ArrayLike) -> Floats:
+    values = np.sort(finite_vector(eigenvalues, "eigenvalues"))
+    law._refuse_if_swamped()
+    return (values - law.shift) / law._chain.unit

@@ -1,0 +1,187 @@
+"""The density, distribution function and quantiles of a chain's law, in the chain's units."""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import PPoly
+
+from spectral_core.arrays import Floats
+from spectral_core.errors import ConvergenceError, PrecisionError
+from spectral_core.limit import solver
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.pieces import Kind, cut_into_pieces
+from spectral_core.limit.survey import NARROW, NO_MASS, subdivide
+
+_CDF_ROUND_OFF = 4e-15
+_CURVE_POINTS = 96
+
+Indices = NDArray[np.intp]
+
+
+class Distribution:
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
+        self.pieces = cut_into_pieces(chain)
+
+    def pdf_and_cdf(self, x: Floats) -> tuple[Floats, Floats]:
+        pieces = self.pieces
+        piece = np.searchsorted(pieces.low, x, side="right") - 1
+        pdf, cdf = np.zeros(len(x)), np.where(piece < 0, 0, pieces.cdf_high[piece])
+        kind = np.where((piece >= 0) & (x < pieces.high[piece]), pieces.kind[piece], -1)
+        at_start = x == pieces.low[piece]
+        self.refuse_unresolved(piece[(kind >= Kind.UNRESOLVED) & ~at_start])
+        start = (kind >= Kind.UNRESOLVED) & at_start
+        pdf[start] = np.where(kind[start] == Kind.FILLED, np.inf, pieces.pdf_low[piece[start]])
+        cdf[start] = pieces.cdf_low[piece[start]]
+        bulk, tip = kind == Kind.BULK, (kind == Kind.RISING) | (kind == Kind.FALLING)
+        pdf[bulk], cdf[bulk] = self._in_bulk(x[bulk], piece[bulk])
+        if tip.any():
+            pdf[tip], cdf[tip] = self._in_tip(x[tip], piece[tip])
+        return pdf, cdf
+
+    def ppf(self, q: Floats, shift: float) -> Floats:
+        """The least x with cdf(x) ≥ q. `shift` is added later, and says how finely x must be known."""
+        pieces = self.pieces
+        piece = np.minimum(np.searchsorted(pieces.cdf_high, q), len(pieces.low) - 1)
+        # A level within round-off of a gap's belongs to the edge below the gap.
+        ends = np.flatnonzero(np.append(pieces.high[:-1] < pieces.low[1:], True))
+        end = ends[np.searchsorted(pieces.cdf_high[ends], q - _CDF_ROUND_OFF)]
+        at_end = (pieces.cdf_high[end] <= q + _CDF_ROUND_OFF) & (q > 0)
+        piece[at_end] = end[at_end]
+        x = np.where(at_end, pieces.high[piece], pieces.low[piece])
+        kind = np.where(at_end | ((q == 0) & (pieces.kind[piece] != Kind.UNRESOLVED)), -1, pieces.kind[piece])
+        self.refuse_unresolved(self.wider_than_round_off(piece[kind >= Kind.UNRESOLVED], shift))
+        bulk, tip = kind == Kind.BULK, (kind == Kind.RISING) | (kind == Kind.FALLING)
+        x[bulk] = self._invert_bulk(q[bulk], piece[bulk])
+        edge, far, edge_cdf, far_cdf, _ = self._tip_ends(piece[tip])
+        share = np.divide(q[tip] - edge_cdf, far_cdf - edge_cdf, out=np.zeros(len(edge)), where=far_cdf != edge_cdf)
+        x[tip] = edge + (far - edge) * np.clip(share, 0, 1) ** (1 / pieces.power[piece[tip]])
+        return x
+
+    def wider_than_round_off(self, piece: Indices, shift: float) -> Indices:
+        low, high = self.pieces.low[piece], self.pieces.high[piece]
+        return piece[high - low > NARROW * np.abs(shift + low)]
+
+    def refuse_unresolved(self, piece: Indices) -> None:
+        if len(piece):
+            pieces, first = self.pieces, piece[0]
+            low, high = pieces.low[first] * self.chain.unit, pieces.high[first] * self.chain.unit
+            raise PrecisionError(
+                f"float64 can't resolve the mass {pieces.cdf_high[first] - pieces.cdf_low[first]:.3g} that lies between"
+                f" {low:.15g} and {high:.15g} (measured from the law's shift); the law is available outside that range"
+            )
+
+    @functools.cached_property
+    def spline(self) -> PPoly:
+        """The cdf as a piecewise cubic, to about 1e-8, from the least to the greatest point of the law."""
+        pieces = self.pieces
+        weighty = (pieces.kind == Kind.BULK) & (pieces.cdf_high - pieces.cdf_low > 1e-7)
+        x = subdivide(pieces.low[weighty], pieces.high[weighty], np.full(weighty.sum(), 8))
+        pdf, cdf = self.pdf_and_cdf(x)
+        smooth = pieces.kind == Kind.BULK
+        ends = np.concatenate([pieces.low, pieces.high, x])
+        values = np.concatenate([pieces.cdf_low, pieces.cdf_high, cdf])
+        slopes = np.concatenate(
+            [np.where(smooth, pieces.pdf_low, np.nan), np.where(smooth, pieces.pdf_high, np.nan), pdf]
+        )
+        rank = np.concatenate([2 * np.arange(len(smooth)), 2 * np.arange(len(smooth)) + 1, np.zeros(len(x))])
+        order = np.lexsort((rank, ends))
+        ends, values, slopes = ends[order], values[order], slopes[order]
+        # A last, flat stretch gives a single atom a spline too.
+        ends, values, slopes = np.append(ends, ends[-1] + 1), np.append(values, 1), np.append(slopes, np.nan)
+        cell = np.flatnonzero(np.diff(ends) > 0)
+        width = ends[cell + 1] - ends[cell]
+        secant = (values[cell + 1] - values[cell]) / width
+        straight = np.isnan(slopes[cell] + slopes[cell + 1]) | (width < 1e-30) | (secant * width < NO_MASS)
+        first, last = np.where(straight, secant, slopes[cell]), np.where(straight, secant, slopes[cell + 1])
+        bend = np.where(straight, 0, first + last - 2 * secant) / width
+        coefficients = [bend / width, (secant - first) / width - bend, first, values[cell]]
+        return PPoly(np.array(coefficients), np.append(ends[cell], ends[-1]))
+
+    def rough_ppf(self, q: Floats) -> Floats:
+        """Quantiles of the spline."""
+        spline = self.spline
+        cell = np.maximum(np.searchsorted(spline.c[3], q) - 1, 0)
+        cubic, square, linear, start = spline.c[:, cell]
+        width, t = np.diff(spline.x)[cell], np.zeros(len(q))
+        for _ in range(5):
+            miss = ((cubic * t + square) * t + linear) * t + start - q
+            slope = (3 * cubic * t + 2 * square) * t + linear
+            t = np.clip(t - miss / np.maximum(slope, 1e-200), 0, width)
+        return np.asarray(spline.x[cell] + t)
+
+    def curve(self) -> tuple[Floats, Floats, Floats]:
+        """Points that crowd towards every edge and follow the mass, with the pdf and cdf there."""
+        pieces = self.pieces
+        intervals = pieces.intervals()
+        lengths = np.diff(intervals).ravel()
+        counts = np.maximum(8, (_CURVE_POINTS * lengths / lengths.sum()).astype(int))
+        parts = [
+            np.append(low + (high - low) * np.sin(np.linspace(0, np.pi / 2, count)[:-1]) ** 2, high)
+            for (low, high), count in zip(intervals, counts, strict=True)
+        ]
+        bulk = pieces.kind == Kind.BULK
+        if bulk.any():
+            mass = np.cumsum(pieces.cdf_high[bulk] - pieces.cdf_low[bulk])
+            levels = np.linspace(0, mass[-1], _CURVE_POINTS)[1:-1]
+            cell = np.searchsorted(mass, levels)
+            low, high = pieces.low[bulk][cell], pieces.high[bulk][cell]
+            parts.append(high - (high - low) * (mass[cell] - levels) / np.diff(mass, prepend=0)[cell])
+        x = np.unique(np.concatenate([*parts, []]))
+        piece = np.searchsorted(pieces.low, x, side="right") - 1
+        x = x[(pieces.kind[piece] < Kind.UNRESOLVED) | (x >= pieces.high[piece])]
+        pdf, cdf = self.pdf_and_cdf(x)
+        finite = np.isfinite(pdf)
+        return x[finite], pdf[finite], cdf[finite]
+
+    def _in_bulk(self, x: Floats, piece: Indices) -> tuple[Floats, Floats]:
+        pieces = self.pieces
+        solution = solver.solve(self.chain, solver.just_above(x))
+        pdf, cdf = solution.m.imag / np.pi, solution.cdf
+        failed = np.flatnonzero(np.isnan(cdf))
+        if len(failed):
+            # Within round-off of an edge or cusp the solver's checks can't decide. The piece is then a few floats wide.
+            wide = self.wider_than_round_off(piece[failed], 0)
+            if len(wide):
+                point = x[failed][piece[failed] == wide[0]][0] * self.chain.unit
+                raise ConvergenceError(f"the solver did not converge at x = {point!r} (measured from the law's shift)")
+            pdf[failed] = np.interp(x[failed], pieces.low, pieces.pdf_low)
+            cdf[failed] = np.interp(x[failed], pieces.low, pieces.cdf_low)
+        return pdf, np.clip(cdf, pieces.cdf_low[piece], pieces.cdf_high[piece])
+
+    def _tip_ends(self, piece: Indices) -> tuple[Floats, ...]:
+        """The edge, the tip's other end, the cdf at both, and the pdf at the other end."""
+        pieces, rising = self.pieces, self.pieces.kind[piece] == Kind.RISING
+        low = np.stack([pieces.low[piece], pieces.cdf_low[piece], pieces.pdf_low[piece]])
+        high = np.stack([pieces.high[piece], pieces.cdf_high[piece], pieces.pdf_high[piece]])
+        edge, far = np.where(rising, low, high), np.where(rising, high, low)
+        return edge[0], far[0], edge[1], far[1], far[2]
+
+    def _in_tip(self, x: Floats, piece: Indices) -> tuple[Floats, Floats]:
+        edge, far, edge_cdf, far_cdf, far_pdf = self._tip_ends(piece)
+        depth, power = np.abs((x - edge) / (far - edge)), self.pieces.power[piece]
+        with np.errstate(divide="ignore", over="ignore"):
+            return far_pdf * depth ** (power - 1), edge_cdf + (far_cdf - edge_cdf) * depth**power
+
+    def _invert_bulk(self, q: Floats, piece: Indices) -> Floats:
+        """Newton's method on the cdf, with bisection where a step leaves the bracket."""
+        low, high = self.pieces.low[piece], self.pieces.high[piece]
+        x = np.clip(self.rough_ppf(q), low, high)
+        active = np.arange(len(q))
+        for _ in range(100):
+            if not len(active):
+                return x
+            here = x[active]
+            pdf, cdf = self._in_bulk(here, piece[active])
+            miss = cdf - q[active]
+            low[active], high[active] = np.where(miss < 0, here, low[active]), np.where(miss > 0, here, high[active])
+            step = here - miss / pdf
+            done = (np.abs(miss) <= _CDF_ROUND_OFF) | (high[active] - low[active] <= 1e-15 * np.abs(here))
+            # Newton's next error is the square of this step over the piece's width.
+            done |= np.abs(step - here) <= 1e-8 * (self.pieces.high - self.pieces.low)[piece[active]]
+            bracketed = (low[active] < step) & (step < high[active])
+            bisected = (low[active] + high[active]) / 2
+            x[active] = np.where(done | bracketed, np.clip(step, low[active], high[active]), bisected)
+            active = active[~done]
+        raise ConvergenceError(f"the quantile at q = {q[active[0]]!r} did not converge")

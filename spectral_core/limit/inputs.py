@@ -1,0 +1,78 @@
+"""The law μ₀ of the eigenvalues of the input's Gram matrix."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import finite_vector
+from spectral_core.limit.atom_tree import AtomTree, build_tree
+
+
+class Empirical:
+    """The law that puts `weights` (equal by default, and scaled to sum to 1) on `eigenvalues`.
+
+    An eigensolver's round-off is removed: values within a few dozen units in the last place of the largest one count
+    as 0, or as equal to each other. The unit is that of the array's dtype, so pass float32 eigenvalues as float32.
+
+    Attributes:
+        eigenvalues: the distinct values, ascending.
+        weights: their masses.
+    """
+
+    def __init__(self, eigenvalues: ArrayLike, weights: ArrayLike | None = None) -> None:
+        values = finite_vector(eigenvalues, "eigenvalues")
+        masses = np.ones(len(values)) if weights is None else finite_vector(weights, "weights")
+        if len(masses) != len(values):
+            raise ValueError(f"weights has {len(masses)} entries for {len(values)} eigenvalues")
+        if (masses < 0).any() or not masses.any():
+            raise ValueError("weights must be 0 or more, and not all 0")
+        noise = eigenvalue_round_off(eigenvalues)
+        if values.min() < -100 * noise:
+            raise ValueError(f"eigenvalues of a Gram matrix can't be negative, got {values.min():.6g}")
+        values[values <= max(noise, -2 * values.min())] = 0
+        order = np.argsort(values)
+        order = order[masses[order] > 0]
+        values, masses = values[order], masses[order]
+        # Measured in float64 whatever the dtype: close float32 values are rarely one repeated value.
+        starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > eigenvalue_round_off(values))
+        self.eigenvalues = values[(starts + np.append(starts[1:], len(values)) - 1) // 2]
+        self.weights = np.add.reduceat(masses, starts) / masses.sum()
+        self.eigenvalues.flags.writeable = self.weights.flags.writeable = False
+
+    @functools.cached_property
+    def _tree(self) -> AtomTree:
+        return build_tree(self.eigenvalues, self.weights)
+
+    def __repr__(self) -> str:
+        low, high = self.eigenvalues[[0, -1]]
+        return f"<Empirical: {len(self.eigenvalues)} distinct eigenvalues from {low:.6g} to {high:.6g}>"
+
+
+@dataclass(frozen=True)
+class MarchenkoPastur:
+    """The law of n independent samples x with covariance Σ/d₀, where `gamma` is n / d₀.
+
+    `covariance` is the law of the eigenvalues of Σ, the identity by default. They should average 1, as the theory
+    needs samples of norm near 1.
+    """
+
+    gamma: float
+    covariance: Empirical | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.gamma < math.inf:
+            raise ValueError(f"gamma of MarchenkoPastur must be finite and above 0, got {self.gamma}")
+        if not isinstance(self.covariance, Empirical | None):
+            raise ValueError("covariance must be Empirical(eigenvalues of the covariance matrix), or None")
+        if self.covariance is not None and not self.covariance.eigenvalues.any():
+            raise ValueError("covariance must have an eigenvalue above 0")
+
+
+def eigenvalue_round_off(eigenvalues: ArrayLike) -> float:
+    """How far a symmetric eigensolver may put these eigenvalues from the true ones."""
+    values = np.asarray(eigenvalues)
+    unit = np.finfo(np.float32 if values.dtype == np.float32 else np.float64).eps
+    return float((8 if values.dtype == np.float32 else 64) * unit * np.abs(values).max())

@@ -1,0 +1,233 @@
+"""A limit law, with the methods of a frozen scipy.stats distribution."""
+
+import copy
+import functools
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.errors import ConvergenceError, PrecisionError
+from spectral_core.limit import moments, solver
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.distribution import Distribution
+from spectral_core.limit.pieces import Kind
+
+_HIGHEST_MOMENT = 200
+_SWAMPED = 1e-6  # The largest gap between floats at the shift, as a share of the law's standard deviation.
+_FAR = 1e50  # Beyond this, m is -1/z to every digit.
+
+
+class LimitLaw:
+    """The limit of a kernel's eigenvalue distribution. `limit_spectrum` makes one.
+
+    Methods take a number or an array of any shape, and return the same shape. They raise `ConvergenceError` or
+    `PrecisionError` where they can't vouch for a value.
+
+    Attributes:
+        shift: c₋₁, the multiple of the identity in the kernel.
+        overlap: ρ, the inner product that all samples share in an uncentred network. It adds one eigenvalue near nρ,
+            which the law leaves out.
+    """
+
+    def __init__(self, chain: Chain, shift: float, overlap: float = 0.0, coarser: Chain | None = None) -> None:
+        self.shift, self.overlap = shift, overlap
+        self._chain, self._coarser = chain, coarser
+
+    def shifted(self) -> "LimitLaw":
+        """The law of the kernel less `shift`·I, which stays resolved however large the shift is."""
+        law = copy.copy(self)
+        law.shift = 0.0
+        return law
+
+    def stieltjes(self, z: ArrayLike) -> Any:
+        """m(z) = ∫ dμ(x) / (x - z), for any z off the support."""
+        given = _without_nan(z, np.complex128, "z")
+        offsets = self._offsets(given.ravel())
+        upper = offsets.real + 1j * np.abs(offsets.imag) if (offsets.imag < 0).any() else offsets
+        magnitude = np.abs(upper)
+        ordinary = (upper.imag > solver.I0 * magnitude) & (magnitude > solver.FLOOR) & (magnitude < _FAR)
+        m = np.empty_like(upper)
+        m[ordinary] = solver.stieltjes(self._chain, upper[ordinary])
+        if not ordinary.all():
+            m[~ordinary] = self._extreme_stieltjes(upper[~ordinary], given.ravel()[~ordinary])
+        if np.isnan(m).any():
+            raise ConvergenceError(
+                f"the solver did not converge at z = {given.ravel()[np.isnan(m)][0]}; float64 can't hold its"
+                " equations within about 1e-14 of an edge, or within the last 1e-9 of mass at a hard edge"
+            )
+        np.conjugate(m, out=m, where=offsets.imag < 0)
+        return (m / self._chain.unit).reshape(given.shape)[()]
+
+    def pdf(self, x: ArrayLike) -> Any:
+        """The density of the continuous part; infinite at a hard edge."""
+        return self._pdf_and_cdf(x)[0][()]
+
+    def cdf(self, x: ArrayLike) -> Any:
+        """The mass at or below x, atoms included."""
+        return self._pdf_and_cdf(x)[1][()]
+
+    def ppf(self, q: ArrayLike) -> Any:
+        """The least x with cdf(x) ≥ q. At q = 0, the lower end of the law."""
+        levels = _without_nan(q, np.float64, "q")
+        outside = (levels < 0) | (levels > 1)
+        if outside.any():
+            raise ValueError(f"q must be from 0 to 1, got {levels[outside][0]}")
+        self._refuse_if_swamped()
+        return self._restore(self._distribution.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
+
+    @property
+    def support(self) -> list[tuple[float, float]]:
+        """The intervals (low, high) of the continuous part, ascending."""
+        self._refuse_if_swamped()
+        self._refuse_unknown_edges(np.arange(len(self._distribution.pieces.kind)))
+        intervals = self._distribution.pieces.intervals()
+        self._refuse_unsettled(intervals, slice(None))
+        return [(low, high) for low, high in self._restore(intervals).tolist()]
+
+    @property
+    def atoms(self) -> list[tuple[float, float]]:
+        """The point masses (location, mass), ascending."""
+        atoms = [(self.shift + self._chain.unit * x, mass) for x, mass in self._chain.rank_excess.items() if mass]
+        if len(atoms) > 1:
+            self._refuse_if_swamped()
+        return atoms
+
+    @property
+    def condition_number(self) -> float:
+        """The greatest |x| over the least, on the support and atoms. Outliers can make a real kernel's larger."""
+        pieces = self._distribution.pieces
+        low, high = self._restore(pieces.low), self._restore(pieces.high)
+        least = np.where((low <= 0) & (high >= 0), 0, np.minimum(np.abs(low), np.abs(high)))
+        self._refuse_unknown_edges(np.array([least.argmin()]))
+        if not least.min():
+            return math.inf
+        self._refuse_unsettled(pieces.intervals(), [0, -1])
+        return float(max(-low[0], high[-1]) / least.min()) if math.isfinite(self.shift) else 1.0
+
+    @property
+    def residual(self) -> float:
+        """The largest relative residual of the equations, over the points that map the support."""
+        return self._distribution.pieces.residual
+
+    def mean(self) -> float:
+        return self.shift + self._chain.unit * self._chain.mean
+
+    def var(self) -> float:
+        return self._chain.unit**2 * self._scaled_variance
+
+    def std(self) -> float:
+        return self._chain.unit * math.sqrt(self._scaled_variance)
+
+    def moment(self, order: ArrayLike) -> Any:
+        """E xᵏ for whole k from 0 to 200, from the series of m at infinity."""
+        orders = np.asarray(order)
+        values = np.empty(orders.shape)
+        for index, k in np.ndenumerate(orders):
+            if not (isinstance(k, numbers.Real) and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
+                raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
+            with np.errstate(all="ignore"):
+                scaled = moments.moment(self._chain, int(k), self._scaled_shift)
+                values[index] = np.ldexp(scaled, int(k) * (math.frexp(self._chain.unit)[1] - 1))
+            if not math.isfinite(values[index]):
+                raise PrecisionError(f"moment {k} is too large for float64")
+        return values[()]
+
+    def curve(self) -> tuple[Floats, Floats, Floats]:
+        """(x, pdf, cdf) at a few hundred ascending points that follow the support, ready to plot."""
+        self._refuse_if_swamped()
+        x, pdf, cdf = self._distribution.curve()
+        return self._restore(x), pdf / self._chain.unit, cdf
+
+    def __repr__(self) -> str:
+        return f"<LimitLaw: mean {self.mean():.6g}, shift {self.shift:.6g}>"
+
+    @functools.cached_property
+    def _distribution(self) -> Distribution:
+        return Distribution(self._chain)
+
+    @functools.cached_property
+    def _scaled_variance(self) -> float:
+        return max(0.0, moments.moment(self._chain, 2, -self._chain.mean))
+
+    @property
+    def _scaled_shift(self) -> float:
+        return self.shift / self._chain.unit
+
+    def _restore(self, offsets: Floats) -> Floats:
+        return self.shift + self._chain.unit * offsets
+
+    def _offsets(self, x: Any) -> Any:
+        """Points in the chain's units. An atom's location, as `atoms` rounds it, maps back to the atom."""
+        with np.errstate(all="ignore"):
+            offsets = (x - self.shift) * (1 / self._chain.unit)
+        if self.shift:
+            if not abs(self._scaled_shift) < 1e3 and not (np.abs(offsets) > 1e-3 * abs(self._scaled_shift)).all():
+                self._refuse_if_swamped()
+            if self._chain.coefficients[0] and self._chain.rank_excess:
+                places = np.array(list(self._chain.rank_excess))
+                nearest = places[np.maximum(np.searchsorted(self._restore(places), x.real, side="right") - 1, 0)]
+                np.copyto(offsets.real, nearest, where=self._restore(nearest) == x.real)
+        return offsets
+
+    def _pdf_and_cdf(self, x: ArrayLike) -> tuple[Floats, Floats]:
+        given = _without_nan(x, np.float64, "x")
+        pdf, cdf = self._distribution.pdf_and_cdf(self._offsets(given.ravel()))
+        return (pdf / self._chain.unit).reshape(given.shape), cdf.reshape(given.shape)
+
+    def _extreme_stieltjes(self, z: Complexes, given: Complexes) -> Complexes:
+        """m far away, or so close to the real axis that it is m(x + i0)."""
+        chain = self._chain
+        far = ~(np.abs(z) < _FAR)
+        m = np.zeros_like(z)
+        np.divide(-1, z, out=m, where=far & np.isfinite(z))
+        z, given = z[~far], given[~far]
+        singular = np.isin(np.where(np.abs(z.real) <= solver.FLOOR, 0, z.real), list(chain.rank_excess))
+        solution = solver.solve(chain, np.where(singular, z, solver.just_above(z.real)))
+        on_support = (z.imag == 0) & (solution.in_bulk | np.isin(z.real, list(chain.rank_excess)))
+        if on_support.any():
+            raise ValueError(
+                f"z = {given[on_support][0].real} is on the support; give it an imaginary part, or use pdf"
+            )
+        too_close = singular & (np.abs(z) <= solver.FLOOR)
+        if too_close.any():
+            raise PrecisionError(f"z = {given[too_close][0]} is within 1e-100 of an atom or a hard edge")
+        with np.errstate(invalid="ignore"):
+            height = np.where(solution.in_bulk, 1, z.imag / solution.z.imag)
+        m[~far] = solution.m.real + 1j * (solution.m.imag * height)
+        return m
+
+    def _refuse_if_swamped(self) -> None:
+        shift = abs(self._scaled_shift)
+        if shift > 1e3 and 0 < _SWAMPED * math.sqrt(self._scaled_variance) < shift * np.finfo(float).eps:
+            raise PrecisionError(
+                f"the shift {self.shift:.3g} swamps a bulk of standard deviation {self.std():.3g}, so float64 can't"
+                " tell its points apart; law.shifted() is the law without the shift"
+            )
+
+    def _refuse_unknown_edges(self, piece: Any) -> None:
+        distribution = self._distribution
+        unknown = piece[distribution.pieces.kind[piece] == Kind.UNRESOLVED]
+        distribution.refuse_unresolved(distribution.wider_than_round_off(unknown, self._scaled_shift))
+
+    def _refuse_unsettled(self, intervals: Floats, edges: slice | list[int]) -> None:
+        """Rare neuron types give an uncentred CK a thin tail, whose end moves with the grid of types."""
+        if self._coarser is not None:
+            coarse = Distribution(self._coarser).pieces.intervals().ravel()[edges] * self._coarser.unit
+            fine = intervals.ravel()[edges] * self._chain.unit
+            if coarse.shape != fine.shape or not np.allclose(coarse, fine, rtol=1e-4, atol=0):
+                raise PrecisionError(
+                    "this uncentred CK's density fades in a thin tail, with no edge that settles; use ppf in its place"
+                )
+
+
+def _without_nan(values: ArrayLike, dtype: type, name: str) -> Any:
+    array = np.asarray(values)
+    if array.dtype.kind not in ("biufc" if dtype is np.complex128 else "biuf"):
+        raise ValueError(f"{name} must hold {'' if dtype is np.complex128 else 'real '}numbers, got {array.dtype}")
+    if np.isnan(array).any():
+        raise ValueError(f"{name} holds NaN")
+    return array.astype(dtype, copy=False)

@@ -1,0 +1,117 @@
+"""The law's mass as a row of pieces: stretches of bulk, the tips next to edges, and atoms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_core.arrays import Floats
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.survey import BULK, CDF, EDGE, NARROW, NO_MASS, PDF, RESIDUAL, STUCK, X, anchors, survey
+
+_SQUARE_ROOT_EDGE = 1.5  # The cdf's exponent there.
+_MOST_IN_SOFT_TIP = 1e-8  # The power law is good to a few per cent of a tip's mass at worst.
+_MOST_IN_HARD_TIP = 1e-5  # The power law's relative error is about the tip's mass.
+
+
+class Kind(IntEnum):
+    BULK = 0  # The solver works here.
+    RISING = 1  # A power law that starts from an edge at `low`.
+    FALLING = 2  # A power law that ends in an edge at `high`.
+    ATOM = 3
+    UNRESOLVED = 4  # Its mass is known, but not where in it that lies.
+    FILLED = 5  # Unresolved too, but known to have no gap.
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Columns with an entry for each piece, in ascending order. The space between pieces is a gap."""
+
+    low: Floats
+    high: Floats
+    cdf_low: Floats
+    cdf_high: Floats
+    pdf_low: Floats
+    pdf_high: Floats
+    power: Floats
+    kind: NDArray[np.int64]
+    residual: float
+
+    def intervals(self) -> Floats:
+        """(interval, 2): the ends of the runs of touching pieces, atoms apart."""
+        low, high = self.low[self.kind != Kind.ATOM], self.high[self.kind != Kind.ATOM]
+        apart = np.flatnonzero(low[1:] > high[:-1])
+        return np.stack([np.append(low[:1], low[apart + 1]), np.append(high[apart], high[-1:])], axis=1)
+
+
+_Piece = tuple[float, float, float, float, float, float, float, Kind]
+
+
+def cut_into_pieces(chain: Chain) -> Pieces:
+    if chain.depth == 0:
+        places, masses = np.array(list(chain.rank_excess.items())).T
+        cdf = np.minimum(np.concatenate([[0], np.cumsum(masses[:-1]), [1]]), 1)
+        zeros = np.zeros(len(places))
+        return Pieces(places, places, cdf[:-1], cdf[1:], zeros, zeros, zeros, np.full(len(places), Kind.ATOM), 0.0)
+
+    nodes = survey(chain)
+    nodes[CDF] = np.clip(nodes[CDF], 0, 1)
+    nodes[CDF, nodes[CDF] <= np.where(nodes[BULK] > 0, 0, NO_MASS)] = 0
+    nodes[CDF, nodes[CDF] >= np.where(nodes[BULK] > 0, 1, 1 - NO_MASS)] = 1
+    nodes[CDF] = np.maximum.accumulate(nodes[CDF])
+    left, right = nodes[:, :-1], nodes[:, 1:]
+    narrow = right[X] - left[X] <= NARROW * np.abs(left[X])
+    smooth = (left[BULK] * right[BULK] > 0) & ((left[STUCK] == 0) | narrow)
+    empty = (left[BULK] + right[BULK] == 0) & (right[CDF] - left[CDF] <= NO_MASS)
+
+    special: list[_Piece] = []
+    places, masses, hard = anchors(chain)
+    for i, place, mass, is_hard in zip(np.searchsorted(nodes[X], places) - 1, places, masses, hard, strict=True):
+        if mass or is_hard or not smooth[i]:
+            special += _about_anchor(chain, left[:, i], right[:, i], place, mass, is_hard)
+            smooth[i], empty[i] = False, True
+    special += [_between(left[:, i], right[:, i]) for i in np.flatnonzero(~smooth & ~empty)]
+
+    a, b = left[:, smooth], right[:, smooth]
+    bulk = np.stack([a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], *np.zeros((2, a.shape[1]))])
+    table = np.concatenate([bulk, np.array(special).T], axis=1)
+    low, high, cdf_low, cdf_high, pdf_low, pdf_high, power, kind = table[:, np.lexsort((table[1], table[0]))]
+    residual = float(nodes[RESIDUAL, nodes[BULK] > 0].max(initial=0))
+    return Pieces(low, high, cdf_low, cdf_high, pdf_low, pdf_high, power, kind.astype(np.int64), residual)
+
+
+def _between(a: Floats, b: Floats) -> _Piece:
+    """The piece between two nodes that an edge separates, or that couldn't be brought closer."""
+    if a[BULK] == b[BULK] or b[CDF] - a[CDF] > _MOST_IN_SOFT_TIP:
+        return a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
+    if b[BULK]:
+        edge = np.clip(b[EDGE], a[X], np.nextafter(b[X], a[X]))
+        return edge, b[X], a[CDF], b[CDF], 0, b[PDF], _SQUARE_ROOT_EDGE, Kind.RISING
+    edge = np.clip(a[EDGE], np.nextafter(a[X], b[X]), b[X])
+    return a[X], edge, a[CDF], b[CDF], a[PDF], 0, _SQUARE_ROOT_EDGE, Kind.FALLING
+
+
+def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float, hard: bool) -> Iterator[_Piece]:
+    rest = b[CDF] - a[CDF] - mass
+    if not (a[BULK] or b[BULK]) and rest <= 2 * NO_MASS:
+        if mass:
+            yield place, place, a[CDF], b[CDF], 0, 0, 0, Kind.ATOM
+    elif hard and (a[BULK] or b[BULK]) and 0 < rest <= _MOST_IN_HARD_TIP:
+        below, above = a[PDF] * (place - a[X]), b[PDF] * (b[X] - place)
+        power = float(Fraction((below + above) / rest).limit_denominator(64))  # The law is algebraic.
+        cdf = a[CDF] + rest * below / (below + above)
+        if a[BULK]:
+            yield a[X], place, a[CDF], cdf, a[PDF], np.inf, power, Kind.FALLING
+        if b[BULK]:
+            yield place, b[X], cdf, b[CDF], np.inf, b[PDF], power, Kind.RISING
+    elif place == 0 and (chain.coefficients >= 0).all():
+        if mass:
+            yield place, place, 0, mass, 0, 0, 0, Kind.ATOM
+        # One Gram matrix has a single interval at its hard edge; a sum may have gaps at every scale.
+        filled = hard and b[BULK] and np.count_nonzero(chain.coefficients) == 1
+        yield place, b[X], min(mass, b[CDF]), b[CDF], 0, b[PDF], 0, Kind.FILLED if filled else Kind.UNRESOLVED
+    else:
+        yield a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED

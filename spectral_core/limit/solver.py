@@ -1,0 +1,66 @@
+"""The compiled solver behind typed functions. Points are in the chain's units, with the shift taken out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.limit import continuation as compiled
+from spectral_core.limit.chain import Chain
+
+FLOOR = 1e-100  # The closest approach to 0. The equations square 1/z, and multiply the squares by I0.
+I0 = 1e-30  # x + i0 is x + i·I0·|x|: far below round-off, yet it selects the branch and is checked like any Im z.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Everything the solver knows at each point; NaN where it failed. A slope is a derivative in z."""
+
+    z: Complexes
+    m: Complexes
+    m_slope: Complexes
+    potential: Complexes  # V = tr log(M - z)
+    u: Complexes  # The resolvent acts as (u + αG₀)⁻¹.
+    u_slope: Complexes
+    alpha: Complexes
+    alpha_slope: Complexes
+    radius: Floats  # The distance over which the equations stay near their linearisation.
+    residual: Floats
+
+    @property
+    def in_bulk(self) -> NDArray[np.bool_]:
+        """For points at x + i0. In a gap, Im m is just Im z · m′."""
+        return self.m.imag > 1e6 * self.z.imag * np.abs(self.m_slope)
+
+    @property
+    def cdf(self) -> Floats:
+        return -self.potential.imag / np.pi
+
+
+def just_above(x: Floats) -> Complexes:
+    return x + 1j * (I0 * np.maximum(np.abs(x), FLOOR))
+
+
+def stieltjes(chain: Chain, z: Complexes) -> Complexes:
+    """m alone, at points of the upper half-plane."""
+    return _run(chain, z, 1)[:, compiled.M]
+
+
+def solve(chain: Chain, z: Complexes) -> Solution:
+    *values, radius, residual = _run(chain, z, compiled.OUTPUT_ROWS).T
+    m, m_slope, potential, u, u_slope, alpha, alpha_slope = values
+    return Solution(z, m, m_slope, potential, u, u_slope, alpha, alpha_slope, radius.real, residual.real)
+
+
+def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
+    # Each point starts from the one before it, so neighbours must follow each other.
+    if (z.real[1:] < z.real[:-1]).any():
+        order = np.lexsort((-z.imag, z.real))
+        out = np.empty((len(z), rows), np.complex128)
+        out[order] = _run(chain, z[order], rows)
+        return out
+    out = np.full((len(z), rows), complex(np.nan, np.nan))
+    work = np.zeros((compiled.ALL_ROWS, chain.depth + 2), np.complex128)
+    compiled.solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), work, out)
+    return out

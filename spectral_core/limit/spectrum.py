@@ -1,0 +1,108 @@
+"""From a network and a kernel to its limit law."""
+
+import numbers
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Floats, finite_vector
+from spectral_core.errors import NoLimitError
+from spectral_core.limit.chain import build_chain
+from spectral_core.limit.inputs import Empirical, MarchenkoPastur
+from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.uncentred import uncentred_chain
+from spectral_core.network import (
+    Activations,
+    check_scales,
+    layer_activations,
+    layer_learning_rates,
+    surrogate_coefficients,
+)
+
+_MOST_LAYERS = 10_000
+_LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
+_LEAST_COEFFICIENT, _MOST_COEFFICIENT = 1e-150, 1e150
+
+
+def limit_spectrum(
+    kernel: str | ArrayLike,
+    inputs: MarchenkoPastur | Empirical,
+    gammas: ArrayLike,
+    activation: Activations,
+    *,
+    learning_rates: ArrayLike | None = None,
+    layer: int | None = None,
+    normalize: bool = True,
+    weight_scale: float = 1.0,
+    bias_scale: float = 0.0,
+) -> LimitLaw:
+    """The limit of a kernel's eigenvalue distribution as n and all widths grow in proportion (Fan and Wang, 2020).
+
+    Args:
+        kernel: "ck", "ntk" (or "surrogate", which has the same limit), or the real coefficients (c₋₁, c₀, …, c_L) of
+            c₋₁I + Σ c_ℓ G_ℓ, where G_ℓ is layer ℓ's Gram matrix.
+        inputs: the law of the eigenvalues of G₀, for samples of norm near 1.
+        gammas: n / d_ℓ for each hidden layer.
+        activation: a name, an `Activation`, or one for each layer.
+        learning_rates: τ₁, …, τ_{L+1} of the NTK; all 1 by default.
+        layer: for the CK, the layer from 0 (the input) to L (the default).
+        normalize: False uses σ as it is, in layers σ(weight_scale·Wx + bias_scale·b). Only the CK has a limit then.
+    """
+    ratios = _check_gammas(gammas, inputs)
+    depth = len(ratios)
+    activations = layer_activations(activation, depth)
+    rates = layer_learning_rates(learning_rates, depth)
+    check_scales(normalize, weight_scale, bias_scale)
+    name = kernel if isinstance(kernel, str) else None
+    if name not in ("ck", "ntk", "surrogate", None):
+        raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
+    if layer is not None and name != "ck":
+        raise ValueError("layer applies to the kernel 'ck' only")
+    if layer is None:
+        layer = depth
+    if not isinstance(layer, numbers.Integral) or not 0 <= layer <= depth:
+        raise ValueError(f"layer must be a whole number from 0 to {depth}, got {layer!r}")
+
+    if not normalize and layer > 0:
+        if name != "ck":
+            raise NoLimitError(
+                f"no limit law is known for the {'NTK' if name else 'sum of Gram matrices'} of an uncentred network"
+                " (normalize=False); only its CK has one"
+            )
+        chain, coarser, overlap = uncentred_chain(inputs, ratios[:layer], activations[:layer], weight_scale, bias_scale)
+        return LimitLaw(chain, 0.0, overlap, coarser)
+
+    if name == "ck":
+        coefficients = np.zeros(depth + 2)
+        coefficients[layer + 1] = 1
+    else:
+        coefficients = surrogate_coefficients(activations, rates) if name else _check_coefficients(kernel, depth)
+    types = [[(1.0, sigma.b**2, sigma.nonlinearity)] for sigma in activations]
+    return LimitLaw(build_chain(inputs, ratios, types, coefficients[1:]), float(coefficients[0]))
+
+
+def _check_gammas(gammas: ArrayLike, inputs: object) -> Floats:
+    if not isinstance(inputs, MarchenkoPastur | Empirical):
+        raise ValueError(
+            f"inputs must be MarchenkoPastur(gamma) or Empirical(eigenvalues), got {type(inputs).__name__}"
+        )
+    ratios = finite_vector(gammas, "gammas")
+    if len(ratios) > _MOST_LAYERS:
+        raise ValueError(f"gammas has {len(ratios)} layers; the limit is {_MOST_LAYERS}")
+    for gamma in [*ratios.tolist(), *([inputs.gamma] if isinstance(inputs, MarchenkoPastur) else [])]:
+        if not _LEAST_GAMMA <= gamma <= _MOST_GAMMA:
+            raise ValueError(f"gammas (n / width) must be above 0, from {_LEAST_GAMMA} to {_MOST_GAMMA}; got {gamma}")
+    return ratios
+
+
+def _check_coefficients(kernel: ArrayLike, depth: int) -> Floats:
+    coefficients = finite_vector(kernel, "the kernel's coefficients")
+    if len(coefficients) != depth + 2:
+        raise ValueError(
+            f"the kernel needs {depth + 2} coefficients (the identity, the input and {depth} layers),"
+            f" got {len(coefficients)}"
+        )
+    largest = np.abs(coefficients[1:]).max()
+    if largest and not _LEAST_COEFFICIENT <= largest <= _MOST_COEFFICIENT:
+        raise ValueError(f"the largest coefficient must be from {_LEAST_COEFFICIENT} to {_MOST_COEFFICIENT} in size")
+    return coefficients

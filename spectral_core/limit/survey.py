@@ -1,0 +1,141 @@
+"""Sample the real axis until every edge of the support is bracketed.
+
+Nothing can hide between two neighbouring nodes. If both are in gaps, the cdf shows any mass between them. If both are
+in the bulk, they are closer than half the distance over which the density or a denominator of the equations changes
+by its own size, and the density can't fall to 0 within that.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_core.arrays import Floats
+from spectral_core.errors import ConvergenceError, PrecisionError
+from spectral_core.limit import solver
+from spectral_core.limit.chain import Chain
+
+NO_MASS = 1e-13  # A few hundred roundings of the cdf.
+NARROW = 1e-9  # An edge is extrapolated from this relative distance, with an error near its square.
+_HARD_EDGE_MASS = 1e-7  # Closer to a hard edge, its power law is more accurate than the solver.
+_ULPS = 2e-14
+_MOST_NODES = 2_000_000
+
+# Rows of the table of nodes. STUCK marks the segment to a node's right as beyond the solver.
+X, CDF, PDF, BULK, REACH, EDGE, RESIDUAL, STUCK = range(8)
+
+_FIRST_NODES = np.concatenate([np.arange(0.07, 3, 0.23), 3.1 * 1.3 ** np.arange(12)])
+_HALVINGS = 0.5 ** np.arange(1, 13)
+_ABOUT_EDGE = np.concatenate([_HALVINGS, -_HALVINGS[2::3]])
+
+
+def anchors(chain: Chain) -> tuple[Floats, Floats, NDArray[np.bool_]]:
+    """The points where the law may have structure at every scale: their places, atoms' masses, and which are hard."""
+    excess = chain.rank_excess
+    places = sorted({0.0, *excess})
+    return (
+        np.array(places),
+        np.array([excess.get(x, 0.0) for x in places]),
+        np.array([excess.get(x) == 0 for x in places]),
+    )
+
+
+def survey(chain: Chain) -> Floats:
+    """The table of nodes, in ascending order. No node is an anchor, and no segment holds two."""
+    places = anchors(chain)[0]
+    nodes = _cover(chain, places)
+    while True:
+        segments, x = _proposals(chain, nodes)
+        if not len(x):
+            return nodes
+        if nodes.shape[1] + len(x) > _MOST_NODES:
+            raise PrecisionError(f"the support needs more than {_MOST_NODES:,} points to resolve")
+        new = _solve_nodes(chain, np.setdiff1d(x, np.append(places, nodes[X])))
+        nodes[STUCK, segments] = 1
+        nodes[STUCK, np.searchsorted(nodes[X], new[X]) - 1] = 0
+        nodes = _merge(nodes, new)
+
+
+def _solve_nodes(chain: Chain, x: Floats) -> Floats:
+    solution = solver.solve(chain, solver.just_above(x))
+    height, bulk = solution.m.imag, solution.in_bulk
+    with np.errstate(all="ignore"):
+        scale = height / solution.m_slope.imag
+    reach = np.fmin(solution.radius, np.abs(scale))
+    edge = x - scale / 2  # Where the density would vanish if it were a square root.
+    table = np.stack([x, solution.cdf, height * bulk / np.pi, bulk, reach, edge, solution.residual, np.zeros(len(x))])
+    return table[:, np.isfinite(solution.cdf)]
+
+
+def _merge(nodes: Floats, new: Floats) -> Floats:
+    both = np.concatenate([nodes, new], axis=1)
+    return both[:, np.argsort(both[X], kind="stable")]
+
+
+def _cover(chain: Chain, places: Floats) -> Floats:
+    """First nodes, out to where the cdf is 0 and 1."""
+    negative = _FIRST_NODES[:1] if (chain.coefficients >= 0).all() else _FIRST_NODES
+    between = places[:-1] + 0.47 * np.diff(places)
+    nodes = _solve_nodes(chain, np.setdiff1d(np.concatenate([-negative, _FIRST_NODES, between]), places))
+    for _ in range(20):
+        if not nodes.size:
+            break
+        ends = nodes[:, [0, -1]]
+        short = (ends[BULK] > 0) | (np.abs(ends[CDF] - [0, 1]) > NO_MASS)
+        if not short.any():
+            return nodes
+        nodes = _merge(nodes, _solve_nodes(chain, np.sort(np.outer(ends[X, short], 1.5 ** np.arange(1, 9)), None)))
+    raise ConvergenceError("the solver found no point beyond the ends of the support")
+
+
+def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """The segments that aren't settled, and the nodes to try in them."""
+    places, masses, hard = anchors(chain)
+    x, bulk = nodes[X], nodes[BULK] > 0
+    low, high, width, mass = x[:-1], x[1:], np.diff(x), np.diff(nodes[CDF])
+    holders = np.searchsorted(x, places) - 1
+    mass[holders] -= masses
+    gap, inside = ~bulk[:-1] & ~bulk[1:], bulk[:-1] & bulk[1:]
+    pieces = 2 * width / np.minimum(nodes[REACH, :-1], nodes[REACH, 1:])
+    settled = np.where(inside, pieces <= 1, (np.abs(mass) <= NO_MASS) & (gap | (width <= NARROW * np.abs(low))))
+    settled[holders] = np.where(
+        hard & ~gap[holders], mass[holders] <= _HARD_EDGE_MASS, settled[holders] & (gap[holders] | (masses == 0))
+    )
+    settled |= (nodes[STUCK, :-1] > 0) | (width <= 4 * _ULPS * np.abs(low))
+    segments = np.flatnonzero(~settled)
+    if not len(segments):
+        return segments, np.empty(0)
+
+    open_anchors = ~settled[holders]
+    settled[holders] = True
+    split = np.flatnonzero(~settled)
+    counts = np.where(inside[split], np.ceil(np.minimum(pieces[split], 8)), np.where(gap[split], 8, 4)).astype(int)
+    tries = [subdivide(low[split], high[split], counts)]
+
+    edges = split[~gap[split] & ~inside[split]]
+    near = edges + bulk[edges + 1]
+    guess = nodes[EDGE, near]
+    trusted = (low[edges] < guess) & (guess < high[edges])
+    about = _towards(guess[trusted], x[near[trusted]], _ABOUT_EDGE)
+    tries.append(about[(low[edges[trusted], None] < about) & (about < high[edges[trusted], None])])
+
+    if open_anchors.any():
+        place, holder = places[open_anchors], holders[open_anchors]
+        tries.append(_towards(place, high[holder], _HALVINGS).ravel())
+        both_sides = (place != 0) | (chain.coefficients < 0).any()
+        tries.append(_towards(place[both_sides], low[holder[both_sides]], _HALVINGS).ravel())
+    proposed = np.concatenate(tries)
+    return segments, proposed[np.isfinite(proposed)]
+
+
+def _towards(target: Floats, start: Floats, fractions: Floats) -> Floats:
+    """Points at fractions of the way from each target to its start; NaN where floats can't tell them from it."""
+    offsets = (start - target)[:, None] * fractions
+    resolved = np.abs(offsets) >= np.maximum(_ULPS * np.abs(target), solver.FLOOR)[:, None]
+    return np.where(resolved, target[:, None] + offsets, np.nan)
+
+
+def subdivide(low: Floats, high: Floats, counts: NDArray[np.int64]) -> Floats:
+    """The points that cut each interval into its count of equal parts."""
+    cuts = counts - 1
+    owner = np.repeat(np.arange(len(low)), cuts)
+    rank = np.arange(1, len(owner) + 1) - np.repeat(np.cumsum(cuts) - cuts, cuts)
+    return np.asarray(low[owner] + (high - low)[owner] * rank / counts[owner])
