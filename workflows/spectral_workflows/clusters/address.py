@@ -25,7 +25,7 @@ class JoinedCluster(Cluster):
         self._next_survey = 0.0
         self._waiting_for = ""
 
-    def poll(self) -> str:
+    def poll(self, tasks_left: int) -> str:
         if time.monotonic() >= self._next_survey:
             self._next_survey = time.monotonic() + _SURVEY_SECONDS
             try:
@@ -37,18 +37,18 @@ class JoinedCluster(Cluster):
         return self._waiting_for
 
     def _survey(self) -> None:
-        workers = self.client.sync(self.client.scheduler.identity, n_workers=-1)["workers"]
+        workers = self.client.run_on_scheduler(
+            lambda dask_scheduler: {name: (w.nthreads, w.memory_limit) for name, w in dask_scheduler.workers.items()}
+        )
         if new := sorted(workers.keys() - self._checked):
             # A worker that leaves meanwhile gives no answer, and needs none.
             versions = self.client.run(_preparation(self._settings.threads), workers=new, on_error="ignore")
             for worker, version in versions.items():
                 _require_same_numerics(f"the worker at {worker}", version)
             self._checked.update(versions)
-        self.slots = max(1, sum(worker["nthreads"] for worker in workers.values()))
+        self.slots = max(1, sum(threads for threads, _ in workers.values()))
         # Dask may place a task on any worker, so it must fit the smallest.
-        self.memory = min(
-            (worker["memory_limit"] for worker in workers.values() if worker["memory_limit"]), default=None
-        )
+        self.memory = min((limit for _, limit in workers.values() if limit), default=None)
         self._waiting_for = "" if workers else f"waiting for a worker to join the scheduler at {self._settings.address}"
 
 
@@ -58,14 +58,14 @@ def open_address(settings: AddressSettings) -> Iterator[Cluster]:
         # The scheduler unpickles tasks, so it needs the package too.
         _require_same_numerics(f"the scheduler at {settings.address}", client.run_on_scheduler(_preparation(None)))
         cluster = JoinedCluster(client, settings)
-        cluster.poll()
+        cluster.poll(tasks_left=0)
         yield cluster
 
 
 def _connect(settings: AddressSettings) -> Client:
     files = {"tls_ca_file": settings.ca_file, "tls_client_cert": settings.cert, "tls_client_key": settings.key}
     security = Security(**{name: str(path) for name, path in files.items() if path})
-    if settings.address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+    if settings.address.startswith("tls://") and not security.get_tls_config_for_role("client")["cert"]:
         raise UsageError(f"{settings.address} needs cluster.tls.ca_file, cluster.tls.cert and cluster.tls.key")
     try:
         return Client(settings.address, timeout=settings.timeout, security=security, set_as_default=False)

@@ -45,10 +45,10 @@ class Cluster:
         #: Whether ``memory`` also limits the sum over running tasks.
         self.shares_memory = shares_memory
 
-    def poll(self) -> str:
-        """Keep the cluster going, and say what it is waiting for ("" if nothing). Call it often while tasks are out.
+    def poll(self, tasks_left: int) -> str:
+        """Scale the cluster to the tasks that are left, and say what it is waiting for ("" if nothing).
 
-        Raises UsageError when waiting is of no use.
+        Call it often. Raises UsageError when waiting is of no use.
         """
         return ""
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
@@ -22,14 +23,15 @@ from spectral_workflows.errors import UsageError
 
 
 class BatchCluster(Cluster):
-    def __init__(self, client: Client, settings: BatchSettings, host: SpecCluster, folder: Path) -> None:
+    def __init__(self, client: Client, settings: BatchSettings, host: Any, folder: Path) -> None:
         super().__init__(client, settings.jobs * settings.workers, worker_memory(settings))
         self._nannies = Nannies(host.scheduler)
         self._fleet = Fleet(settings, host.scheduler, self._nannies, folder)
         self._loop = host.loop.asyncio_loop
         self._tending = asyncio.run_coroutine_threadsafe(self._fleet.run(), self._loop)
 
-    def poll(self) -> str:
+    def poll(self, tasks_left: int) -> str:
+        self._fleet.tasks_left = tasks_left
         if self._tending.done():
             self._tending.result()
         return self._fleet.waiting_for

@@ -1,4 +1,4 @@
-"""Keeps as many batch jobs alive as the tasks on the scheduler call for.
+"""Keeps as many batch jobs alive as the tasks that are left call for.
 
 Dask's own adaptive scaling doesn't replace a job that is cancelled, or notice one that dies before its workers
 connect. Everything here runs in the scheduler's event loop, so it reads the scheduler's state directly.
@@ -55,7 +55,8 @@ class Fleet(SchedulerPlugin):
         self._next_query = self._next_submission = self._last_needed = 0.0
         self._refusal = ""
         self._stopping = asyncio.Event()
-        #: For the driver's thread to read.
+        # The driver's thread writes the first of these, and reads the second.
+        self.tasks_left = 0
         self.waiting_for = ""
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
@@ -88,8 +89,7 @@ class Fleet(SchedulerPlugin):
         self._stopping.set()
 
     def _wanted(self) -> int:
-        tasks = sum(task.state in ("no-worker", "queued", "processing") for task in self._scheduler.tasks.values())
-        return min(self._settings.jobs, math.ceil(tasks / self._settings.workers))
+        return min(self._settings.jobs, math.ceil(self.tasks_left / self._settings.workers))
 
     async def _drop_ended(self) -> None:
         connected = {_job_name(worker) for worker in self._scheduler.workers.values()}

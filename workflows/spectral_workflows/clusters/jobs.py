@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import dask_jobqueue
+from dask_jobqueue import core, htcondor, lsf, pbs, sge, slurm
 
 from spectral_workflows.clusters.base import thread_variables
 from spectral_workflows.clusters.network import choose_interface, uses_tls
@@ -17,12 +17,15 @@ from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
 
 _JOB_CLASSES = {
-    "slurm": dask_jobqueue.SLURMCluster.job_cls,
-    "pbs": dask_jobqueue.PBSCluster.job_cls,
-    "sge": dask_jobqueue.SGECluster.job_cls,
-    "lsf": dask_jobqueue.LSFCluster.job_cls,
-    "htcondor": dask_jobqueue.HTCondorCluster.job_cls,
+    "slurm": slurm.SLURMJob,
+    "pbs": pbs.PBSJob,
+    "sge": sge.SGEJob,
+    "lsf": lsf.LSFJob,
+    "htcondor": htcondor.HTCondorJob,
 }
+# The arguments of dask-jobqueue that our own settings don't decide.
+_OPTIONS = {"death_timeout", "job_directives_skip", "job_name", "local_directory", "shebang", "job_cpu", "job_mem"}
+_OPTIONS |= {"resource_spec", "ncpus", "mem", "lsf_units", "use_stdin", "disk", "submit_command_extra"}
 CERTIFICATE_FILE, KEY_FILE = "tls.crt", "tls.key"
 _COMMAND_SECONDS = 120
 
@@ -89,12 +92,8 @@ def make_job(settings: BatchSettings, scheduler: str, folder: Path, name: str) -
         **_header_arguments(settings, log_path(folder, name)),
     }
     base = _JOB_CLASSES[settings.system]
-    parameters = {*inspect.signature(base).parameters, *inspect.signature(dask_jobqueue.core.Job).parameters}
-    allowed = parameters & {
-        *("death_timeout", "job_directives_skip", "local_directory", "shebang", "job_name", "job_cpu", "job_mem"),
-        *("resource_spec", "ncpus", "mem", "lsf_units", "use_stdin", "disk", "submit_command_extra"),
-        "cancel_command_extra",
-    }
+    parameters = {*inspect.signature(base).parameters, *inspect.signature(core.Job).parameters}
+    allowed = parameters & _OPTIONS
     for option in settings.options.keys() - allowed:
         raise UsageError(f"cluster.options.{option} is not a setting; the settings are {', '.join(sorted(allowed))}")
     return type(base.__name__, (_Adjustments, base), {})(scheduler, **{**arguments, **settings.options})

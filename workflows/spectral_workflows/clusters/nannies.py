@@ -7,7 +7,7 @@ import asyncio
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from distributed.comm import connect
+from distributed.comm.core import connect
 from distributed.core import send_recv
 from distributed.protocol.pickle import dumps
 

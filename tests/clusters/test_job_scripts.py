@@ -1,0 +1,80 @@
+import re
+import shlex
+import subprocess
+
+import pytest
+from distributed.cli.dask_worker import main as dask_worker
+
+from services.daemons import wait_for
+from spectral_workflows.cli import main
+from spectral_workflows.clusters import cluster_settings, job_script, open_cluster
+from spectral_workflows.config.compose import compose_config
+from spectral_workflows.errors import UsageError
+
+REQUEST = ["interface=lo", "workers=2", "threads=3", "memory=12GiB", "walltime=26:30:00", "account=rmt"]
+HEADERS = {
+    "slurm": ["#SBATCH -p long", "#SBATCH -A rmt", "--cpus-per-task=6", "--mem=12G", "#SBATCH -t 26:30:00"],
+    "pbs": ["#PBS -q long", "#PBS -A rmt", "select=1:ncpus=6:mem=12GB", "#PBS -l walltime=26:30:00"],
+    "sge": ["#$ -q long", "#$ -P rmt", "#$ -pe smp 6", "#$ -l mem_free=2048M", "#$ -l h_rt=26:30:00"],
+    "lsf": ["#BSUB -q long", '#BSUB -P "rmt"', "#BSUB -n 6", "#BSUB -M 12885\n", "#BSUB -W 26:30\n"],
+    "htcondor": ["accounting_group = rmt", "DaskWorkerCores = 6", f"DaskWorkerMemory = {12 * 2**30}", "rank = Mips"],
+}
+EXTRA = {
+    "sge": ["queue=long", "directives=['-pe smp 6']"],
+    "lsf": ["queue=long", "options.lsf_units=mb"],
+    "htcondor": ["directives=['rank = Mips']"],
+}
+
+
+def settings_for(system, *values):
+    overrides = [f"cluster={system}", *(f"cluster.{value}" for value in values)]
+    return cluster_settings(compose_config(overrides).values["cluster"])
+
+
+@pytest.mark.parametrize("system", HEADERS)
+def test_each_system_gets_the_same_request(system, tmp_path, monkeypatch):
+    folder = tmp_path / "Zoë's jobs"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    extra = EXTRA.get(system, ["queue=long"])
+    script = job_script(settings_for(system, *REQUEST, *extra, "tls=true", "prologue=['module load python']"))
+    for expected in [*HEADERS[system], "module load python", "OPENBLAS_NUM_THREADS=3"]:
+        assert expected in script
+    assert not list(folder.iterdir())
+
+    if system == "htcondor":  # Its arguments are quoted by doubling.
+        script = re.search(r"""Arguments = "-c '(.*)'"\n""", script)[1].replace("''", "'").replace('""', '"')
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    key = folder / "kernel-spectra-jobs" / "RUN" / "tls.key"
+    key.parent.mkdir(parents=True)
+    key.touch()
+    key.with_suffix(".crt").touch()
+    arguments = shlex.split(script.partition("spectral_workflows.clusters.worker")[2])
+    parsed = dask_worker.make_context("worker", arguments).params
+    assert (parsed["nthreads"], parsed["n_workers"], parsed["tls_key"]) == (1, "2", str(key))
+    longest_life = sum(int(parsed[name].removesuffix("s")) for name in ("lifetime", "lifetime_stagger"))
+    assert longest_life == 26.5 * 3600 - 300
+
+
+def test_a_dry_run_prints_the_script_and_leaves_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert main(["run", "cluster=slurm", "cluster.interface=lo", "dry_run=true"]) == 0
+    assert job_script(settings_for("slurm", "interface=lo")).strip() in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(UsageError, match=r"cluster\.options\.ncpus is not a setting.*job_mem"):
+        job_script(settings_for("slurm", "interface=lo", "options.ncpus=3"))
+
+
+@pytest.mark.parametrize(("system", "command"), [("pbs", "qsub"), ("lsf", "bsub"), ("htcondor", "condor_submit")])
+def test_a_missing_submit_command_is_named(system, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with (
+        open_cluster(settings_for(system, "interface=lo")) as cluster,
+        pytest.raises(UsageError, match=f"{command} is not on the PATH"),
+    ):
+        wait_for(lambda: cluster.poll(tasks_left=1) is None, "the error", seconds=20)

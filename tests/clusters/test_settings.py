@@ -1,0 +1,89 @@
+import importlib.util
+import socket
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from spectral_workflows.clusters import cluster_settings, worker_memory
+from spectral_workflows.clusters.local import share_cores
+from spectral_workflows.clusters.network import choose_interface, uses_tls
+from spectral_workflows.clusters.settings import LocalSettings, Network
+from spectral_workflows.errors import UsageError
+
+SLURM = {"kind": "slurm", "walltime": "1h", "memory": "8GB", "directory": "jobs"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [("12:00:00", 43200), (43200, 43200), ("00:30:00", 1800), ("1-02:00:00", 93600), ("90m", 5400), ("1.5h", 5400)],
+)
+def test_wall_times_and_the_lifetimes_inside_them(typed, seconds):
+    settings = cluster_settings({**SLURM, "walltime": typed})
+    assert (settings.walltime, settings.lifetime) == (seconds, seconds - 300)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"kind": "cloud"}, "cluster.kind must be one of local, address, slurm"),
+        ({"kind": "local", "workers": 0}, "cluster.workers must be a whole number"),
+        ({"kind": "local", "threads": True}, "cluster.threads must be a whole number"),
+        ({"kind": "local", "worker": 2}, "cluster.worker is not a setting; the settings are kind, workers"),
+        ({"kind": "local", "memory": 16}, "cluster.memory must be a size with its unit"),
+        ({"kind": "address"}, "cluster.address must be a scheduler's address"),
+        ({"kind": "address", "address": "a:1", "tls": {"cert": "no.pem"}}, "cluster.tls.cert must be a file"),
+        ({"kind": "address", "address": "a:1", "tls": {"cert": __file__}}, "needs both ca_file and cert"),
+        ({"kind": "address", "address": "tcp://a:1", "tls": {"cert": __file__, "ca_file": __file__}}, "a tls://"),
+        ({**SLURM, "walltime": 30}, "cluster.walltime must be a time"),
+        ({**SLURM, "walltime": "30:00"}, "cluster.walltime must be a time"),
+        ({**SLURM, "lifetime": "1h"}, "cluster.lifetime must be at most 3300s"),
+        ({**SLURM, "queue": "a b"}, "cluster.queue must be a name"),
+        ({**SLURM, "directory": "100%"}, "job headers can't hold"),
+        ({**SLURM, "kind": "sge", "threads": 4}, "-pe smp 4"),
+        ({**SLURM, "kind": "htcondor", "directives": ["oops"]}, "name = value"),
+    ],
+)
+def test_bad_settings_are_named(values, message):
+    with pytest.raises(UsageError, match=message):
+        cluster_settings(values)
+
+
+@pytest.mark.parametrize(("values", "extra"), [(SLURM, "jobqueue"), ({"kind": "mpi"}, "mpi")])
+def test_a_missing_package_is_named_with_its_install_command(values, extra, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name.startswith("dask_") else name)
+    with pytest.raises(UsageError, match=rf"needs dask-{extra};.*pip install '\.\[{extra}\]'"):
+        cluster_settings(values)
+
+
+def test_a_jobs_memory_is_split_between_its_workers():
+    assert worker_memory(cluster_settings({**SLURM, "workers": 4})) == 2 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("settings", "gigabytes", "at_once", "expected"),
+    [
+        (LocalSettings(), 64, None, (16, 1)),
+        (LocalSettings(), 64, 3, (3, 5)),
+        (LocalSettings(), 4, None, (5, 3)),
+        (LocalSettings(threads=4), 64, None, (4, 4)),
+        (LocalSettings(workers=2), 64, None, (2, 8)),
+        (LocalSettings(workers=32), 64, None, (32, 1)),
+    ],
+)
+def test_local_workers_share_sixteen_cores(settings, gigabytes, at_once, expected):
+    assert share_cores(settings, 16, gigabytes * 10**9, at_once) == expected
+
+
+@pytest.mark.parametrize(("named", "expected"), [("10.1.0.1", "ib0"), ("127.0.1.1", "eth0")])
+def test_the_default_interface_is_reachable_and_gets_tls(named, expected, monkeypatch):
+    addresses = {"lo": "127.0.0.1", "eth0": "10.0.0.1", "ib0": "10.1.0.1"}
+    entries = {name: [SimpleNamespace(family=socket.AF_INET, address=ip)] for name, ip in addresses.items()}
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: entries)
+    monkeypatch.setattr(psutil, "net_if_stats", lambda: dict.fromkeys(addresses, SimpleNamespace(isup=True)))
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: named)
+    default = Network(None, None)
+    assert choose_interface(default) == (expected, addresses[expected])
+    assert [uses_tls(default, ip) for ip in addresses.values()] == [False, True, True]
+    with pytest.raises(UsageError, match="must be one of lo, eth0, ib0"):
+        choose_interface(Network("ib1", None))
