@@ -5,7 +5,10 @@ from spectral_core.errors import ConvergenceError, NoLimitError, PrecisionError
 from spectral_core.limit.distances import ks_distance, wasserstein_distance
 from spectral_core.limit.inputs import Empirical, MarchenkoPastur
 from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.outliers import Outlier, outliers, sinking_layer
+from spectral_core.limit.regression import predict_ridge
 from spectral_core.limit.spectrum import limit_spectrum
+from spectral_core.ridge import RidgeFigures, measure_ridge
 from spectral_core.simulation import Simulation, estimate_cost, simulate
 
 NUMERICS_VERSION = 1
@@ -18,11 +21,17 @@ __all__ = [
     "LimitLaw",
     "MarchenkoPastur",
     "NoLimitError",
+    "Outlier",
     "PrecisionError",
+    "RidgeFigures",
     "Simulation",
     "estimate_cost",
     "ks_distance",
     "limit_spectrum",
+    "measure_ridge",
+    "outliers",
+    "predict_ridge",
     "simulate",
+    "sinking_layer",
     "wasserstein_distance",
 ]

@@ -1,7 +1,7 @@
 """Distances between a limit law and the eigenvalues of a finite kernel."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.limit.inputs import eigenvalue_round_off
@@ -9,15 +9,17 @@ from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.survey import anchors
 
 
-def ks_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
+def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | None = None) -> float:
     """The Kolmogorov-Smirnov distance, sup |F - F_n|.
 
     An eigensolver scatters a repeated eigenvalue about its atom, so the supremum leaves out the stretch within
-    round-off of each atom and of the shift. The dtype of `eigenvalues` sets the round-off.
+    round-off of each atom and of the shift. `dtype` is the precision in which the eigenvalues were computed, by default
+    their own.
     """
     x = _sorted_offsets(law, eigenvalues)
     places = anchors(law._chain)[0]
-    margin = max(4 * eigenvalue_round_off(eigenvalues) / law._chain.unit, 1e-50)
+    round_off = max(eigenvalue_round_off(eigenvalues) / law._chain.unit, eigenvalue_round_off(x.astype(dtype)))
+    margin = max(4 * round_off, 1e-50)
     nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]
     close = np.abs(x - nearest) <= margin
     cdf_above = law._distribution.pdf_and_cdf(np.where(close, np.maximum(x, nearest) + margin, x))[1]

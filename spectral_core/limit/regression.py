@@ -1,0 +1,44 @@
+"""Ridge regression figures from the limit law, with no network drawn."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Floats
+from spectral_core.errors import ConvergenceError
+from spectral_core.limit import solver
+from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.survey import NO_MASS
+from spectral_core.ridge import RidgeFigures, check_ridges, label_weights
+
+
+def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeFigures:
+    """The figures that a kernel with limit `law` will have on the samples `x` (n × d₀). The labels are centred first.
+
+    At z = -κ, yᵀ(K + κ)⁻¹y = Σ_i (v_iᵀy)² / (u + α₀λ_i) over the eigenpairs of the input's Gram matrix. The labels
+    must not depend on the network's weights.
+    """
+    samples = np.asarray(x, dtype=np.float64)
+    if samples.ndim != 2 or not np.isfinite(samples).all():
+        raise ValueError(f"x must be a finite matrix of n samples by d0 features, got shape {samples.shape}")
+    values, vectors = np.linalg.eigh(samples @ samples.T)
+    return predict_from_spectrum(law, values, label_weights(vectors, labels), ridges)
+
+
+def predict_from_spectrum(law: LimitLaw, input_eigenvalues: Floats, weights: Floats, ridges: ArrayLike) -> RidgeFigures:
+    kappa, n, unit = check_ridges(ridges), len(weights), law._chain.unit
+    at = solver.solve(law._chain, solver.just_above((-kappa - law.shift) / unit))
+    if np.isnan(at.m).any():
+        raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(at.m)][0]}")
+    indefinite = at.in_bulk | (at.cdf > NO_MASS)
+    if indefinite.any():
+        raise ValueError(f"the kernel plus the ridge {kappa[indefinite].max()} is not positive definite")
+    spectrum = np.maximum(input_eigenvalues, 0)[:, None]
+    resolvent = 1 / (unit * (at.u + at.alpha * spectrum).real)
+    squared = -(at.u_slope + at.alpha_slope * spectrum).real * resolvent**2
+    log_determinant = n * (at.potential.real + np.log(unit))
+    if law.overlap:
+        # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
+        log_determinant += np.log1p(n * law.overlap * at.m.real / unit)
+    return RidgeFigures.from_resolvent(
+        n, kappa, at.m.real / unit, log_determinant, weights @ resolvent, weights @ squared
+    )

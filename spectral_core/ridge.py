@@ -1,0 +1,80 @@
+"""What a kernel K means for ridge regression, and its measurement on a finite matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Floats, finite_vector
+
+
+@dataclass(frozen=True)
+class RidgeFigures:
+    """One entry for each ridge κ, for n samples with centred labels y.
+
+    Attributes:
+        effective_dimension: Tr K(K + κ)⁻¹.
+        log_determinant: log det(K + κ).
+        training_error: the mean squared residual, κ² yᵀ(K + κ)⁻²y / n.
+        gcv: the generalised cross-validation score, training_error / (1 - effective_dimension / n)².
+        evidence: log N(y; 0, K + κ), the log marginal likelihood of a Gaussian process.
+    """
+
+    ridges: Floats
+    effective_dimension: Floats
+    log_determinant: Floats
+    training_error: Floats
+    gcv: Floats
+    evidence: Floats
+
+    @classmethod
+    def from_resolvent(
+        cls, n: int, ridges: Floats, trace: Floats, log_determinant: Floats, fit: Floats, squared_fit: Floats
+    ) -> "RidgeFigures":
+        """From R = (K + κ)⁻¹: `trace` is Tr R / n, `fit` is yᵀRy and `squared_fit` is yᵀR²y."""
+        return cls(
+            ridges,
+            n * (1 - ridges * trace),
+            log_determinant,
+            ridges**2 * squared_fit / n,
+            squared_fit / (n * trace**2),
+            -(fit + log_determinant + n * np.log(2 * np.pi)) / 2,
+        )
+
+
+def measure_ridge(matrix: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeFigures:
+    """The exact figures of a symmetric kernel matrix. The labels are centred first."""
+    kernel = np.asarray(matrix, dtype=np.float64)
+    if kernel.ndim != 2 or kernel.shape[0] != kernel.shape[1] or not np.isfinite(kernel).all():
+        raise ValueError(f"matrix must be square and finite, got shape {kernel.shape}")
+    if np.abs(kernel - kernel.T).max() > 1e-6 * np.abs(kernel).max():
+        raise ValueError("matrix must be symmetric")
+    values, vectors = np.linalg.eigh(kernel)
+    return measure_from_spectrum(values, label_weights(vectors, labels), ridges)
+
+
+def measure_from_spectrum(eigenvalues: Floats, weights: Floats, ridges: ArrayLike) -> RidgeFigures:
+    kappa = check_ridges(ridges)
+    shifted = eigenvalues + kappa[:, None]
+    if shifted.min() <= 0:
+        raise ValueError(f"the kernel plus the ridge {kappa.min()} is not positive definite")
+    resolvent = 1 / shifted
+    trace, log_determinant = resolvent.mean(axis=1), np.log(shifted).sum(axis=1)
+    return RidgeFigures.from_resolvent(
+        len(eigenvalues), kappa, trace, log_determinant, resolvent @ weights, resolvent**2 @ weights
+    )
+
+
+def label_weights(eigenvectors: Floats, labels: ArrayLike) -> Floats:
+    """(vᵀy)² for each eigenvector. The mean of y is removed: it sees outliers that the limit law leaves out."""
+    y = finite_vector(labels, "labels")
+    if len(y) != len(eigenvectors):
+        raise ValueError(f"labels has {len(y)} entries for {len(eigenvectors)} samples")
+    return np.asarray((y - y.mean()) @ eigenvectors) ** 2
+
+
+def check_ridges(ridges: ArrayLike) -> Floats:
+    kappa = finite_vector(np.atleast_1d(ridges), "ridges")
+    if kappa.min() <= 0:
+        raise ValueError(f"ridges must be above 0, got {kappa.min()}")
+    return kappa
