@@ -1,17 +1,18 @@
-"""Streams of standard normal numbers that can be replayed, so that weights need not be stored.
+"""Gaussian matrices whose rows can be drawn in any order, and drawn again, so that weights need not be stored.
 
-This is Marsaglia and Tsang's ziggurat on NumPy's SFC64 bit stream. With the generator inlined and no branch on the
-sign it is several times faster than `Generator.standard_normal`, which is what makes a second draw cheap.
+Each row has its own SFC64 bit stream, which feeds Marsaglia and Tsang's ziggurat. With the generator inlined and no
+branch on the sign, this is several times faster than `numpy.random.Generator.standard_normal`.
 """
 
 import math
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.linalg import Matrix
+from spectral_core.simulation.threads import over_rows
 
 _STRIPS = 1024
 # Where the tail starts when that many strips of equal area cover exp(-x²/2).
@@ -67,34 +68,38 @@ def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _St
 
 
 @compiled
-def _fill(out: Matrix, saved: NDArray[np.uint64]) -> None:
-    state = (saved[0], saved[1], saved[2], saved[3])
-    # Unsigned indices spare the test for a negative one.
-    filled, one = np.uint64(0), np.uint64(1)
-    while filled < np.uint64(out.size):
-        # The low 10 bits pick the strip, and the other 54 a signed place in it.
-        bits, state = _next_bits(state)
-        strip = bits & np.uint64(_STRIPS - 1)
-        x = float(np.int64(bits) >> 10) * 2.0**-53 * _EDGES[strip]
-        if abs(x) >= _EDGES[strip + one]:
-            x, state = _outside_core(x, strip, state)
-            if math.isnan(x):
-                continue
-        out[filled] = x
-        filled += one
-    saved[0], saved[1], saved[2], saved[3] = state
+def _fill(out: Matrix, key: NDArray[np.uint64], first_row: int) -> None:
+    for i, row in enumerate(out):
+        state = (key[0] + np.uint64(first_row + i) * np.uint64(0x9E3779B97F4A7C15), key[1], key[2], np.uint64(1))
+        # Seeds that differ in one word must be stirred before their streams are unrelated.
+        for _ in range(20):
+            state = _next_bits(state)[1]
+        # Unsigned indices spare the test for a negative one.
+        filled, one = np.uint64(0), np.uint64(1)
+        while filled < np.uint64(row.size):
+            # The low 10 bits pick the strip, and the other 54 a signed place in it.
+            bits, state = _next_bits(state)
+            strip = bits & np.uint64(_STRIPS - 1)
+            x = float(np.int64(bits) >> 10) * 2.0**-53 * _EDGES[strip]
+            if abs(x) >= _EDGES[strip + one]:
+                x, state = _outside_core(x, strip, state)
+                if math.isnan(x):
+                    continue
+            row[filled] = x
+            filled += one
 
 
-class GaussianStream:
-    """The rows of a Gaussian matrix. They depend on the seed alone: not on how they are split, nor on the dtype."""
+class GaussianMatrix:
+    """N(0, 1) entries that depend on the seed and `path` alone: not on the blocks, the threads or the dtype."""
 
-    def __init__(self, seed: np.random.SeedSequence, *path: int) -> None:
+    def __init__(self, seed: np.random.SeedSequence, path: tuple[int, ...], columns: int, dtype: DTypeLike) -> None:
         # Not seed.spawn(), which would change the caller's seed.
         child = np.random.SeedSequence(seed.entropy, spawn_key=(*seed.spawn_key, *path), pool_size=seed.pool_size)
-        self._state = np.random.SFC64(child).state["state"]["state"]
+        self._key = child.generate_state(3, np.uint64).astype(np.uint64)
+        self._columns, self._dtype = columns, dtype
 
-    def draw(self, rows: int, columns: int, dtype: np.dtype[np.floating]) -> Matrix:
-        """The next `rows` rows."""
-        out = np.empty(rows * columns, dtype)
-        _fill(out, self._state)
-        return out.reshape(rows, columns)
+    def __getitem__(self, rows: slice) -> Matrix:
+        """Draw these rows into a new array."""
+        out = np.empty((rows.stop - rows.start, self._columns), self._dtype)
+        over_rows(lambda part: _fill(out[part], self._key, rows.start + part.start), out.shape)
+        return out

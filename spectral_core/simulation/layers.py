@@ -5,8 +5,8 @@ Z = WQ and B = R, where X_{ℓ-1} = QR, so it costs O(dn²) and W is never drawn
 and again from its seed whenever it is needed, so memory doesn't grow with the width.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -14,10 +14,11 @@ import numpy as np
 from spectral_core.activations import Activation
 from spectral_core.simulation import linalg
 from spectral_core.simulation.arctan import apply_arctan
-from spectral_core.simulation.gaussian import GaussianStream
+from spectral_core.simulation.gaussian import GaussianMatrix
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.linalg import Matrix, Root
 from spectral_core.simulation.plan import Plan, row_blocks
+from spectral_core.simulation.threads import over_rows
 
 
 class Draw(IntEnum):
@@ -39,63 +40,82 @@ class Network:
     weight_scale: float
     bias_scale: float
 
-    def stream(self, layer: int, draw: Draw) -> GaussianStream:
+    def gaussians(self, layer: int, draw: Draw, columns: int) -> GaussianMatrix:
         """Layers count from 1. Layer L + 1 is the output."""
-        return GaussianStream(self.seed, layer, int(draw))
+        return GaussianMatrix(self.seed, (layer, int(draw)), columns, self.plan.dtype)
 
 
-@dataclass
 class Layer:
-    """A hidden layer that can give its features X_ℓ and slopes σ′ by blocks of neurons, as often as asked."""
+    """A hidden layer. It gives any block of its neurons from memory if the plan keeps them, or else from the seed."""
 
-    network: Network
-    index: int
-    basis: Matrix | Root
-    features: Matrix | None = field(default=None, init=False)
-    slopes: Matrix | None = field(default=None, init=False)
+    def __init__(self, network: Network, index: int, basis: Matrix | Root) -> None:
+        plan = network.plan
+        self.network, self.index, self.width = network, index, plan.sizes[index]
+        self.basis: Matrix | Root | None = basis
+        z = network.gaussians(index, Draw.WEIGHTS, plan.n if plan.wide[index] else plan.sizes[index - 1])
+        self.weights = z[0 : self.width] if plan.weights_kept[index] else z
+        self._biases = network.gaussians(index, Draw.BIASES, 1) if network.bias_scale else None
+        self._features: dict[int, Matrix] = {}
+        self._slopes: dict[int, Matrix] = {}
 
-    @property
-    def width(self) -> int:
-        return self.network.plan.sizes[self.index]
-
-    def weights(self) -> Iterator[Matrix]:
-        """The blocks of Z."""
+    def run(self) -> tuple[Gram, Matrix | None]:
+        """The first pass. Returns G_ℓ, and X_ℓ if the layer above needs it."""
         plan = self.network.plan
-        stream = self.network.stream(self.index, Draw.WEIGHTS)
-        columns = plan.n if plan.wide[self.index] else plan.sizes[self.index - 1]
+        kept, narrow = plan.kept[self.index], self.width < plan.n
+        whole = np.empty((self.width, plan.n), plan.dtype) if narrow or plan.feeds_explicit(self.index) else None
+        upper = None
         for rows in row_blocks(self.width):
-            yield stream.draw(rows.stop - rows.start, columns, plan.dtype)
+            features, slopes = self._compute(rows, with_slopes=kept)
+            if kept:
+                self._slopes[rows.start] = slopes
+            if kept and plan.feeds_wide(self.index):
+                self._features[rows.start] = features
+            if whole is not None:
+                whole[rows] = features
+            if not narrow:
+                upper = linalg.gram(features, add_to=upper)
+        if kept and not plan.wide[self.index]:
+            # Nothing is computed again, so the layer below can be freed.
+            self.basis = None
+        if upper is not None:
+            return Gram(upper, factored=False), whole
+        assert whole is not None
+        return Gram(whole, factored=True), whole
 
-    def compute(self, slopes: Matrix | bool) -> Iterator[tuple[Matrix, Matrix | None]]:
-        """The blocks of X_ℓ, and of σ′ if `slopes` is true or is the array to put them in."""
-        network = self.network
-        biases = network.stream(self.index, Draw.BIASES) if network.bias_scale else None
-        for rows, z in zip(row_blocks(self.width), self.weights(), strict=True):
-            h = self.basis.multiply(z) if isinstance(self.basis, Root) else linalg.product(z, self.basis)
-            if network.weight_scale != 1:
-                h *= network.weight_scale
-            if biases:
-                h += network.bias_scale * biases.draw(len(h), 1, h.dtype)
-            block = (np.empty_like(h) if slopes else None) if isinstance(slopes, bool) else slopes[rows]
-            self._activate(h, block)
-            yield h, block
+    def features(self, rows: slice) -> Matrix:
+        """A block of X_ℓ."""
+        return self._features[rows.start] if self._features else self._compute(rows, with_slopes=False)[0]
 
-    def _activate(self, h: Matrix, slopes: Matrix | None) -> None:
+    def slopes(self, rows: slice) -> Matrix:
+        """A block of σ′."""
+        return self._slopes[rows.start] if self._slopes else self._compute(rows, with_slopes=True)[1]
+
+    def features_and_slopes(self, rows: slice) -> tuple[Matrix, Matrix]:
+        if self._features:
+            return self._features[rows.start], self._slopes[rows.start]
+        return self._compute(rows, with_slopes=True)
+
+    def _compute(self, rows: slice, with_slopes: bool) -> tuple[Matrix, Matrix]:
+        """Without `with_slopes`, the slopes have no columns."""
+        network, z = self.network, self.weights[rows]
+        assert self.basis is not None
+        h = self.basis.multiply(z) if isinstance(self.basis, Root) else linalg.product(z, self.basis)
+        if network.weight_scale != 1:
+            h *= network.weight_scale
+        if self._biases is not None:
+            h += network.bias_scale * self._biases[rows]
+        slopes = np.empty((len(h), network.plan.n * with_slopes), h.dtype)
+        over_rows(lambda part: self._activate(h[part], slopes[part]), h.shape)
+        return h, slopes
+
+    def _activate(self, h: Matrix, slopes: Matrix) -> None:
         sigma, normalize = self.network.activations[self.index - 1], self.network.normalize
         if sigma.function is np.arctan:
             gain = 1 / sigma.scale if normalize else 1.0
-            flat_slopes = np.empty(0, h.dtype) if slopes is None else slopes.reshape(-1)
-            apply_arctan(h.reshape(-1), flat_slopes, gain * self.width**-0.5, gain)
+            apply_arctan(h.reshape(-1), slopes.reshape(-1), gain * self.width**-0.5, gain)
         else:
-            sigma.apply(h, normalize=normalize, slopes=slopes)
+            sigma.apply(h, normalize=normalize, slopes=slopes if slopes.size else None)
             h *= self.width**-0.5
-
-    def recall(self, slopes: bool) -> Iterator[tuple[Matrix | None, Matrix | None]]:
-        """What `compute` gives, from memory where it was kept. X_ℓ may be None unless a wide layer is above."""
-        if self.slopes is None:
-            return self.compute(slopes)
-        features, kept = self.features, self.slopes
-        return ((None if features is None else features[rows], kept[rows]) for rows in row_blocks(self.width))
 
 
 def forward(network: Network, x: Matrix) -> tuple[list[Gram], list[Layer]]:
@@ -109,35 +129,9 @@ def forward(network: Network, x: Matrix) -> tuple[list[Gram], list[Layer]]:
         basis = linalg.square_root(grams[-1].upper()) if plan.wide[index] else below
         assert basis is not None
         layer = Layer(network, index, basis)
-        grams.append(_run_layer(layer))
-        check_range(grams[-1].diagonal(), f"the CK of layer {index}")
-        below = layer.features
-        if not plan.feeds_wide(index):
-            layer.features = None
+        gram, below = layer.run()
+        check_range(gram.diagonal(), f"the CK of layer {index}")
+        grams.append(gram)
         if "ntk" in plan.kernels:
-            # A layer whose slopes are kept is not computed again, so the features below it can go.
-            if plan.kept[index] and not plan.wide[index]:
-                layer.basis = np.empty((0, plan.n), plan.dtype)
             layers.append(layer)
     return grams, layers
-
-
-def _run_layer(layer: Layer) -> Gram:
-    plan, index = layer.network.plan, layer.index
-    shape, narrow = (layer.width, plan.n), layer.width < plan.n
-    if plan.kept[index]:
-        layer.slopes = np.empty(shape, plan.dtype)
-    if narrow or plan.feeds_explicit(index) or (plan.kept[index] and plan.feeds_wide(index)):
-        layer.features = np.empty(shape, plan.dtype)
-
-    upper = None
-    blocks = layer.compute(False if layer.slopes is None else layer.slopes)
-    for rows, (features, _) in zip(row_blocks(layer.width), blocks, strict=True):
-        if layer.features is not None:
-            layer.features[rows] = features
-        if not narrow:
-            upper = linalg.gram(features, add_to=upper)
-    if upper is not None:
-        return Gram(upper, factored=False)
-    assert layer.features is not None
-    return Gram(layer.features, factored=True)

@@ -28,17 +28,19 @@ def _lapack(name: str, like: Matrix) -> Any:
     return scipy.linalg.get_lapack_funcs(name, dtype=like.dtype)
 
 
-def product(a: Matrix, b: Matrix, *, transpose: bool = False, add_to: Matrix | None = None) -> Matrix:
-    """a·b, or aᵀ·b, added in place to `add_to` if that is given."""
+def product(
+    a: Matrix, b: Matrix, *, transpose: bool = False, scale: float = 1.0, add_to: Matrix | None = None
+) -> Matrix:
+    """a·b, or aᵀ·b, scaled, and added in place to `add_to` if that is given."""
     total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
-    result: Matrix = _blas("gemm", a)(1.0, b.T, a.T, trans_b=transpose, **total).T
+    result: Matrix = _blas("gemm", a)(scale, b.T, a.T, trans_b=transpose, **total).T
     return result
 
 
-def gram(a: Matrix, *, of_rows: bool = False, add_to: Matrix | None = None) -> Matrix:
-    """The upper triangle of aᵀa, or of aaᵀ, added in place to `add_to` if that is given."""
+def gram(a: Matrix, *, of_rows: bool = False, scale: float = 1.0, add_to: Matrix | None = None) -> Matrix:
+    """The upper triangle of aᵀa, or of aaᵀ, scaled, and added in place to `add_to` if that is given."""
     total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
-    result: Matrix = _blas("syrk", a)(1.0, a.T, trans=of_rows, lower=True, **total).T
+    result: Matrix = _blas("syrk", a)(scale, a.T, trans=of_rows, lower=True, **total).T
     return result
 
 

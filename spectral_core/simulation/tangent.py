@@ -15,9 +15,10 @@ from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.layers import Draw, Layer, Network
 from spectral_core.simulation.linalg import Matrix, Root
 from spectral_core.simulation.plan import row_blocks
+from spectral_core.simulation.threads import over_rows
 
 # For each block of a layer's neurons: what arrives from above (rows × kn, free to overwrite), and their slopes.
-_Signal = Iterator[tuple[Matrix, Matrix | None]]
+_Signal = Iterator[tuple[Matrix, Matrix]]
 
 
 def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer], rates: Sequence[float]) -> Gram:
@@ -55,31 +56,36 @@ def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, Matrix | None]:
     """Form S_ℓ block by block. Returns the upper triangle of SᵀS, and ZᵀS unless this is the first layer."""
     network = layer.network
     scale = (1.0 if layer.index == network.plan.depth else network.weight_scale) * layer.width**-0.5
-    weights = layer.weights()
     products = pulled = None
-    for s, slopes in signal:
-        assert slopes is not None
-        by_output = s.reshape(len(s), -1, network.plan.n)
-        by_output *= slopes[:, None, :]
-        s *= scale
-        products = linalg.gram(s, add_to=products)
+    for rows, (s, slopes) in zip(row_blocks(layer.width), signal, strict=True):
+        _multiply_each_output(s, slopes)
+        products = linalg.gram(s, scale=scale**2, add_to=products)
         if layer.index > 1:
-            pulled = linalg.product(next(weights), s, transpose=True, add_to=pulled)
+            pulled = linalg.product(layer.weights[rows], s, transpose=True, scale=scale, add_to=pulled)
     assert products is not None
     return products, pulled
 
 
+def _multiply_each_output(s: Matrix, slopes: Matrix) -> None:
+    by_output = s.reshape(len(s), -1, slopes.shape[1])
+
+    def multiply(rows: slice) -> None:
+        by_output[rows] *= slopes[rows, None, :]
+
+    over_rows(multiply, s.shape)
+
+
 def _from_output(layer: Layer) -> _Signal:
     plan = layer.network.plan
-    stream = layer.network.stream(layer.index + 1, Draw.WEIGHTS)
-    for rows, (_, slopes) in zip(row_blocks(layer.width), layer.recall(slopes=True), strict=True):
-        yield np.repeat(stream.draw(rows.stop - rows.start, plan.outputs, plan.dtype), plan.n, axis=1), slopes
+    w = layer.network.gaussians(layer.index + 1, Draw.WEIGHTS, plan.outputs)
+    for rows in row_blocks(layer.width):
+        yield np.repeat(w[rows], plan.n, axis=1), layer.slopes(rows)
 
 
 def _through_explicit(layer: Layer, pulled: Matrix) -> _Signal:
     """With Z = W, `pulled` is already WᵀS."""
-    for rows, (_, slopes) in zip(row_blocks(layer.width), layer.recall(slopes=True), strict=True):
-        yield pulled[rows], slopes
+    for rows in row_blocks(layer.width):
+        yield pulled[rows], layer.slopes(rows)
 
 
 def _through_wide(layer: Layer, root: Root, pulled: Matrix, signal_root: Root) -> _Signal:
@@ -92,20 +98,13 @@ def _through_wide(layer: Layer, root: Root, pulled: Matrix, signal_root: Root) -
 
     This takes two passes over the neurons: one for XᵀN, and one for the sum.
     """
-    plan = layer.network.plan
-
-    def with_gaussians(slopes: bool) -> Iterator[tuple[Matrix, Matrix | None, Matrix]]:
-        stream = layer.network.stream(layer.index + 1, Draw.COMPLEMENT)
-        for features, block in layer.recall(slopes):
-            assert features is not None
-            yield features, block, stream.draw(len(features), plan.n * plan.outputs, plan.dtype)
-
-    overlap = None
-    for features, _, gaussian in with_gaussians(slopes=False):
-        overlap = linalg.product(features, gaussian, transpose=True, add_to=overlap)
-    assert overlap is not None
+    fresh = layer.network.gaussians(layer.index + 1, Draw.COMPLEMENT, pulled.shape[1])
+    overlap = np.zeros_like(pulled)
+    for rows in row_blocks(layer.width):
+        overlap = linalg.product(layer.features(rows), fresh[rows], transpose=True, add_to=overlap)
     pulled -= root.solve(signal_root.multiply(overlap), transpose=True)
     correction = root.solve(pulled)
 
-    for features, slopes, gaussian in with_gaussians(slopes=True):
-        yield linalg.product(features, correction, add_to=signal_root.multiply(gaussian)), slopes
+    for rows in row_blocks(layer.width):
+        features, slopes = layer.features_and_slopes(rows)
+        yield linalg.product(features, correction, add_to=signal_root.multiply(fresh[rows])), slopes

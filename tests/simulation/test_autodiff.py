@@ -7,7 +7,7 @@ import pytest
 
 from spectral_core import Activation
 from spectral_core.simulation import plan, simulate
-from spectral_core.simulation.gaussian import GaussianStream
+from spectral_core.simulation.gaussian import GaussianMatrix
 from spectral_core.simulation.layers import Draw
 
 FUNCTIONS = {"tanh": jnp.tanh, "arctan": jnp.arctan, "relu": jax.nn.relu, "identity": lambda h: h}
@@ -21,7 +21,7 @@ def double_precision():
 
 
 def gaussian(layer, draw, rows, columns):
-    return GaussianStream(np.random.SeedSequence(SEED), layer, int(draw)).draw(rows, columns, np.dtype(float))
+    return GaussianMatrix(np.random.SeedSequence(SEED), (layer, int(draw)), columns, float)[0:rows]
 
 
 def samples(n, d0):

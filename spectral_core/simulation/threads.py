@@ -1,0 +1,34 @@
+"""Spread entry-by-entry work over as many threads as BLAS has, so that it doesn't dominate on many cores."""
+
+import contextvars
+import functools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from threadpoolctl import ThreadpoolController
+
+# Fewer entries than this take less time than starting a thread.
+_FEWEST_ENTRIES = 2**17
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
+    """Call `work` on slices that together cover the rows of a matrix."""
+    rows, columns = shape
+    count = min(rows, rows * columns // _FEWEST_ENTRIES)
+    if count > 1:
+        count = min(count, min((library.num_threads for library in _blas().lib_controllers), default=1))
+    if count <= 1:
+        work(slice(0, rows))
+        return
+    first, *others = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+    with ThreadPoolExecutor(len(others)) as pool:
+        # The context carries np.errstate.
+        futures = [pool.submit(contextvars.copy_context().run, work, part) for part in others]
+        work(first)
+        for future in futures:
+            future.result()
