@@ -5,7 +5,7 @@ from collections import deque
 
 from spectral_workflows.driver.plan import Plan, Task, law_cost
 from spectral_workflows.tasks.batch import Batch, Compute
-from spectral_workflows.tasks.laws import LawKey, has_own_input_law
+from spectral_workflows.tasks.laws import LawKey
 
 # Behind a longer task than this, a second would wait while another worker may fall idle.
 _SHORT_SECONDS = 1.0
@@ -85,7 +85,7 @@ class Line:
         ahead = {
             key: cell
             for key, cell in shared.items()
-            if key not in self._held and key not in self._solving and not has_own_input_law(cell)
+            if key not in self._held and key not in self._solving and not cell.has_own_input_law
         }
         if ahead and self._held_bytes < _MOST_HELD_BYTES:
             self._solving.update(ahead)

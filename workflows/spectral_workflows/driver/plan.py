@@ -15,18 +15,19 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, Slot, describe
 from spectral_workflows.grid.request import Request
 from spectral_workflows.store.progress import Finished
-from spectral_workflows.tasks.laws import LawKey, has_own_input_law, law_keys
+from spectral_workflows.tasks.laws import LawKey, law_keys
 from spectral_workflows.tasks.rows import Job
 
 # One core's pace, for estimates only.
-_LAW_SECONDS = 2e-3
-_LAW_SECONDS_PER_LAYER = 1e-3
-_ROW_SECONDS = 3e-4
-_COMPARISON_SECONDS_PER_EIGENVALUE = 4e-6
+_LAW_SECONDS = 6e-3
+_LAW_SECONDS_PER_LAYER = 3e-4
+_CELL_SECONDS = 3e-4
+_COMPARISON_SECONDS = 3e-3
+_EIGENVECTOR_SECONDS_PER_CUBE = 2.5e-10
 _SAMPLE_FLOPS_PER_SECOND = 2e10
 
 # A task costs Dask a few milliseconds, and a killed worker loses a whole one. A small sweep is cut finer.
-_TASK_SECONDS = (0.05, 0.5)
+_TASK_SECONDS = (0.2, 0.5)
 _TASKS_IN_A_SMALL_SWEEP = 64
 _MOST_ROWS_IN_A_TASK = 500
 
@@ -127,13 +128,10 @@ def _cut(
 def _cost(job: Job, request: Request) -> tuple[float, int]:
     """Seconds on one core, less the laws, and peak bytes."""
     cell = job.cell
-    seconds, size = _ROW_SECONDS * len(job.slots), 0
-    if not request.simulate:
-        # Not by the number of rows: neighbours in the grid share laws, and must stay neighbours.
-        seconds = _ROW_SECONDS
-    if request.simulate or has_own_input_law(cell):
+    seconds, size = _CELL_SECONDS, 0
+    if cell.draws_samples(request):
         size = 3 * 8 * cell.n * cell.d0
-    if has_own_input_law(cell):
+    if cell.has_own_input_law:
         small = min(cell.n, cell.d0)
         seconds += (2 + 2 * bool(cell.remove_pcs)) * small**2 * max(cell.n, cell.d0) / _SAMPLE_FLOPS_PER_SECOND
     if cell.train:
@@ -141,8 +139,12 @@ def _cost(job: Job, request: Request) -> tuple[float, int]:
         return seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
     if request.simulate:
         cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, tuple(job.kernels), cell.outputs, cell.dtype)
-        seconds += cost.seconds + _COMPARISON_SECONDS_PER_EIGENVALUE * cell.n * len(job.slots)
+        seconds += cost.seconds + _COMPARISON_SECONDS * len(job.slots)
         size = max(size, cost.bytes)
+    if request.ridges or cell.spikes(request):
+        # Eigenvectors of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
+        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + request.simulate * len(job.slots))
+        size += 6 * 8 * cell.n**2
     return seconds, size
 
 

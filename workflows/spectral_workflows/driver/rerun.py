@@ -27,10 +27,10 @@ class Rerun:
     columns: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
     #: The limit law; None if the row has none.
-    law: "sc.LimitLaw | None"
+    law: sc.LimitLaw | None
     #: The n × d₀ samples, and the network with its matrices. None for the theory alone; training keeps no network.
     x: NDArray[Any] | None
-    simulation: "sc.Simulation | None"
+    simulation: sc.Simulation | None
 
 
 def rerun(store: Store | str | os.PathLike[str], row: SupportsIndex) -> Rerun:

@@ -39,7 +39,7 @@ def run_sweep(overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[st
     with driver_process(read_cluster(config)), catch_interrupts() as interrupts:
         settings = read_settings(config)
         cells = expand_grid(settings.grid)
-        check_cells(cells.values(), settings.request.simulate)
+        check_cells(cells.values(), settings.request)
         if settings.dry_run:
             return _dry_run(settings, cells)
         return _run(settings, cells, provenance_of(config, words), interrupts)

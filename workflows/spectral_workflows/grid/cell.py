@@ -67,6 +67,11 @@ class Cell(NamedTuple):
     def d0(self) -> int:
         return self.input.dimension(self.n, self.gamma0)
 
+    @property
+    def has_own_input_law(self) -> bool:
+        """Whether the theory takes the spectrum of the very samples that the cell draws."""
+        return self.gamma0 is None or self.remove_pcs > 0
+
     def parameters(self) -> Columns:
         """The store's columns for this cell, less those at their fixed defaults."""
         size_name, sizes = ("gamma", self.gammas) if self.gammas else ("width", self.widths)
@@ -114,6 +119,17 @@ class Cell(NamedTuple):
             return ck
         tangent = ("ntk", "surrogate") if self.normalize else ("ntk",)
         return ck * ("ck" in request.kernels) + [(name, self.depth) for name in tangent if name in request.kernels]
+
+    def spikes(self, request: Request) -> int:
+        """How many leading eigenvalues of the input count as isolated: by default, as many as its distribution plants."""
+        if request.spikes is not None:
+            return request.spikes
+        if self.input.distribution is None or self.gamma0 is None:
+            return 0
+        return max(0, min(self.input.distribution.spikes(self.gamma0) - self.remove_pcs, self.n - 1))
+
+    def draws_samples(self, request: Request) -> bool:
+        return bool(request.simulate or self.has_own_input_law or request.ridges or self.spikes(request))
 
     def sample_stream(self) -> SeedSequence:
         """The same for every network, and for any copy of a file, whatever its name or format."""

@@ -4,12 +4,16 @@ from collections.abc import Iterable
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
+from spectral_workflows.grid.request import Request
 from spectral_workflows.inputs import check_draw
 
 
-def check_cells(cells: Iterable[Cell], simulate: bool) -> None:
+def check_cells(cells: Iterable[Cell], request: Request) -> None:
+    simulate = request.simulate
     for cell in cells:
-        if simulate or cell.gamma0 is None or cell.remove_pcs:
+        if request.spikes and request.spikes >= cell.n:
+            raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
+        if cell.draws_samples(request):
             check_draw(cell.input, cell.n, cell.gamma0, cell.remove_pcs)
         if simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
             raise UsageError(

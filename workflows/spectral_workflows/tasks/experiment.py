@@ -7,7 +7,7 @@ import spectral_core as sc
 from spectral_workflows.grid.activations import build_activation
 from spectral_workflows.grid.cell import Cell, each_layer
 from spectral_workflows.inputs import Dataset, Samples, draw_samples
-from spectral_workflows.tasks.laws import distribution_law, has_own_input_law, sample_law
+from spectral_workflows.tasks.laws import distribution_law, law_keys, limit_law, sample_law
 
 
 class Experiment:
@@ -22,14 +22,18 @@ class Experiment:
         return draw_samples(cell.input, self.dataset, cell.n, cell.gamma0, cell.remove_pcs, cell.sample_stream())
 
     @cached_property
-    def input_law(self) -> "sc.MarchenkoPastur | sc.Empirical":
-        return sample_law(self.samples.x) if has_own_input_law(self.cell) else distribution_law(self.cell)
+    def input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
+        return sample_law(self.samples.x) if self.cell.has_own_input_law else distribution_law(self.cell)
 
     @property
     def activations(self) -> list[sc.Activation]:
         return [build_activation(choice) for choice in each_layer(self.cell.activations, self.cell.depth)]
 
-    def simulate(self, kernels: Sequence[str]) -> "sc.Simulation":
+    def law_on(self, kernel: str, layer: int, inputs: sc.Empirical) -> sc.LimitLaw:
+        """This network's limit law on other inputs."""
+        return limit_law(next(law_keys(self.cell, [(kernel, layer)])), inputs)
+
+    def simulate(self, kernels: Sequence[str]) -> sc.Simulation:
         cell = self.cell
         self.simulation = sc.simulate(
             self.samples.x,

@@ -29,20 +29,15 @@ class LawKey(NamedTuple):
 class SolvedLaw:
     """A law with what the store keeps of it, or the reason why there is none."""
 
-    law: "sc.LimitLaw | None"
+    law: sc.LimitLaw | None
     note: str = ""
     residual: float = np.nan
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
-def has_own_input_law(cell: Cell) -> bool:
-    """Whether the theory takes the spectrum of the very samples that the cell draws."""
-    return cell.gamma0 is None or cell.remove_pcs > 0
-
-
 def law_keys(cell: Cell, slots: Iterable[Slot]) -> Iterator[LawKey]:
     source: tuple[Hashable, ...] = (cell.input, cell.gamma0)
-    if has_own_input_law(cell):
+    if cell.has_own_input_law:
         source += (cell.remove_pcs, cell.n, cell.seed)
     ratios, scales = cell.ratios, (cell.normalize, cell.weight_scale, cell.bias_scale)
     for kernel, layer in slots:
@@ -55,7 +50,7 @@ def law_keys(cell: Cell, slots: Iterable[Slot]) -> Iterator[LawKey]:
             yield LawKey(source, "ck", layer, compact(cell.activations[:layer]), compact(ratios[:layer]), (), scales)
 
 
-def limit_law(key: LawKey, inputs: "sc.MarchenkoPastur | sc.Empirical") -> "sc.LimitLaw":
+def limit_law(key: LawKey, inputs: sc.MarchenkoPastur | sc.Empirical) -> sc.LimitLaw:
     if key.depth == 0:
         return sc.limit_spectrum("ck", inputs=inputs, gammas=[1.0], activation="identity", layer=0)
     normalize, weight_scale, bias_scale = key.scales
@@ -71,33 +66,32 @@ def limit_law(key: LawKey, inputs: "sc.MarchenkoPastur | sc.Empirical") -> "sc.L
     )
 
 
-def solve_law(key: LawKey, inputs: "sc.MarchenkoPastur | sc.Empirical") -> SolvedLaw:
+def solve_law(key: LawKey, inputs: sc.MarchenkoPastur | sc.Empirical) -> SolvedLaw:
     """A law that is unknown, or past float64, is a result with a reason. One that fails to converge is an error."""
     try:
         law = limit_law(key, inputs)
-        x, pdf, cdf = law.curve()
-        locations, masses = np.reshape(law.atoms, (-1, 2)).T
-        arrays = {
-            "curve_x": x,
-            "curve_pdf": pdf,
-            "curve_cdf": cdf,
-            "atom_locations": locations,
-            "atom_masses": masses,
-            "support": np.ravel(law.support),
-        }
-        return SolvedLaw(law, "", law.residual, arrays)
     except (sc.NoLimitError, sc.PrecisionError) as reason:
         return SolvedLaw(None, str(reason))
+    arrays: dict[str, NDArray[Any]] = {}
+    note = ""
+    # From the easiest to resolve to the hardest. What comes before a refusal is right, and is kept.
+    try:
+        arrays["curve_x"], arrays["curve_pdf"], arrays["curve_cdf"] = law.curve()
+        arrays["atom_locations"], arrays["atom_masses"] = np.reshape(law.atoms, (-1, 2)).T
+        arrays["support"] = np.ravel(law.support)
+    except sc.PrecisionError as reason:
+        note = str(reason)
+    return SolvedLaw(law, note, law.residual if arrays else np.nan, arrays)
 
 
-def distribution_law(cell: Cell) -> "sc.MarchenkoPastur | sc.Empirical":
+def distribution_law(cell: Cell) -> sc.MarchenkoPastur | sc.Empirical:
     assert cell.gamma0 is not None
     law = input_law(cell.input, cell.gamma0)
     assert law is not None, "every synthetic input has a law"
     return law
 
 
-def sample_law(x: NDArray[Any]) -> "sc.Empirical":
+def sample_law(x: NDArray[Any]) -> sc.Empirical:
     """The spectrum of the samples' Gram matrix, by way of the smaller of XXᵀ and XᵀX."""
     x = np.asarray(x, dtype=np.float64)
     values = np.linalg.eigvalsh(x @ x.T if len(x) <= x.shape[1] else x.T @ x)

@@ -3,20 +3,19 @@
 import time
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import asdict
-from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 import spectral_core as sc
-from spectral_workflows import predictions
 from spectral_workflows.extras import input_extras
 from spectral_workflows.grid.cell import Cell, Columns, Slot, as_text
 from spectral_workflows.grid.request import Request
 from spectral_workflows.inputs import assumption_warning
+from spectral_workflows.predictions import Predictions
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.experiment import Experiment
-from spectral_workflows.tasks.laws import LawKey, SolvedLaw, has_own_input_law, law_keys, limit_law, solve_law
+from spectral_workflows.tasks.laws import LawKey, SolvedLaw, law_keys, solve_law
 
 Results = tuple[Mapping[str, Any], Mapping[str, NDArray[Any]]]
 
@@ -66,33 +65,25 @@ def failed_rows(job: Job, cause: str) -> list[Row]:
 
 def _untrained_rows(
     experiment: Experiment,
-    run: "sc.Simulation | None",
+    run: sc.Simulation | None,
     request: Request,
     keys: Mapping[Slot, LawKey],
     laws: Mapping[LawKey, SolvedLaw],
 ) -> Iterator[Row]:
-    needs_samples = request.simulate or request.spikes or request.ridges or has_own_input_law(experiment.cell)
-    samples = experiment.samples if needs_samples else None
-    spikes = request.spikes if request.spikes is not None else samples.spikes if samples else 0
-    warning = assumption_warning(run.orthonormality(0), experiment.cell.n) if run else ""
+    cell = experiment.cell
+    spikes = cell.spikes(request)
+    predictions = Predictions(
+        experiment.law_on, run, experiment.samples if spikes or request.ridges else None, spikes, request.ridges
+    )
+    warning = assumption_warning(run.orthonormality(0), cell.n) if run else ""
     for (kernel, layer), key in keys.items():
         eigenvalues = run.eigenvalues(kernel, layer if kernel == "ck" else None) if run else None
-        row = _comparison(kernel, layer, laws[key], eigenvalues, warning)
+        row = _comparison(kernel, layer, laws[key], eigenvalues, cell.dtype, warning)
         if run and kernel == "ck":
             row.columns.update(asdict(run.orthonormality(layer)))
         if request.extras and (kernel, layer) == ("ck", 0):
             _extend(row, input_extras(request.extras, experiment.samples, experiment.dataset))
-        predicted = predictions.row_results(
-            kernel=kernel,
-            layer=layer,
-            law_of=partial(limit_law, key),
-            law=laws[key].law,
-            run=run,
-            samples=samples,
-            spikes=spikes,
-            ridges=request.ridges,
-        )
-        _extend(row, predicted)
+        _extend(row, predictions.row(kernel, layer, laws[key].law))
         yield row
 
 
@@ -119,25 +110,27 @@ def _trained_rows(
         if ("ck", snapshot.layer) not in keys:
             continue
         solved = laws[keys["ck", snapshot.layer]]
-        row = _comparison("ck", snapshot.layer, solved, snapshot.eigenvalues, "")
+        row = _comparison("ck", snapshot.layer, solved, snapshot.eigenvalues, "float64", "")
         _extend(row, ({"epoch": snapshot.epoch, **snapshot.columns}, snapshot.arrays))
-        if solved.law is not None:
+        if solved.law is not None and "support" in solved.arrays:
             _extend(row, outlier_results(solved.law, snapshot.eigenvalues))
         yield row
 
 
-def _comparison(kernel: str, layer: int, solved: SolvedLaw, eigenvalues: NDArray[Any] | None, warning: str) -> Row:
+def _comparison(
+    kernel: str, layer: int, solved: SolvedLaw, eigenvalues: NDArray[Any] | None, dtype: str, warning: str
+) -> Row:
     row = Row({"kernel": kernel, "layer": layer, "residual": solved.residual}, dict(solved.arrays))
     notes = [solved.note, warning]
     if eigenvalues is not None:
         row.arrays["eigenvalues"] = eigenvalues
     if eigenvalues is not None and solved.law is not None:
         try:
-            row.columns["ks"] = sc.ks_distance(solved.law, eigenvalues)
+            row.columns["ks"] = sc.ks_distance(solved.law, eigenvalues, dtype=dtype)
             row.columns["w1"] = sc.wasserstein_distance(solved.law, eigenvalues) / solved.law.mean()
         except sc.PrecisionError as reason:
             notes.insert(0, str(reason))
-    row.columns["note"] = "; ".join(filter(None, notes))
+    row.columns["note"] = "; ".join(dict.fromkeys(filter(None, notes)))
     return row
 
 
