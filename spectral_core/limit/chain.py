@@ -4,9 +4,10 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.inputs import Empirical, MarchenkoPastur
@@ -33,6 +34,7 @@ class Chain:
     input_level: int  # Independent samples are a layer of their own, so their G₀ is level 1.
     unit: float
     mean: float
+    faint_mass: float = 0.0  # Where types only sample a continuum, the mass below which structure is an artefact.
 
     @property
     def depth(self) -> int:
@@ -49,27 +51,61 @@ class Chain:
         return (self.gammas, self.coefficients, self.types, self.first_type), (atoms, tree.boxes, tree.links)
 
     @functools.cached_property
-    def rank_excess(self) -> dict[float, float]:
-        """For each place where an atom can stand, the share of dimensions that no layer reaches.
+    def anchors(self) -> "Anchors":
+        """Atoms come from rank: they hold the share of dimensions that no layer reaches.
 
-        A positive excess is an atom. An excess of exactly 0 is a hard edge, where the density is infinite.
+        Where two ranks tie, a square Gaussian matrix enters, whose singular values reach 0: a hard edge.
         """
         noise_rank = signal_rank = 0.0
+        noise_tied = signal_tied = any_linear = False
         for layer in reversed(range(self.depth)):
             share, slope, noise = self.layer_types(layer).T
             rank = share.sum() / self.gammas[layer]
-            signal_rank = rank if self.coefficients[layer + 1] else min(signal_rank, rank)
+            if self.coefficients[layer + 1]:
+                signal_rank, signal_tied = rank, False
+            else:
+                signal_rank, signal_tied = _bottleneck(signal_rank, signal_tied, rank)
             if noise.any():
-                noise_rank, signal_rank = noise_rank + signal_rank, 0.0
-            elif not slope.any():
-                signal_rank = 0.0
+                noise_rank, noise_tied = noise_rank + signal_rank, noise_tied or signal_tied
+                signal_rank, signal_tied = 0.0, False
+            any_linear |= not noise.any()
+
         values, masses = self.base.eigenvalues, self.base.weights
         if self.coefficients[0]:
             places, excess = self.coefficients[0] * values + 0.0, masses - noise_rank - signal_rank * (values != 0)
+            tied = noise_tied | (signal_tied & (values != 0))
         else:
-            places, excess = np.zeros(1), np.array([1 - noise_rank - min(signal_rank, masses[values != 0].sum())])
+            signal_rank, signal_tied = _bottleneck(signal_rank, signal_tied, masses[values != 0].sum())
+            places, excess = np.zeros(1), np.array([1 - noise_rank - signal_rank])
+            tied = np.array([noise_tied or signal_tied])
         excess[np.abs(excess) < _TIE] = 0
-        return dict(sorted(zip(places[excess >= 0].tolist(), excess[excess >= 0].tolist(), strict=True)))
+        # Linear layers share a null space, and with mixed signs the bulk may run through its atom.
+        hard = (excess == 0) | tied | (any_linear and self.coefficients.min() < 0 < self.coefficients.max())
+        kept = excess >= 0
+        places, excess, hard = places[kept], excess[kept], hard[kept]
+        if 0 not in places:
+            places, excess, hard = np.append(places, 0), np.append(excess, 0), np.append(hard, False)
+        order = np.argsort(places)
+        return Anchors(places[order], excess[order], hard[order])
+
+
+class Anchors(NamedTuple):
+    """The points where a law may have structure at every scale: 0, atoms and hard edges. Ascending."""
+
+    places: Floats
+    masses: Floats
+    hard: NDArray[np.bool_]  # Whether the bulk may reach the point itself.
+
+    @property
+    def singular(self) -> Floats:
+        return self.places[(self.masses > 0) | self.hard]
+
+
+def _bottleneck(rank: float, tied: bool, other: float) -> tuple[float, bool]:
+    """The smaller rank, and whether it is met twice."""
+    if abs(rank - other) < _TIE:
+        return rank, rank > 0
+    return (rank, tied) if rank < other else (other, False)
 
 
 def build_chain(

@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.limit.inputs import eigenvalue_round_off
 from spectral_core.limit.law import LimitLaw
-from spectral_core.limit.survey import anchors
 
 
 def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | None = None) -> float:
@@ -17,7 +16,7 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
     their own.
     """
     x = _sorted_offsets(law, eigenvalues)
-    places = anchors(law._chain)[0]
+    places = law._chain.anchors.places
     round_off = max(eigenvalue_round_off(eigenvalues) / law._chain.unit, eigenvalue_round_off(x.astype(dtype)))
     margin = max(4 * round_off, 1e-50)
     nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]

@@ -91,7 +91,8 @@ class LimitLaw:
     @property
     def atoms(self) -> list[tuple[float, float]]:
         """The point masses (location, mass), ascending."""
-        atoms = [(self.shift + self._chain.unit * x, mass) for x, mass in self._chain.rank_excess.items() if mass]
+        places, masses, _ = self._chain.anchors
+        atoms = list(zip(self._restore(places[masses > 0]).tolist(), masses[masses > 0].tolist(), strict=True))
         if len(atoms) > 1:
             self._refuse_if_swamped()
         return atoms
@@ -167,8 +168,8 @@ class LimitLaw:
         if self.shift:
             if not abs(self._scaled_shift) < 1e3 and not (np.abs(offsets) > 1e-3 * abs(self._scaled_shift)).all():
                 self._refuse_if_swamped()
-            if self._chain.coefficients[0] and self._chain.rank_excess:
-                places = np.array(list(self._chain.rank_excess))
+            if self._chain.coefficients[0]:
+                places = self._chain.anchors.places
                 nearest = places[np.maximum(np.searchsorted(self._restore(places), x.real, side="right") - 1, 0)]
                 np.copyto(offsets.real, nearest, where=self._restore(nearest) == x.real)
         return offsets
@@ -185,9 +186,9 @@ class LimitLaw:
         m = np.zeros_like(z)
         np.divide(-1, z, out=m, where=far & np.isfinite(z))
         z, given = z[~far], given[~far]
-        singular = np.isin(np.where(np.abs(z.real) <= solver.FLOOR, 0, z.real), list(chain.rank_excess))
+        singular = np.isin(np.where(np.abs(z.real) <= solver.FLOOR, 0, z.real), chain.anchors.singular)
         solution = solver.solve(chain, np.where(singular, z, solver.just_above(z.real)))
-        on_support = (z.imag == 0) & (solution.in_bulk | np.isin(z.real, list(chain.rank_excess)))
+        on_support = (z.imag == 0) & (solution.in_bulk | np.isin(z.real, chain.anchors.singular))
         if on_support.any():
             raise ValueError(
                 f"z = {given[on_support][0].real} is on the support; give it an imaginary part, or use pdf"

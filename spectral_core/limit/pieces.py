@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.chain import Chain
-from spectral_core.limit.survey import BULK, CDF, EDGE, NARROW, NO_MASS, PDF, RESIDUAL, STUCK, X, anchors, survey
+from spectral_core.limit.survey import BULK, CDF, EDGE, NARROW, NO_MASS, PDF, RESIDUAL, STUCK, X, survey
 
 _SQUARE_ROOT_EDGE = 1.5  # The cdf's exponent there.
 _MOST_IN_SOFT_TIP = 1e-8  # The power law is good to a few per cent of a tip's mass at worst.
@@ -52,7 +52,7 @@ _Piece = tuple[float, float, float, float, float, float, float, Kind]
 
 def cut_into_pieces(chain: Chain) -> Pieces:
     if chain.depth == 0:
-        places, masses = np.array(list(chain.rank_excess.items())).T
+        places, masses = (column[chain.anchors.masses > 0] for column in chain.anchors[:2])
         cdf = np.minimum(np.concatenate([[0], np.cumsum(masses[:-1]), [1]]), 1)
         zeros = np.zeros(len(places))
         return Pieces(places, places, cdf[:-1], cdf[1:], zeros, zeros, zeros, np.full(len(places), Kind.ATOM), 0.0)
@@ -68,12 +68,12 @@ def cut_into_pieces(chain: Chain) -> Pieces:
     empty = (left[BULK] + right[BULK] == 0) & (right[CDF] - left[CDF] <= NO_MASS)
 
     special: list[_Piece] = []
-    places, masses, hard = anchors(chain)
+    places, masses, hard = chain.anchors
     for i, place, mass, is_hard in zip(np.searchsorted(nodes[X], places) - 1, places, masses, hard, strict=True):
         if mass or is_hard or not smooth[i]:
             special += _about_anchor(chain, left[:, i], right[:, i], place, mass, is_hard)
             smooth[i], empty[i] = False, True
-    special += [_between(left[:, i], right[:, i]) for i in np.flatnonzero(~smooth & ~empty)]
+    special += [_between(left[:, i], right[:, i], chain.faint_mass) for i in np.flatnonzero(~smooth & ~empty)]
 
     a, b = left[:, smooth], right[:, smooth]
     bulk = np.stack([a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], *np.zeros((2, a.shape[1]))])
@@ -83,15 +83,23 @@ def cut_into_pieces(chain: Chain) -> Pieces:
     return Pieces(low, high, cdf_low, cdf_high, pdf_low, pdf_high, power, kind.astype(np.int64), residual)
 
 
-def _between(a: Floats, b: Floats) -> _Piece:
+def _between(a: Floats, b: Floats, faint_mass: float) -> _Piece:
     """The piece between two nodes that an edge separates, or that couldn't be brought closer."""
-    if a[BULK] == b[BULK] or b[CDF] - a[CDF] > _MOST_IN_SOFT_TIP:
+    mass = b[CDF] - a[CDF]
+    if mass < faint_mass and (a[BULK] == b[BULK] or not a[X] < (a if a[BULK] else b)[EDGE] < b[X]):
+        return _spread_evenly(a[X], b[X], a[CDF], b[CDF])
+    if a[BULK] == b[BULK] or mass > max(_MOST_IN_SOFT_TIP, faint_mass):
         return a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
     if b[BULK]:
         edge = np.clip(b[EDGE], a[X], np.nextafter(b[X], a[X]))
         return edge, b[X], a[CDF], b[CDF], 0, b[PDF], _SQUARE_ROOT_EDGE, Kind.RISING
     edge = np.clip(a[EDGE], np.nextafter(a[X], b[X]), b[X])
     return a[X], edge, a[CDF], b[CDF], a[PDF], 0, _SQUARE_ROOT_EDGE, Kind.FALLING
+
+
+def _spread_evenly(low: float, high: float, cdf_low: float, cdf_high: float) -> _Piece:
+    pdf = (cdf_high - cdf_low) / (high - low)
+    return low, high, cdf_low, cdf_high, pdf, pdf, 1, Kind.RISING
 
 
 def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float, hard: bool) -> Iterator[_Piece]:
@@ -103,13 +111,18 @@ def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float,
         below, above = a[PDF] * (place - a[X]), b[PDF] * (b[X] - place)
         power = float(Fraction((below + above) / rest).limit_denominator(64))  # The law is algebraic.
         cdf = a[CDF] + rest * below / (below + above)
+        if mass:
+            yield place, place, cdf, cdf + mass, 0, 0, 0, Kind.ATOM
         if a[BULK]:
             yield a[X], place, a[CDF], cdf, a[PDF], np.inf, power, Kind.FALLING
         if b[BULK]:
-            yield place, b[X], cdf, b[CDF], np.inf, b[PDF], power, Kind.RISING
+            yield place, b[X], cdf + mass, b[CDF], np.inf, b[PDF], power, Kind.RISING
     elif place == 0 and (chain.coefficients >= 0).all():
         if mass:
             yield place, place, 0, mass, 0, 0, 0, Kind.ATOM
+        if rest < chain.faint_mass:
+            yield _spread_evenly(place, b[X], min(mass, b[CDF]), b[CDF])
+            return
         # One Gram matrix has a single interval at its hard edge; a sum may have gaps at every scale.
         filled = hard and b[BULK] and np.count_nonzero(chain.coefficients) == 1
         yield place, b[X], min(mass, b[CDF]), b[CDF], 0, b[PDF], 0, Kind.FILLED if filled else Kind.UNRESOLVED

@@ -27,20 +27,9 @@ _HALVINGS = 0.5 ** np.arange(1, 13)
 _ABOUT_EDGE = np.concatenate([_HALVINGS, -_HALVINGS[2::3]])
 
 
-def anchors(chain: Chain) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    """The points where the law may have structure at every scale: their places, atoms' masses, and which are hard."""
-    excess = chain.rank_excess
-    places = sorted({0.0, *excess})
-    return (
-        np.array(places),
-        np.array([excess.get(x, 0.0) for x in places]),
-        np.array([excess.get(x) == 0 for x in places]),
-    )
-
-
 def survey(chain: Chain) -> Floats:
     """The table of nodes, in ascending order. No node is an anchor, and no segment holds two."""
-    places = anchors(chain)[0]
+    places = chain.anchors.places
     nodes = _cover(chain, places)
     while True:
         segments, x = _proposals(chain, nodes)
@@ -88,7 +77,7 @@ def _cover(chain: Chain, places: Floats) -> Floats:
 
 def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     """The segments that aren't settled, and the nodes to try in them."""
-    places, masses, hard = anchors(chain)
+    places, masses, hard = chain.anchors
     x, bulk = nodes[X], nodes[BULK] > 0
     low, high, width, mass = x[:-1], x[1:], np.diff(x), np.diff(nodes[CDF])
     holders = np.searchsorted(x, places) - 1
@@ -99,6 +88,7 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     settled[holders] = np.where(
         hard & ~gap[holders], mass[holders] <= _HARD_EDGE_MASS, settled[holders] & (gap[holders] | (masses == 0))
     )
+    settled |= np.abs(mass) < chain.faint_mass
     settled |= (nodes[STUCK, :-1] > 0) | (width <= 4 * _ULPS * np.abs(low))
     segments = np.flatnonzero(~settled)
     if not len(segments):
@@ -119,10 +109,12 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
 
     if open_anchors.any():
         place, holder = places[open_anchors], holders[open_anchors]
-        tries.append(_towards(place, high[holder], _HALVINGS).ravel())
+        # A hard edge's mass falls no faster than a square root; further in, the solver would begin to fail.
+        least = np.where(hard[open_anchors], _HARD_EDGE_MASS / 2 / np.maximum(mass[holder], _HARD_EDGE_MASS), 0) ** 2
+        fractions = np.where(least[:, None] <= _HALVINGS, _HALVINGS, 0)
         both_sides = (place != 0) | (chain.coefficients < 0).any()
-        tries.append(_towards(place[both_sides], low[holder[both_sides]], _HALVINGS).ravel())
-    proposed = np.concatenate(tries)
+        tries += [_towards(place, high[holder], fractions), _towards(place, low[holder], fractions)[both_sides]]
+    proposed = np.concatenate(tries, axis=None)
     return segments, proposed[np.isfinite(proposed)]
 
 

@@ -4,6 +4,7 @@ Samples of squared norm q and common overlap ρ give a neuron the preactivations
 ζ is the same for every sample, so it is the neuron's type; ξ varies with the sample.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ _H_BREAKS = np.concatenate([[0.0], *(sign * 2.0 ** np.arange(-1, 5.5, 0.5) for s
 
 class Uncentred(NamedTuple):
     chain: Chain
-    coarser: Chain  # With half the types and fewer of the rare ones: what agrees between the two has settled.
+    coarser: Chain | None  # With fewer types, rare ones too: what agrees between the two has settled.
     overlap: float
 
 
@@ -50,6 +51,9 @@ def uncentred_chain(
             rows, overlap, spread = _layer(activation, common, own, spacing, reach=5.7 + 0.1 * level)
             types.append(rows * [1, weight_scale**2, 1])
         chain = build_chain(inputs, gammas, types, coefficients)
+        if all(len(rows) == 1 for rows in types):
+            return Uncentred(chain, None, overlap)
+        chain = dataclasses.replace(chain, faint_mass=CDF_TOLERANCE)
         if coarser is None:
             points = _PROBES * chain.mean * chain.unit
         cdf = solver.solve(chain, solver.just_above(points / chain.unit)).cdf
