@@ -13,6 +13,5 @@ def test_inner_products_in_blocks_equal_those_of_the_whole_matrix():
         arrays["inner_product_counts"], np.histogram(values, arrays["inner_product_edges"])[0]
     )
     assert arrays["inner_product_counts"].sum() == values.size
-    assert columns["inner_product_sd"] == pytest.approx(values.std())
     expected = np.quantile(values, [0.005, 0.995], method="inverted_cdf")
     assert [columns["inner_product_low"], columns["inner_product_high"]] == pytest.approx(expected, abs=2e-5)  # a bin

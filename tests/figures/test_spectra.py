@@ -76,11 +76,11 @@ def test_a_big_store_shows_unlike_settings_and_filters_choose_others(tmp_path):
     store = store_of(tmp_path, [row(arrays, activation=name, depth=depth, n=n) for name, depth, n in grid])
 
     def named(plot):
-        return [axes.texts[0].get_text().replace("\xa0", " ") for axes in plot.figure.axes]
+        return [axes.texts[0].get_text() for axes in plot.figure.axes]
 
     plot = only_plot(store, "spectra")
     assert "6 of 40 settings" in plot.caption
-    assert "n = 20" in plot.figure.get_suptitle().replace("\xa0", " ")
+    assert "n = 20" in plot.figure.get_suptitle()
     assert all(any(name in text for text in named(plot)) for name in names)
     assert named(only_plot(store, "spectra", ["activation=sin", "depth=4,7"])) == ["depth = 4", "depth = 7"]
 

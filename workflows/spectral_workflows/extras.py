@@ -30,22 +30,19 @@ def input_extras(names: Sequence[str], samples: "Samples", dataset: "Dataset | N
 
 
 def inner_products(x: Floats) -> Results:
-    """A histogram of x_αᵀx_β over α < β, its standard deviation and its central 99%, without an n × n matrix."""
+    """A histogram of x_αᵀx_β over α < β and its central 99%, without an n × n matrix."""
     reach = float(np.max(np.einsum("ij,ij->i", x, x))) * (1 + 1e-6)  # Cauchy-Schwarz, and room for rounding
     edges, counts = np.linspace(-reach, reach, FINE_BINS + 1), np.zeros(FINE_BINS)
-    total = squares = 0.0
     for start in range(0, len(x), BLOCK_ROWS):
         block = x[start : start + BLOCK_ROWS] @ x[start:].T
         values = block[np.triu(np.ones(block.shape, dtype=bool), k=1)].astype(float)
         counts += np.histogram(values, FINE_BINS, (-reach, reach))[0]
-        total, squares = total + values.sum(), squares + values @ values
     pairs = counts.sum()
     low, high = edges[np.searchsorted(np.cumsum(counts), [0.005 * pairs, 0.995 * pairs])] + reach / FINE_BINS
     occupied = np.flatnonzero(counts)
     first, end = occupied[0], occupied[-1] + 1
     starts = np.arange(first, end, -(-(end - first) // STORED_BINS))
     columns: dict[str, str | int | float] = {
-        "inner_product_sd": float(np.sqrt(max(squares / pairs - (total / pairs) ** 2, 0))),
         "inner_product_low": float(low),
         "inner_product_high": float(high),
     }

@@ -16,7 +16,7 @@ NETWORK = ("activation", "depth", "gamma", "gammas", "width", "widths", "learnin
 
 
 def inner_products(view: View) -> Iterator[Plot]:
-    rows = view.having("inner_product_sd")
+    rows = view.having("inner_product_low")
     if rows.empty:
         return
     cells, note = view.choose_cells(rows, MOST_SETTINGS)

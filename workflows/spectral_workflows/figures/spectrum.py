@@ -14,8 +14,8 @@ Floats = NDArray[np.float64]
 # A law with more atoms than this is a data set's own spectrum; only its heavy atoms are drawn as atoms.
 MOST_ATOMS = 8
 HEAVY_ATOM = 0.02
-# A tail is long when nine tenths of the spectrum would take up less than this share of a linear axis.
-CROWDED = 0.12
+# A tail is long when one of these shares of the spectrum would take up less than its share of a linear axis.
+CROWDED = {0.9: 0.12, 0.5: 0.025}
 # Relative to the top of the spectrum, an eigenvalue this close to an atom is on it but for rounding.
 ROUNDING = 1e-9
 ROUNDING_FLOAT32 = 1e-6
@@ -69,7 +69,9 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     low, high = points.min(), points.max()
     if high - low <= ROUNDING * abs(high):
         return low - max(abs(low), 1.0) / 2, high + max(abs(low), 1.0) / 2, False
-    crowded = any(np.quantile(bulk, 0.9) - low < CROWDED * (high - low) for bulk in bulks)
+    crowded = any(
+        np.quantile(bulk, mass) - low < room * (high - low) for bulk in bulks for mass, room in CROWDED.items()
+    )
     positive = points[points > ROUNDING * high]
     if positive.size and (scale == "log" or (scale == "auto" and crowded and high > 4 * low)):
         # A hard edge at zero would stretch over many empty decades, so stop where 1% of the bulk lies below.
@@ -131,7 +133,7 @@ def _draw_atoms(axes: Axes, spectrum: Spectrum) -> None:
     left = axes.get_xlim()[0]
     for location, mass in zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True):
         x = max(location, left)  # zero is off a log axis
-        stem = {"transform": axes.get_xaxis_transform(), "color": VERMILION, "clip_on": False, "zorder": 4}
+        stem = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
         axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
         axes.annotate(
             f"mass {mass:.2g} at {location:.3g}",
@@ -142,6 +144,7 @@ def _draw_atoms(axes: Axes, spectrum: Spectrum) -> None:
             fontsize=7,
             va="center",
             bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
+            zorder=1.5,  # over the histogram and under the curve
             in_layout=False,
         )
 

@@ -1,6 +1,7 @@
 """The look that every figure shares."""
 
 import io
+import re
 import textwrap
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ FORMATS = ("png", "pdf", "svg")
 STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
-    "figure.titlesize": 10,
+    "figure.titlesize": 9,
     "legend.fontsize": 8,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
@@ -36,7 +37,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "kernel-spectra",  # the same store gives the same bytes
 }
-CHARACTERS_PER_INCH = 12
+CHARACTERS_PER_INCH = 14
 
 
 class Plot(NamedTuple):
@@ -54,8 +55,11 @@ def literal(text: str, inches: float = 100.0) -> str:
 
 
 def _wrap(line: str, width: int) -> list[str]:
-    # No-break spaces keep "name = value" on one line.
-    return textwrap.wrap(line.replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"), width)
+    """A list of "name = value" breaks only after its commas."""
+    if " = " not in line:
+        return textwrap.wrap(line, width)
+    tied = re.sub(r"(?<!,) ", "\0", line)
+    return [part.replace("\0", " ") for part in textwrap.wrap(tied, width, break_on_hyphens=False)]
 
 
 def panels(

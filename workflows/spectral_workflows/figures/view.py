@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,19 @@ from numpy.typing import NDArray
 
 from spectral_workflows.figures.spectrum import Spectrum
 from spectral_workflows.figures.style import KERNEL_NAMES
+from spectral_workflows.store.columns import COLUMNS
 from spectral_workflows.store.reader import Store
 
-SYMBOLS = {"gamma": "γ", "gammas": "γ", "gamma0": "γ₀", "weight_scale": "σw", "bias_scale": "σb"}
+SYMBOLS = {
+    "gamma": "γ",
+    "gammas": "γ",
+    "gamma0": "γ₀",
+    "remove_pcs": "PCs removed",
+    "weight_scale": "σw",
+    "bias_scale": "σb",
+}
 # A title leaves these out while they have their usual value.
-USUAL = {
-    "remove_pcs": 0,
-    "outputs": 1,
-    "dtype": "float64",
-    "normalize": 1,
-    "weight_scale": 1.0,
-    "bias_scale": 0.0,
+USUAL = {name: column.default for name, column in COLUMNS.items()} | {
     "train_biases": 0,
     "train_output": "linear",
     "train_target": "auto",
@@ -84,6 +87,12 @@ class View:
         chosen = spread_out(settings, names, most)
         note = "" if len(settings) == len(cells) else " Each setting is shown at its largest n and first seed."
         return [rows[rows["key"] == key] for key in chosen["key"]], note + selection_note(len(chosen), len(settings))
+
+
+def with_short_inputs(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with each data file named without its folder, unless that would confuse two files."""
+    short = {path: PurePath(path).name for path in rows["input"].unique()}
+    return rows.assign(input=rows["input"].map(short)) if len(set(short.values())) == len(short) else rows
 
 
 def is_set(values: pd.Series) -> pd.Series:

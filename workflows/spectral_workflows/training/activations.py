@@ -31,7 +31,7 @@ _BUILT_IN: dict[str, Callable[..., jax.Array]] = {
 
 def jax_activation(activation: Activation, normalize: bool = True) -> Function:
     """σ, centred and scaled by the core's constants if `normalize`."""
-    recipe = getattr(activation, "recipe", None) or getattr(activation, "_recipe", None)
+    recipe = activation.recipe
     if recipe and recipe[0] in _BUILT_IN:
         raw = partial(_BUILT_IN[recipe[0]], **dict(recipe[1]))
     else:
