@@ -57,6 +57,7 @@ def cost_of_a_cell(sweep):
 
 def ours():
     """From the overrides to the last commit, on two workers. The scheduler and the workers count."""
+    from sweep_overhead import compute_nothing  # By a name that workers can import.
 
     def sweep(name, cells):
         grid = ["grid.activation=tanh", "grid.depth=1", "grid.n=10", f"grid.seed=range({cells})"]

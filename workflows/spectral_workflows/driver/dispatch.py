@@ -8,7 +8,6 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from itertools import count
 
-import cloudpickle
 from distributed import Future, KilledWorker
 
 import spectral_core
@@ -60,7 +59,7 @@ class Dispatcher:
             task, batch = taken
             number = next(self._numbers)
             key = f"cells-{self.name[-32:]}-{number}"
-            arguments = (self.name, str(number), spectral_core.NUMERICS_VERSION, cloudpickle.dumps(batch))
+            arguments = (self.name, str(number), spectral_core.NUMERICS_VERSION, pickle.dumps(batch))
             future = self._client.submit(run_task, *arguments, key=key, priority=-number)
             self._out[str(number)] = future, task
             self._client.loop.add_callback(self._fetch, str(number), future)

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ def run_sweep(overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[st
     """
     words = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     config = compose_config(words, config_dir)
-    with driver_process(read_cluster(config)), catch_interrupts() as interrupts:
+    # A dry run starts no cluster, and so needs no mpirun.
+    alone = nullcontext() if config.values["dry_run"] is True else driver_process(read_cluster(config))
+    with alone, catch_interrupts() as interrupts:
         settings = read_settings(config)
         cells = expand_grid(settings.grid)
         check_cells(cells.values(), settings.request)

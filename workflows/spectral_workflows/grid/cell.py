@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from numpy.random import SeedSequence
@@ -31,6 +32,7 @@ _FIXED_DEFAULTS: Columns = {
     "weight_scale": 1.0,
     "bias_scale": 0.0,
 }
+_DIGITS = 32
 _canonical_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -99,17 +101,14 @@ class Cell(NamedTuple):
         """Identifies the parameters. A later row with the same key supersedes an earlier one."""
         return _digest(self.parameters())
 
+    def basis(self) -> str:
+        """Identifies the numerics, the data and a user's code. Rows that differ in it must not be averaged."""
+        source = "".join(choice.source_hash for choice in self.activations)
+        return _basis_digest(spectral_core.NUMERICS_VERSION, self.input.content_hash, source)
+
     def result_hash(self, key: str, request: Request) -> str:
         """Identifies all that decides the result: the store's ``cell``."""
-        rest = {
-            "numerics": spectral_core.NUMERICS_VERSION,
-            "content": self.input.content_hash,
-            "source": "".join(choice.source_hash for choice in self.activations),
-            "spikes": None if request.spikes is None else str(request.spikes),
-            "ridges": request.ridges,
-            "extras": request.extras,
-        }
-        return _digest({"key": key, **{name: value for name, value in rest.items() if value}})
+        return hashlib.sha256((key + self.basis() + _request_digest(request)).encode()).hexdigest()[:_DIGITS]
 
     def slots(self, request: Request) -> list[Slot]:
         """The rows that ``request`` wants of this cell. A trained cell has them at each recorded epoch."""
@@ -121,7 +120,7 @@ class Cell(NamedTuple):
         return ck * ("ck" in request.kernels) + [(name, self.depth) for name in tangent if name in request.kernels]
 
     def spikes(self, request: Request) -> int:
-        """How many leading eigenvalues of the input count as isolated: by default, as many as its distribution plants."""
+        """How many leading eigenvalues of the input count as isolated: by default, as many as it plants."""
         if request.spikes is not None:
             return request.spikes
         if self.input.distribution is None or self.gamma0 is None:
@@ -160,7 +159,7 @@ def each_layer(values: tuple[T, ...], count: int) -> tuple[T, ...]:
 
 
 def as_text(values: Iterable[float]) -> str:
-    return ",".join(f"{value:.12g}" for value in values)
+    return ",".join([f"{value:.12g}" for value in values])
 
 
 def describe(cell: Cell) -> str:
@@ -168,7 +167,18 @@ def describe(cell: Cell) -> str:
 
 
 def _digest(values: dict[str, Any]) -> str:
-    return hashlib.sha256(_canonical_json(values).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical_json(values).encode()).hexdigest()[:_DIGITS]
+
+
+@lru_cache(maxsize=1024)
+def _basis_digest(numerics: int, content: str, source: str) -> str:
+    return _digest({"numerics": numerics, "content": content, "source": source})
+
+
+@lru_cache(maxsize=16)
+def _request_digest(request: Request) -> str:
+    deciding = {"spikes": request.spikes, "ridges": request.ridges, "extras": request.extras}
+    return _digest({name: value for name, value in deciding.items() if value not in (None, ())})
 
 
 def _stream(purpose: str, values: dict[str, Any]) -> SeedSequence:

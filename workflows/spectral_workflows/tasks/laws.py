@@ -36,7 +36,8 @@ class SolvedLaw:
 
 
 def law_keys(cell: Cell, slots: Iterable[Slot]) -> Iterator[LawKey]:
-    source: tuple[Hashable, ...] = (cell.input, cell.gamma0)
+    spec = cell.input
+    source: tuple[Hashable, ...] = (spec.name, spec.content_hash, *spec.parameters.items(), cell.gamma0)
     if cell.has_own_input_law:
         source += (cell.remove_pcs, cell.n, cell.seed)
     ratios, scales = cell.ratios, (cell.normalize, cell.weight_scale, cell.bias_scale)

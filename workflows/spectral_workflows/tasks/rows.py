@@ -33,7 +33,7 @@ class Job(NamedTuple):
         return list(dict.fromkeys(kernel for kernel, _ in self.slots))
 
     def columns(self) -> Columns:
-        return {"key": self.key, "cell": self.result_hash, **self.cell.parameters()}
+        return {"key": self.key, "cell": self.result_hash, "basis": self.cell.basis(), **self.cell.parameters()}
 
 
 def compute_rows(

@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
-import cloudpickle
 from distributed import WorkerPlugin, get_worker
 from distributed.utils import sync
 
@@ -30,4 +29,4 @@ def run_task(run: str, task: str, numerics: int, batch: bytes) -> bytes:
     # If this worker dies, the mark tells the driver which of the tasks that it held had begun.
     sync(worker.loop, worker.scheduler.set_metadata, keys=[run, task], value=worker.address)
     datasets = cast(SweepData, worker.plugins[run]).datasets if run in worker.plugins else {}
-    return bytes(cloudpickle.dumps(run_batch(pickle.loads(batch), datasets)))
+    return pickle.dumps(run_batch(pickle.loads(batch), datasets), pickle.HIGHEST_PROTOCOL)
