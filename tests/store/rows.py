@@ -11,7 +11,7 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.store import Row, layout, open_writer
 
 BASE = {"activation": "tanh", "depth": 2, "gamma": 0.5, "input": "gaussian", "n": 100, "seed": 0}
-RESULTS = ("kernel", "layer", "epoch", "status", "error", "simulated", "ks", "w1", "cell")
+RESULTS = ("kernel", "layer", "epoch", "status", "error", "simulated", "ks", "w1", "cell", "basis")
 SMALL_CHUNKS = {"ROW_CHUNK": 16, "ARRAY_CHUNK": 64, "CURVE_CHUNK": 64, "RUN_CHUNK": 2}
 
 

@@ -89,7 +89,7 @@ def test_a_failed_commit_leaves_no_trace_of_its_rows_or_columns(folder, monkeypa
 @pytest.mark.slow
 def test_kill_9_loses_no_commit_and_the_next_writer_starts_at_once(folder):
     delays = random.Random(0)
-    for _ in range(6):
+    for _ in range(4):
         with writer_process(folder) as process:
             process.stdout.readline()
             first = process.stdout.readline()

@@ -25,6 +25,7 @@ def _parameter(default: Scalar, description: str) -> Column:
 COLUMNS: dict[str, Column] = {
     "key": Column("", "hash of the cell's parameters"),
     "cell": Column("", "hash of the parameters and all else that decides the result"),
+    "basis": Column("", "hash of the data, a user's code and the version of the numerics"),
     "run": Column("", "the run that computed the row"),
     "sweep": Column("", "name of the sweep"),
     "activation": _parameter("", "activation, or one for each layer"),

@@ -1,5 +1,6 @@
 """Rows laid out on the grid that they came from."""
 
+import warnings
 from collections.abc import Sequence
 from math import prod
 
@@ -10,7 +11,7 @@ import xarray as xr
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.columns import COLUMNS
 from spectral_workflows.store.layout import ROWS
-from spectral_workflows.store.summary import varying
+from spectral_workflows.store.summary import stale_warning, varying
 
 # Points times variables: 1.6 GB of floats.
 MAX_VALUES = 200_000_000
@@ -30,6 +31,8 @@ def build_cube(rows: pd.DataFrame, dimensions: Sequence[str], parameters: Sequen
 
     places = np.ravel_multi_index(tuple(codes for codes, _ in axes.values()), shape)
     _refuse_collisions(rows, pd.Series(places))
+    if stale := stale_warning(rows, parameters):
+        warnings.warn(stale, stacklevel=3)
     variables = {}
     for name in results:
         items = results[name].to_numpy()

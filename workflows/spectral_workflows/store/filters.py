@@ -35,7 +35,8 @@ class Filter:
         """Which of a column's items meet the condition."""
         codes, distinct = pd.factorize(items, use_na_sentinel=False)
         found = self._among_texts(distinct) if items.dtype.kind in "OU" else self._among_numbers(distinct)
-        return np.asarray(found, dtype=bool)[codes] != (self.operator == "!=")
+        met = np.asarray(found, dtype=bool)[codes]
+        return np.asarray(~met if self.operator == "!=" else met)
 
     def _among_texts(self, texts: NDArray[Any]) -> list[bool]:
         if self.operator in _ORDERINGS:

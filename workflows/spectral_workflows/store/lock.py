@@ -75,8 +75,8 @@ class Holder:
 
 
 def _machine() -> str:
-    """Equal for processes that see the same pids. Containers can share a host name and still not do so."""
-    parts = [socket.gethostname()]
+    """Equal for processes that see each other. Containers on one host don't, and users on a login node may not."""
+    parts = [socket.gethostname(), str(os.getuid())]
     with suppress(OSError):  # Linux only
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text().strip(), os.readlink("/proc/self/ns/pid")]
     return " ".join(parts)

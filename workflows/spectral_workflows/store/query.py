@@ -9,7 +9,7 @@ from spectral_workflows.store.filters import Filter, Filters, check_column, pars
 from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.rates import group_rates
 from spectral_workflows.store.reader import Store
-from spectral_workflows.store.summary import group_means, varying
+from spectral_workflows.store.summary import group_means, stale_warning, varying
 
 ERRORS = ("ks", "w1")
 # Shown even where they don't vary, since a row means little without them.
@@ -42,7 +42,7 @@ def summarise(
     for name in by or ():
         check_column(name, store.columns)
     conditions: tuple[Filter, ...] = parse_filters(filters)
-    rows = store.frame(conditions, [*_axes(store), "status", *values, *(by or ())])
+    rows = store.frame(conditions, [*_axes(store), "status", "basis", *values, *(by or ())])
     for name in values:
         if not pd.api.types.is_numeric_dtype(rows[name]):
             raise UsageError(f"--columns: {name} is text, and only numbers can be averaged; did you mean --group-by?")
@@ -51,6 +51,8 @@ def summarise(
     failed = int((rows.status != "ok").sum())
     rows = rows[rows.status == "ok"]
     remarks = [f"{failed} failed rows are left out"] if failed else []
+    if stale := stale_warning(rows, store.parameters):
+        remarks.append(stale)
 
     pooled = ("seed", "n") if rates else ("seed",)
     distinct = [name for name in _axes(store) if name not in pooled and (name == "kernel" or varying(rows, [name]))]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Scalar = str | int | float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Row:
     """The result for one cell, kernel, layer and epoch.
 

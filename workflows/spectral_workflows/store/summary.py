@@ -11,6 +11,19 @@ def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
     return [name for name in names if rows[name].nunique(dropna=False) > 1]
 
 
+def stale_warning(rows: pd.DataFrame, parameters: Iterable[str]) -> str:
+    """A warning if rows of one input and activation come from different data, code or numerics; else nothing."""
+    sources = ["activation", *(name for name in parameters if name.partition("_")[0] == "input")]
+    bases = rows.loc[rows.basis != "", [*sources, "basis"]].drop_duplicates()
+    mixed = bases[bases.duplicated(sources)]
+    if mixed.empty:
+        return ""
+    return (
+        f"rows of input={mixed.input.iloc[0]} activation={mixed.activation.iloc[0]} were computed from different "
+        "data, code or numerics; run the whole grid again, or filter on basis"
+    )
+
+
 def group_means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
     """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`), less NaNs."""
     groups = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False)

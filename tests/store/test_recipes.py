@@ -1,0 +1,69 @@
+"""The recipes of docs/queries.md and docs/store.md, run as they are written."""
+
+import csv
+import json
+import re
+import shlex
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from spectral_workflows import cli, open_store
+from spectral_workflows.store.columns import ARRAYS, COLUMNS
+from store.rows import cell, eigenvalues_of, write
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL))
+
+
+def test_the_format_page_lists_every_column_and_array():
+    page = (DOCS / "store.md").read_text(encoding="utf-8")
+    assert [name for name in (*COLUMNS, *ARRAYS) if f"`{name}`" not in page] == []
+
+
+def test_reading_with_xarray_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("out.zarr", cell(3) + cell(4) + cell(3))
+    found = {}
+    exec(blocks("store.md", "python"), found)
+    assert found["current"].tolist() == open_store("out.zarr").table.spectrum.values.tolist() == [2, 3, 4, 5]
+    assert found["eigenvalues"].tolist() == eigenvalues_of(3).tolist()
+
+
+@pytest.mark.slow
+def test_query_recipes(tmp_path, monkeypatch, scheduler_address):
+    monkeypatch.chdir(tmp_path)
+    for line in blocks("queries.md", "sh").splitlines():
+        command, _, target = line.partition(" > ")
+        words = shlex.split(command)[1:]
+        if words[0] == "run":
+            words += ["figures=false", "cluster=address", f"cluster.address={scheduler_address}"]
+        with redirect_stdout(StringIO()) as out:
+            assert cli.main(words) == 0, line
+        assert len(out.getvalue().splitlines()) > 3, line
+        if target:
+            Path(target).write_text(out.getvalue(), encoding="utf-8")
+    found = {}
+    exec(blocks("queries.md", "python"), found)
+
+    # 18 cells, each with the CK at three layers, the NTK and the surrogate.
+    rows = list(csv.DictReader(Path("rows.csv").read_text(encoding="utf-8").splitlines()))
+    assert len(rows) == 90
+    assert [float(row["w1"]) for row in rows] == found["store"].table.w1.values.tolist()
+    assert found["ntk"].sizes["spectrum"] == 12
+    assert found["config"]["grid"]["depth"] == 2
+    for mean in json.loads(Path("means.json").read_text()):
+        if mean["activation"] == "tanh":
+            # pandas and xarray sum three numbers in different ways.
+            expected = found["tanh_errors"].sel(kernel=mean["kernel"], n=mean["n"]).item()
+            assert mean["w1"] == pytest.approx(expected, rel=1e-14)
+    # Two eigensolvers on one matrix of norm about 10.
+    np.testing.assert_allclose(np.linalg.eigvalsh(found["matrix"]), found["eigenvalues"], rtol=0, atol=1e-12)
+    # Linear interpolation between points that each hold under 1% of the mass.
+    assert found["law"].cdf(found["median"]) == pytest.approx(0.5, abs=1e-3)
