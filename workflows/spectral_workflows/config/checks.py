@@ -1,6 +1,5 @@
 """Checks of single values. Each error names the setting and what is allowed."""
 
-import math
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
@@ -22,9 +21,11 @@ def integer(setting: str, value: Any, least: int, most: int = _LARGEST_INTEGER) 
 
 
 def number(setting: str, value: Any, *, zero_allowed: bool = False) -> float:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or value < 0 or (value == 0 and not zero_allowed):
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and (value > 0 or (value == 0 and zero_allowed))):
         raise UsageError(f"{setting} must be a number {'of at least' if zero_allowed else 'above'} 0, not {value!r}")
+    if value and not 1e-100 <= value <= 1e100:
+        raise UsageError(f"{setting} must be between 1e-100 and 1e100, not {value!r}")
     return rounded(value)
 
 

@@ -3,6 +3,7 @@
 import pickle
 import queue
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ from spectral_workflows.tasks.worker import SweepData, run_task
 
 # One death proves nothing: a person or the system may have killed the worker.
 _STRIKES = 3
+# For a task that is lost before it begins, while no other gets anywhere either.
+_MOST_SETBACKS = 10
 _DEATH = f"its worker died {_STRIKES} times while running it: out of memory, or a crash in compiled code"
 
 
@@ -48,6 +51,7 @@ class Dispatcher:
         self._cluster, self._client, self._line = cluster, cluster.client, line
         self._numbers = count()
         self._out: dict[str, tuple[Future[bytes], Task]] = {}
+        self._setbacks: Counter[Task] = Counter()
         self._arrivals: queue.SimpleQueue[tuple[str, bytes | BaseException]] = queue.SimpleQueue()
 
     def send(self) -> None:
@@ -62,6 +66,7 @@ class Dispatcher:
             arguments = (self.name, str(number), spectral_core.NUMERICS_VERSION, pickle.dumps(batch))
             future = self._client.submit(run_task, *arguments, key=key, priority=-number)
             self._out[str(number)] = future, task
+            assert self._client.loop is not None
             self._client.loop.add_callback(self._fetch, str(number), future)
 
     def receive(self, timeout: float) -> Iterator[tuple[list[Row], int]]:
@@ -76,6 +81,7 @@ class Dispatcher:
             # A held result would be computed again whenever its worker died.
             future.release()
             if isinstance(result, bytes):
+                self._setbacks.clear()
                 outcome: Outcome = pickle.loads(result)
                 self._line.finish(task, outcome.laws)
                 yield outcome.rows, len(result)
@@ -98,18 +104,31 @@ class Dispatcher:
             raise error
         if not isinstance(error, KilledWorker | CancelledError | OSError):
             raise UsageError(f"a worker could not run a task: {type(error).__name__}: {error}") from error
-        if isinstance(error, KilledWorker) and self._is_suspect(number, error):
-            task.strikes += 1
-            if len(task.jobs) > 1:
-                self._line.split(task)
-                return []
-            if task.strikes >= _STRIKES:
-                self._line.finish(task, {})
-                return [row for job in task.jobs for row in failed_rows(job, _DEATH)]
+        if isinstance(error, KilledWorker) and self._cluster.interrupted(error):
+            pass  # A wall time or a cancelled job is no task's fault.
+        elif isinstance(error, KilledWorker) and self._had_begun(number, error):
+            return self._strike(task)
+        else:
+            self._setbacks[task] += 1
+            if self._setbacks[task] >= _MOST_SETBACKS:
+                raise UsageError(
+                    f"workers keep failing before they begin a task ({type(error).__name__}): see their logs"
+                )
         self._line.retry(task)
         return []
 
-    def _is_suspect(self, number: str, death: KilledWorker) -> bool:
-        """Dask also blames the tasks that were only waiting on the worker, and those cut off by a wall time."""
-        began_on = self._client.get_metadata([self.name, number], default=None)
-        return bool(began_on == death.last_worker.address) and not self._cluster.interrupted(death)
+    def _had_begun(self, number: str, death: KilledWorker) -> bool:
+        """Dask also blames the tasks that were only waiting on the worker."""
+        return bool(self._client.get_metadata([self.name, number], default=None) == death.last_worker.address)
+
+    def _strike(self, task: Task) -> list[Row]:
+        self._setbacks.clear()
+        task.strikes += 1
+        if len(task.jobs) > 1:
+            self._line.split(task)
+        elif task.strikes < _STRIKES:
+            self._line.retry(task)
+        else:
+            self._line.finish(task, {})
+            return [row for job in task.jobs for row in failed_rows(job, _DEATH)]
+        return []

@@ -28,7 +28,7 @@ _MOST_MESSAGES = 3
 
 def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
     to_do = len(plan.jobs)
-    print(f"Dry run of {cells:,} cells in {settings.store}: {cells - to_do:,} done, {to_do:,} to do.")
+    print(f"Dry run of {_cells(cells)} in {settings.store}: {cells - to_do:,} done, {to_do:,} to do.")
     if to_do:
         peak, memory = max(task.bytes for task in plan.tasks), worker_memory(settings.cluster)
         allowed = "" if memory is None else f", of {format_bytes(memory)} allowed"
@@ -50,7 +50,7 @@ def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, 
 
     reused = len(cells) - computed - failed
     print(
-        f"{len(cells):,} cells in {settings.store}: {computed:,} computed, {reused:,} already done, {failed:,} failed."
+        f"{_cells(len(cells))} in {settings.store}: {computed:,} computed, {reused:,} already done, {failed:,} failed."
     )
     compared = rows[(rows.layer == rows.depth) & (rows.epoch <= 0) & rows.w1.notna()]
     if len(compared):
@@ -113,6 +113,10 @@ def _print_errors(store: Store, rows: pd.DataFrame) -> None:
     print()
 
 
+def _cells(count: int) -> str:
+    return "1 cell" if count == 1 else f"{count:,} cells"
+
+
 def _label(value: object) -> str:
     if pd.isna(value) or value in ("", -1):
         return "-"
@@ -125,7 +129,7 @@ def _print_messages(heading: str, rows: pd.DataFrame, column: str, cells: Mappin
     kinds = rows.groupby(rows[column].str.replace(r"-?\d[\d.]*(e[+-]?\d+)?", "", regex=True), sort=False)
     for _, group in islice(kinds, _MOST_MESSAGES):
         count, first = group.key.nunique(), group.iloc[0]
-        others = f" and {count - 1:,} more cells" if count > 1 else ""
+        others = f", and {count - 1:,} more" if count > 1 else ""
         print(f"{heading}: {first[column]} [row {first.name}: {describe(cells[first.key])}{others}]", file=sys.stderr)
     if len(kinds) > _MOST_MESSAGES:
         print(
