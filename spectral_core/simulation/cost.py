@@ -80,14 +80,14 @@ def _peak_entries(plan: Plan) -> int:
         below, width = plan.sizes[layer - 1 : layer + 1]
         wide, rows = plan.wide[layer], min(width, BLOCK_ROWS)
         basis = n * (n if wide else below)
-        blocks = 2 * rows * ((n if wide else below) + n)
+        blocks = rows * ((0 if wide else below) + (4 if backward else 2) * n)
         steps.append(basis + blocks + plan.feeds_explicit(layer) * width * n + wide * 4 * n * n)
         if backward:
             held += plan.kept[layer] * width * n * (1 + plan.feeds_wide(layer))
             held += plan.weights_kept[layer] * width * below
             held += basis if wide or not plan.kept[layer] else 0
-            arriving = width * columns if plan.feeds_explicit(layer) else 2 * rows * columns
+            arriving = width * columns if plan.feeds_explicit(layer) else min(width, 2 * rows) * columns
             pulled = (layer > 1) * basis * plan.outputs
-            squares = (3 + 4 * (wide and layer > 1)) * columns**2
+            squares = (2 + 4 * (wide and layer > 1) + plan.feeds_wide(layer)) * columns**2 + 2 * n * n
             steps.append(blocks + arriving + pulled + squares)
     return held + max(steps)

@@ -25,10 +25,8 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer],
     """The kn × kn NTK. Empties `layers` on the way down, to free their memory."""
     n, k, dtype = network.plan.n, network.plan.outputs, network.plan.dtype
     kernel = np.zeros((k * n, k * n), dtype)
-    top = float(rates[-1]) * grams[-1].upper()
     for start in range(0, k * n, n):
-        kernel[start : start + n, start : start + n] = top
-    del top
+        np.multiply(grams[-1].upper(), rates[-1], out=kernel[start : start + n, start : start + n])
 
     signal = _from_output(layers[-1])
     while layers:
@@ -40,16 +38,21 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer],
                 signal = _through_wide(layers[-1], layer.basis, pulled, linalg.square_root(products))
             else:
                 signal = _through_explicit(layers[-1], pulled)
-
-        rate, below = float(rates[layer.index - 1]), grams[layer.index - 1].upper()
-        factor = (linalg.mirrored(below) if k > 1 else below) * (rate * network.weight_scale**2)
-        if network.bias_scale:
-            factor += rate * network.bias_scale**2
-        blocks = products.reshape(k, n, k, n)
-        blocks *= factor[:, None, :]
+        _weigh(products, network, grams[layer.index - 1], rates[layer.index - 1])
         kernel += products
+        del products
     check_range(kernel.diagonal(), "the NTK")
     return Gram(kernel, factored=False)
+
+
+def _weigh(products: Matrix, network: Network, below: Gram, rate: float) -> None:
+    """Multiply each n × n block of SᵀS, entry by entry, by τ(σ_w² G + σ_b²)."""
+    n, k = network.plan.n, network.plan.outputs
+    factor = (linalg.mirrored(below.upper()) if k > 1 else below.upper()) * (rate * network.weight_scale**2)
+    if network.bias_scale:
+        factor += rate * network.bias_scale**2
+    blocks = products.reshape(k, n, k, n)
+    blocks *= factor[:, None, :]
 
 
 def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, Matrix | None]:

@@ -83,14 +83,22 @@ def test_ntk_is_the_gram_matrix_of_the_jacobian(widths, names, rates, options):
     assert_same_kernels(run, Reference(x, widths, names, **options), rates)
 
 
-def test_wide_sampler_is_a_network_with_real_weights(monkeypatch):
+@pytest.mark.parametrize(
+    ("rows", "first"),
+    [([0, 1, 2, 3], "tanh"), ([0, 1, 0, 3], "tanh"), ([0, 1, 2, 3], "identity")],
+    ids=["regular", "duplicate samples", "linear layer of rank 3"],
+)
+def test_wide_sampler_is_a_network_with_real_weights(rows, first, monkeypatch):
     """Build W = ZQᵀ + PGᵀ(I - QQᵀ), with X = QR and S = PC, from the sampler's own Gaussians Z and G."""
     monkeypatch.setattr(plan, "BLOCK_ROWS", 7)
-    n, k, widths, names = 4, 2, [17, 15], ["tanh", "arctan"]
+    n, k, widths, names = 4, 2, [17, 15], [first, "arctan"]
     options = {"outputs": k, "normalize": False, "weight_scale": 1.5, "bias_scale": 0.7}
-    reference = Reference(samples(n, 3), widths, names, **options)
+    reference = Reference(samples(n, 2)[rows], widths, names, **options)
 
     def orthonormal_factor(a):
+        u, s, vt = np.linalg.svd(a / np.linalg.norm(a, axis=0), full_matrices=False)
+        if s[-1] < 1e-8:
+            return u[:, s > 1e-8] @ vt[s > 1e-8]
         q, r = np.linalg.qr(a)
         return q * np.sign(r.diagonal())
 

@@ -27,13 +27,14 @@ def check_size(size: int) -> None:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a reader found. `x` has samples along its first axis; `lines` has their line numbers in a text file."""
+    """What a reader found. `x` has samples along its first axis. `lines` and `columns` place them in a text file."""
 
     x: Array
     labels: Array | None = None
     x_test: Array | None = None
     test_labels: Array | None = None
     lines: Sequence[int] | None = None
+    columns: Sequence[str] | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -46,6 +47,8 @@ class Dataset:
     x_test: Array | None
     test_labels: Array | None
     image_shape: tuple[int, int, int] | None
+    class_names: tuple[str, ...]
+    """Labels that were text, in the order of their numbers."""
 
     def content_hash(self) -> str:
         """The same for the same numbers, however they were saved."""
@@ -85,17 +88,24 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str) -> Da
     if fault := _first_fault(x, labels, center):
         row = rows[fault[0]]
         place = f"row {row} (counting from 0)" if contents.lines is None else f"line {contents.lines[row]}"
-        raise DataError(f"the sample in {place} {fault[1]}")
+        finite = np.isfinite(x[fault[0]])
+        column = "" if contents.columns is None or finite.all() else f", in {contents.columns[finite.argmin()]}"
+        raise DataError(f"the sample in {place} {fault[1]}{column}")
     if x_test is None or not len(x_test):
         x_test = test_labels = None
     elif fault := _first_fault(x_test, test_labels, center):
         raise DataError(f"the test sample in row {test_rows[fault[0]]} (counting from 0) {fault[1]}")
 
+    class_names: list[str] = []
     if labels is not None and labels.dtype.kind == "U":
         names = np.unique(labels if test_labels is None else np.concatenate([labels, test_labels]))
-        labels = np.searchsorted(names, labels)
+        labels, class_names = np.searchsorted(names, labels), names.tolist()
         test_labels = None if test_labels is None else np.searchsorted(names, test_labels)
-    return Dataset(x, labels, x_test, test_labels, _image_shape(contents.x.shape[1:]))
+    return Dataset(x, labels, x_test, test_labels, _image_shape(contents.x.shape[1:]), tuple(class_names))
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(name if name.isprintable() else repr(name) for name in names[:12]) + ", ..." * (len(names) > 12)
 
 
 def _flattened(x: Array) -> Array:
@@ -132,8 +142,7 @@ def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
     present = {str(label): label for label in np.unique(labels)}
     for name in classes:
         if name not in present:
-            shown = ", ".join(list(present)[:12]) + (", ..." if len(present) > 12 else "")
-            raise DataError(f"it has no class {name}; its classes are {shown}")
+            raise DataError(f"it has no class {name}; its classes are {listing(list(present))}")
     return [present[name] for name in classes]
 
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.inputs.arrays import read_arrays
-from spectral_workflows.inputs.dataset import Contents, DataError, Dataset, build_dataset
+from spectral_workflows.inputs.dataset import Contents, DataError, Dataset, build_dataset, listing
 from spectral_workflows.inputs.distributions import DISTRIBUTIONS, Distribution
 from spectral_workflows.inputs.official import RELEASES, cache_folder, read_official
 from spectral_workflows.inputs.tables import read_table
@@ -181,6 +181,8 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     dataset = build_dataset(contents, classes, center)
     samples, features = dataset.x.shape
     summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes])
+    if dataset.class_names:
+        summary += f"; classes {listing(dataset.class_names)}"
     return InputSpec(
         name, parameters, dataset.content_hash(), None, source, samples, features, center, unit_norm, summary
     )

@@ -1,0 +1,163 @@
+"""CSV and TSV files as people save them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.inputs import dataset, describe_input, load_dataset
+
+X = np.array([[0.5, -1.25, 3.0], [2.0, 0.125, -4.5], [1500.5, 2.5, 0.75], [-3.0, 1.5, 8.25], [0.25, 6.0, -1.0]])
+Y = [1, 0, 1, 2, 0]
+WORDS = ["dog", "cat", "dog", "émeu", "cat"]
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+PLAIN = FRAME.to_csv(index=False, header=False)
+HEADED = FRAME.to_csv(index=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="data.csv", **settings):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_dataset(describe_input(str(tmp_path / name), settings))
+
+    return read
+
+
+UNLABELLED = {
+    "plain": PLAIN,
+    "header": HEADED,
+    "pandas index": FRAME.to_csv(),
+    "pandas index twice": FRAME.reset_index(names="Unnamed: 0").to_csv(),
+    "shuffled index": FRAME.set_axis([7, 2, 9, 4, 1]).to_csv(),
+    "index without header": FRAME.to_csv(header=False),
+    "numbered columns": pd.DataFrame(X).to_csv(index=False),
+    "numbered columns and index": pd.DataFrame(X).to_csv(),
+    "dates": FRAME.set_axis(pd.date_range("2024-01-01", periods=5, name="day")).to_csv(),
+    "id last": FRAME.assign(sample_id=[31, 7, 12, 90, 5]).to_csv(index=False),
+    "file names": FRAME.set_axis([f"img{i}.png" for i in range(5)]).to_csv(header=False),
+    "R write.table": FRAME.set_axis(range(1, 6)).to_csv(sep=" ", index_label=False, quoting=2),
+    "names that start with digits": "400nm,410nm,420nm\n" + PLAIN,
+    "name over two lines": 'a,"b\nin mm",c\n' + PLAIN,
+    "semicolons": FRAME.to_csv(index=False, sep=";"),
+    "decimal commas": FRAME.to_csv(index=False, header=False, sep=";", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "tabs": FRAME.to_csv(sep="\t"),
+    "aligned with spaces": FRAME.to_string(index=False),
+    "padded": HEADED.replace(",", " , "),
+    "byte-order mark": "\ufeff" + PLAIN,
+    "windows": HEADED.replace("a", "é").replace("\n", "\r\n").encode("cp1252"),
+    "old mac": PLAIN.replace("\n", "\r"),
+    "blank lines": "\n" + HEADED.replace("\n", "\n\n") + ",,\n  \n",
+    "trailing delimiter": HEADED.replace("\n", ",\n"),
+    "title": "Run of 3 May,,\n\n" + HEADED,
+    "separator line": "sep=;\n" + FRAME.to_csv(index=False, sep=";"),
+    "comments": "# made by hand\n# a,b,c\n" + PLAIN + "# end\n",
+    "remarks": FRAME.assign(remark="checked").to_csv(index=False),
+    "typographic minus": PLAIN.replace("-", "−"),
+}
+LABELLED = {
+    "label last": FRAME.assign(label=Y).to_csv(),
+    "label first": FRAME.assign(Class=Y)[["Class", "a", "b", "c"]].to_csv(index=False),
+    "labels as floats": FRAME.assign(y=np.array(Y, float)).to_csv(index=False),
+    "numbered columns": pd.DataFrame(X).assign(target=Y).to_csv(index=False),
+    "words": FRAME.assign(species=WORDS).to_csv(index=False),
+    "words without header": FRAME.assign(species=WORDS).to_csv(index=False, header=False),
+    "savetxt header": "# a,b,c,label\n" + FRAME.assign(label=Y).to_csv(index=False, header=False),
+}
+
+
+@pytest.mark.parametrize("form", UNLABELLED)
+def test_each_form_gives_the_clean_samples(read, form):
+    data = read(UNLABELLED[form])
+    np.testing.assert_array_equal(data.x, X)
+    assert data.labels is None
+
+
+@pytest.mark.parametrize("form", LABELLED)
+def test_labels_are_found(read, form):
+    data = read(LABELLED[form], name="DATA.CSV")
+    np.testing.assert_array_equal(data.x, X)
+    assert data.labels.tolist() == Y
+
+
+def test_a_table_has_the_content_hash_of_its_array_and_says_how_it_was_read(tmp_path):
+    np.savez(tmp_path / "a.npz", x=X, y=Y)
+    FRAME.assign(species=WORDS).to_csv(tmp_path / "a.tsv", sep="\t")
+    table, array = (describe_input(str(tmp_path / name), {}) for name in ("a.tsv", "a.npz"))
+    assert table.content_hash == array.content_hash
+    assert table.summary.endswith("is an index; labels from column 'species'; classes cat, dog, émeu")
+
+
+def test_lines_past_those_that_set_the_layout_are_read_and_checked(read):
+    np.testing.assert_array_equal(read(HEADED + PLAIN * 60).x, np.tile(X, (61, 1)))
+    with pytest.raises(UsageError, match="line 307 has 'a', not a number"):
+        read(HEADED + PLAIN * 60 + HEADED)
+
+
+def pixels_after_labels():
+    pixels = np.random.default_rng(0).integers(256, size=(30, 12))
+    pixels[:, [0, -1]] = 0
+    return pd.DataFrame(np.column_stack([np.arange(30) % 10, pixels])).to_csv(index=False, header=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "settings", "shape"),
+    [
+        (FRAME.assign(k=Y).to_csv(index=False, header=False), "label_column:3 or", {"label_column": -1}, (5, 3)),
+        (FRAME.assign(outcome=Y).to_csv(index=False), "'outcome' may hold labels", {"label_column": "none"}, (5, 4)),
+        (pixels_after_labels(), "label_column:0 or", {"label_column": 0}, (30, 12)),
+        (FRAME.set_axis([17, 32, 9, 84, 51]).to_csv(header=False), "index_column:0 or", {"index_column": 0}, (5, 3)),
+        (FRAME.assign(y=Y, label=Y).to_csv(), "both column 'y' and column 'label'", {"label_column": "y"}, (5, 4)),
+        ("0,1,2\n5,7,3\n9,4,4\n", "header:true or header:false", {"header": False}, (3, 3)),
+        ("1,200;3\n7;2,500\n", "'1,200' on line 1 may have a decimal comma", {"decimal": "comma"}, (2, 2)),
+        ("1.200;3\n7;2.500\n", "'1.200' on line 1 may have a decimal point", {"decimal": "point"}, (2, 2)),
+    ],
+)
+def test_an_ambiguity_is_named_with_the_setting_that_settles_it(read, text, message, settings, shape):
+    with pytest.raises(UsageError, match=message):
+        read(text)
+    assert read(text, **settings).x.shape == shape
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        (HEADED.replace("0.125", ""), {}, "line 3 has a NaN or a missing value, in column 'b'"),
+        (PLAIN.replace("-1.25", "NA"), {}, "line 1 has a NaN"),
+        (PLAIN.replace("-1.25", "oops"), {}, "line 1 has 'oops' among numbers"),
+        (PLAIN.replace("6.0", "inf"), {}, "line 5 has an infinite value"),
+        (PLAIN + "\n0,0,0\n", {}, "line 7 is all zero"),
+        (PLAIN + "2,2,2\n", {}, "line 6 is constant"),
+        (PLAIN + "1,2\n", {}, "line 6 has a NaN"),
+        (PLAIN + "1,2,3,4\n", {}, "line 6 has 4 cells, but most lines have 3"),
+        (HEADED.replace("1500.5", '"1,500.5"'), {}, "line 4 has '1,500.5', not a number, in column 'a'"),
+        (FRAME.assign(c=[f"{i} kg" for i in Y]).to_csv(), {}, "line 2 has '1 kg', not a number"),
+        (FRAME.assign(label=[1, None, 1, 0, 0]).to_csv(), {}, "line 3 has no label"),
+        (HEADED.encode("utf-16"), {}, "not UTF-8"),
+        ("", {}, "it is empty"),
+        ("a,b,c\n", {}, "no lines of numbers"),
+        (HEADED, {"label_column": "z"}, "no columns called 'z'; its header is a, b, c"),
+        (HEADED, {"label_column": 3}, "no column 3"),
+        (PLAIN, {"label_column": "y"}, "no header"),
+        (PLAIN, {"classes": [0]}, "classes needs labels"),
+        (PLAIN, {"lable_column": 0}, "no setting 'lable_column'; use header"),
+        (PLAIN, {"header": "yes"}, "header must be true or false"),
+    ],
+)
+def test_a_fault_is_named_in_one_line(read, text, settings, message):
+    with pytest.raises(UsageError, match=message) as error:
+        read(text, **settings)
+    assert "data.csv" in str(error.value) and "\n" not in str(error.value)
+
+
+def test_classes_can_be_words(read):
+    data = read(LABELLED["words"], classes=["émeu", "cat"])
+    np.testing.assert_array_equal(data.x, X[[1, 3, 4]])
+    assert [data.class_names[label] for label in data.labels] == ["cat", "émeu", "cat"]
+
+
+def test_a_table_past_the_size_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(dataset, "LARGEST_BYTES", 100)
+    with pytest.raises(UsageError, match="more than the limit"):
+        read(PLAIN)

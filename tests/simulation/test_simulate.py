@@ -1,0 +1,213 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from spectral_core import Activation, NoLimitError, PrecisionError
+from spectral_core.simulation import estimate_cost, plan, simulate, threads
+
+# Narrow, explicit and wide layers, in every order.
+MIXED = [70, 12, 90, 100, 30]
+
+
+def samples(n=20, d0=10):
+    return np.random.default_rng(0).normal(size=(n, d0)) / np.sqrt(d0)
+
+
+def assert_close(actual, expected, share=1e-12):
+    """The default allows the round-off of a few layers."""
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("d0", "widths", "wide"),
+    [(333, [2000] * 2, (False, False)), (333, [8000] * 2, (False, True)), (3072, [2000, 500], (True, False))],
+)
+def test_sampler_is_chosen_layer_by_layer(d0, widths, wide):
+    assert plan.make_plan(1000, d0, widths, ["ck"], 1, "float64", "auto").wide[1:] == wide
+
+
+def test_ck_is_the_same_whatever_else_is_asked_for():
+    alone = simulate(samples(), MIXED, "tanh", 3, kernels=["ck"])
+    full = simulate(samples(), MIXED, "tanh", 3, learning_rates=[1, 2, 3, 4, 5, 6])
+    for layer in range(6):
+        np.testing.assert_array_equal(alone.matrix("ck", layer), full.matrix("ck", layer))
+    assert np.abs(simulate(samples(), MIXED, "tanh", 4).matrix("ck") - full.matrix("ck")).max() > 0.01
+
+
+def test_a_seed_sequence_can_be_used_twice():
+    seed = np.random.SeedSequence(5, spawn_key=(1,))
+    first, second = (simulate(samples(), [30], "tanh", seed).matrix("ntk") for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("x", [samples(), samples()[[0, 1, 2] * 6]], ids=["regular", "singular"])
+@pytest.mark.parametrize("activation", ["arctan", "gelu"])
+def test_blocks_threads_and_recomputation_change_only_round_off(x, activation, monkeypatch):
+    options = {"outputs": 2, "normalize": False, "weight_scale": 1.3, "bias_scale": 0.4}
+    with threadpool_limits(1):
+        expected = simulate(x, MIXED, activation, 0, **options).matrix("ntk")
+    monkeypatch.setattr(plan, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(plan, "KEEP_BYTES", 15_000)
+    monkeypatch.setattr(threads, "_FEWEST_ENTRIES", 200)
+    with threadpool_limits(2):
+        # Projecting by a Gram matrix magnifies round-off by its condition number, here up to 1e5.
+        assert_close(simulate(x, MIXED, activation, 0, **options).matrix("ntk"), expected, 1e-10)
+
+
+def test_duplicate_samples_stay_duplicates_through_wide_layers():
+    x = samples(8)[[0, 1, 2, 3, 4, 5, 6, 7, 0, 0]]
+    run = simulate(x, [60, 60, 60], "relu", 0, sampler="wide")
+    for kernel in ("ck", "ntk"):
+        assert_close(run.matrix(kernel)[8], run.matrix(kernel)[0])
+        assert run.eigenvalues(kernel)[1] < 1e-12 < 1e-3 < run.eigenvalues(kernel)[2]
+
+
+def test_zero_and_very_short_samples_pass_through_wide_layers():
+    """ReLU is homogeneous, so a sample's length only scales its row of the kernel."""
+    lengths = np.array([1, 1e-9, 1, 1, 0])
+    runs = [
+        simulate(samples(5) * scale[:, None], [40, 40], "relu", 0, normalize=False, sampler="wide")
+        for scale in (lengths, np.sign(lengths))
+    ]
+    expected = runs[1].matrix("ntk") * lengths * lengths[:, None]
+    np.testing.assert_allclose(runs[0].matrix("ntk"), expected, rtol=1e-9, atol=0)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_null_space_is_exactly_zero(dtype):
+    run = simulate(samples(60, 10), [300, 300], "identity", 0, dtype=dtype)
+    for kernel in ("ck", "ntk", "surrogate"):
+        assert np.count_nonzero(run.eigenvalues(kernel)) == 10
+
+
+@pytest.mark.parametrize("widths", [[200] * 3, [1000] * 3], ids=["explicit", "wide"])
+def test_float32_draws_the_same_network(widths):
+    runs = [simulate(samples(100, 50), widths, "tanh", 0, dtype=dtype) for dtype in ("float32", "float64")]
+    assert runs[0].matrix("ntk").dtype == np.float32
+    for kernel in ("ck", "ntk", "surrogate"):
+        # About a hundred times float32's unit round-off.
+        assert_close(runs[0].eigenvalues(kernel), runs[1].eigenvalues(kernel), 1e-5)
+
+
+def test_surrogate_is_lemma_3_5():
+    first, second = Activation.named("relu"), Activation.named("tanh")
+    run = simulate(samples(), [30, 8], [first, second], 0, learning_rates=[2, 3, 5])
+    q, r = [first.b**2 * second.b**2, second.b**2], [first.a * second.a, second.a]
+    expected = (2 * (r[0] - q[0]) + 3 * (r[1] - q[1])) * np.eye(20)
+    expected += 2 * q[0] * run.matrix("ck", 0) + 3 * q[1] * run.matrix("ck", 1) + 5 * run.matrix("ck", 2)
+    assert_close(run.matrix("surrogate"), expected)
+
+
+@pytest.mark.parametrize(("kernel", "layer"), [("ck", 0), ("ck", 2), ("ck", None), ("ntk", None), ("surrogate", 5)])
+@pytest.mark.parametrize("count", [3, 15])
+def test_eigenvalues_and_vectors_are_those_of_the_matrix(kernel, layer, count):
+    run = simulate(samples(), MIXED, "tanh", 0, outputs=2)
+    matrix = run.matrix(kernel, layer)
+    assert len(matrix) == (40 if kernel == "ntk" else 20)
+    assert_close(run.eigenvalues(kernel, layer), np.linalg.eigvalsh(matrix))
+    values, vectors = run.top_eigenvectors(kernel, count, layer)
+    assert_close(values, np.linalg.eigvalsh(matrix)[::-1][:count])
+    assert_close(matrix @ vectors, vectors * values)
+    assert_close(vectors.T @ vectors, np.eye(count))
+
+
+@pytest.mark.parametrize("layer", [0, 1])
+def test_orthonormality_figures(layer):
+    run = simulate(samples(300, 40), [310], "relu", 0, kernels=["ck"], normalize=False)
+    gram, figures = run.matrix("ck", layer), run.orthonormality(layer)
+    pairs, errors = gram[np.triu_indices(300, 1)], gram.diagonal() - 1
+    assert vars(figures) == pytest.approx(
+        {
+            "norm_error": np.abs(errors).max(),
+            "max_inner_product": np.abs(pairs).max(),
+            "operator_norm": np.linalg.norm(gram, 2) ** 0.5,
+            "total_norm_error": np.linalg.norm(errors),
+            "inner_product_mean": pairs.mean(),
+            "inner_product_std": pairs.std(),
+        },
+        rel=1e-10,  # round-off in sums of 45,000 terms
+    )
+
+
+def test_one_sample_and_one_neuron():
+    run = simulate([[1.0]], [1, 3, 1], "identity", 0)
+    assert run.eigenvalues("ntk")[0] > run.eigenvalues("ck")[0] > 0
+    assert run.orthonormality(0).max_inner_product == 0
+
+
+@pytest.mark.parametrize(("scale", "problem"), [(1e4, "overflows"), (1e-4, "underflows")])
+def test_a_kernel_outside_the_range_of_its_dtype_is_refused(scale, problem):
+    options = {"normalize": False, "weight_scale": scale}
+    with pytest.raises(PrecisionError, match=f"layer . {problem} float32: use dtype=float64"):
+        simulate(samples(), [30] * 8, "relu", 0, dtype="float32", **options)
+    assert simulate(samples(), [30] * 8, "relu", 0, **options).eigenvalues("ntk")[-1] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"x": np.ones(3)}, "matrix of n samples"),
+        ({"x": [[1, 2], [np.nan, 1]]}, "NaN or an infinity in row 1"),
+        ({"x": [[1j]]}, "real numbers"),
+        ({"widths": 10}, "widths must list"),
+        ({"widths": []}, "widths must list"),
+        ({"widths": [10, 0]}, "each width must be a positive integer"),
+        ({"widths": [2.5]}, "each width must be a positive integer"),
+        ({"seed": -1}, "seed must be"),
+        ({"kernels": ["nngp"]}, "kernels must be"),
+        ({"outputs": 0}, "outputs must be"),
+        ({"dtype": "float16"}, "dtype must be"),
+        ({"sampler": "fast"}, "sampler must be"),
+        ({"learning_rates": [1]}, "learning_rates needs 2"),
+        ({"bias_scale": 1}, "normalize=False"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        simulate(**{"x": samples(), "widths": [10], "activation": "tanh", "seed": 0} | arguments)
+
+
+def test_what_was_not_simulated_is_refused():
+    run = simulate(samples(), [10], "tanh", 0, kernels=["ck"])
+    with pytest.raises(ValueError, match="ntk was not simulated"):
+        run.eigenvalues("ntk")
+    with pytest.raises(ValueError, match="layer must be an integer from 0 to 1"):
+        run.eigenvalues("ck", layer=-1)
+    with pytest.raises(NoLimitError, match="no surrogate"):
+        simulate(samples(), [10], "relu", 0, kernels=["surrogate"], normalize=False)
+
+
+def traced_peak(n, d0, widths, **options):
+    simulate(samples(), [30], "arctan", 0, **options)  # Loading the compiled code allocates too.
+    tracemalloc.start()
+    try:
+        run = simulate(samples(n, d0), widths, "arctan", 0, **options)
+        for kernel in run.kernels:
+            run.eigenvalues(kernel)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("n", "d0", "widths", "options"),
+    [
+        (200, 100, [400] * 4, {}),
+        (200, 100, [400] * 4, {"kernels": ["ck"]}),
+        (100, 300, [5000] * 3, {"dtype": "float32"}),
+        (600, 50, [100] * 3, {}),
+        (600, 50, [100] * 3, {"kernels": ["ck"]}),
+        (80, 50, [200, 3000], {"outputs": 5}),
+    ],
+)
+def test_memory_estimate_is_a_close_upper_bound(n, d0, widths, options):
+    peak = traced_peak(n, d0, widths, **options)
+    # Low would let a worker die; twice too high would refuse cells that fit.
+    assert peak <= estimate_cost(n, d0, widths, **options).bytes <= 2 * peak
+
+
+def test_memory_does_not_grow_with_the_width(monkeypatch):
+    monkeypatch.setattr(plan, "KEEP_BYTES", 0)
+    assert traced_peak(20, 10, [20 * 2048] * 3) < 1.1 * traced_peak(20, 10, [2 * 2048] * 3)

@@ -1,0 +1,119 @@
+"""Split a delimited text file into cells, and read numbers from them."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from spectral_workflows.inputs.dataset import DataError
+
+# The layout of a table is judged from this many lines.
+SAMPLE_LINES = 200
+
+# A comma may be a decimal mark, and a space may pad any of the others, so these two come last.
+_DELIMITERS = ("\t", ";", "|", ",", " ")
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?", "-"})
+# 1,234.5, (7), $3, 5% and 12 kg are numbers that we can't read. Dates and times are words.
+_ALMOST_NUMBER = re.compile(r"(?!\d+([-/.])\d+\1\d+|\d{4}-\d\d|\d+:\d\d)[-+−(<>~$€£' ]*[.,]?\d")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """A cell's value: NaN if it is missing, and None if it is text."""
+    if cell.lower() in _MISSING:
+        return float("nan")
+    if decimal == "," and "." in cell:
+        return None
+    try:
+        return float(cell.replace(decimal, ".").replace("−", "-"))
+    except ValueError:
+        return None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is text that was not meant as a number."""
+    return number(cell, ".") is None and not _ALMOST_NUMBER.match(cell)
+
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """The lines that have any content. Comments are left out, unless one heads the columns as numpy.savetxt's does."""
+    # Bytes that aren't UTF-8 can only be in names and labels, and these stay distinct.
+    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        texts = ((count, text) for count, text in enumerate(file, start=1) if text.strip())
+        head = list(itertools.islice(texts, SAMPLE_LINES))
+        if any("\0" in text for _, text in head):
+            raise DataError("it is not UTF-8 text: save it as CSV in UTF-8")
+        delimiter = _delimiter([text for _, text in head if not _is_comment(text)])
+        comments: list[tuple[int, str]] = []
+        count = 0
+
+        def content() -> Iterator[str]:
+            nonlocal count
+            for count, text in itertools.chain(head, texts):
+                if _is_comment(text):
+                    comments.append((count, text.lstrip("# ")))
+                else:
+                    yield text
+
+        try:
+            records = (cells for cells in _split(content(), delimiter) if any(cells))
+            for index, cells in enumerate(records):
+                if index == 0 and comments and any(number(cell, ".") is not None for cell in cells if cell):
+                    names = next(_split([comments[-1][1]], delimiter), [])
+                    if len(names) == len(cells) and all(map(is_word, names)):
+                        yield Line(comments[-1][0], names)
+                yield Line(count, cells)
+        except csv.Error as error:
+            raise DataError(f"line {count} can't be split into cells ({error})") from None
+
+
+def _is_comment(text: str) -> bool:
+    # A spreadsheet's error values, and a column called "#", are cells.
+    return text.startswith("#") and not re.match(r"#([,;\t]|N/A|[A-Z/0]+[!?])", text)
+
+
+def _split(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    lines = map(str.strip, texts) if delimiter == " " else texts
+    for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+        yield list(map(str.strip, cells))
+
+
+def _delimiter(texts: Sequence[str]) -> str:
+    """The first that most lines have outside quotes."""
+    lines = [re.sub(r'"[^"]*"', "x", text).strip() for text in texts[-20:]]
+    return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)), ",")
+
+
+def usual_width(lines: Iterable[Line]) -> int:
+    """The commonest number of cells, and the largest if several are as common."""
+    counts = Counter(len(line.cells) for line in lines)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def decimal_mark(lines: Sequence[Line]) -> str:
+    """The mark that more numbers have. It is in doubt if all of them could be thousands, as 1,234 and 1.234 can."""
+    cells = [(line.number, column, cell) for line in lines for column, cell in enumerate(line.cells)]
+    marked = {m: [entry for entry in cells if m in entry[2] and number(entry[2], m) is not None] for m in ".,"}
+    mark = "," if len(marked[","]) > len(marked["."]) else "."
+    if marked[mark] and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, _, cell in marked[mark]):
+        # Three decimals on every number of a column is just a format.
+        columns = {column for _, column, _ in marked[mark]}
+        if mark == "," or any(c in columns and count > lines[0].number and cell.isdigit() for count, c, cell in cells):
+            (count, _, cell), name = marked[mark][0], "comma" if mark == "," else "point"
+            raise DataError(
+                f"{cell!r} on line {count} may have a decimal {name} or a thousands separator: "
+                f"set decimal:{name}, or save it without separators"
+            )
+    return mark
