@@ -1,9 +1,9 @@
-"""Starting points for Newton's method: from the points solved before, or by descent from a large Im z.
+"""Steer each vector lane along its share of the points.
 
-No start can lead to a wrong number, because `newton` checks what it finds.
+A point starts from the ones solved before it. Where that fails, the lane climbs to a larger Im z and comes down in
+adaptive steps. No start can lead to a wrong number, because `_verdict` checks every solution.
 """
 
-import cmath
 import math
 import sys
 from collections.abc import Callable
@@ -11,182 +11,173 @@ from typing import Any
 
 import numpy as np
 
-from spectral_core.arrays import Complexes
-from spectral_core.limit import atom_tree, jit
-from spectral_core.limit import newton as equations
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.limit import atom_tree, base_sums, jit, lanes, newton, potential
+from spectral_core.limit import workspace as at
 from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.newton import (
-    DG,
-    RESIDUAL,
-    STATE,
-    TANGENT,
-    WORK_ROWS,
-    G,
-    denominator,
-    inverse,
-    is_far,
-    newton,
-    norm2,
-    relative_sizes,
-    size,
-    sweep,
-    times,
+from spectral_core.limit.lanes import LANES
+from spectral_core.limit.newton import UNDERFLOW, newton_step
+from spectral_core.limit.potential import POTENTIAL, M, describe
+from spectral_core.limit.workspace import inverse, read, size, times, write
+
+_SETTLED = 1e-7  # After a step this small, the error is near its square.
+_SINGULAR = 1e-9  # Round-off over a smaller pivot would pass _SETTLED.
+_MOST_STEPS = 24
+_MOST_CLIMBS = 40
+_MOST_TRIES = 20_000
+_WORTH_SHARING = 48  # Points; a lane that joins in pays for a descent.
+
+_FAILED, _UNDECIDED, _SOLVED = range(3)
+_DESCENDING = -1
+
+STRAND = np.dtype(
+    [(name, np.int64) for name in ("index", "stop", "climbs", "tries", "steps", "setbacks")]
+    + [(name, np.float64) for name in ("ratio", "step", "step_imag")]
+    + [(name, np.complex128) for name in ("goal", "z", "last_z", "last_h", "m", "m_slope")]
 )
-
-# Further rows of the work array. Each saved solution is followed by its tangent.
-_LAST, _BEFORE_LAST, _ABOVE = WORK_ROWS, WORK_ROWS + 2, WORK_ROWS + 4
-ALL_ROWS = WORK_ROWS + 6
-
-# Rows of the output. Those after M are filled only if the output has them.
-M, M_SLOPE, POTENTIAL, U, U_SLOPE, ALPHA, ALPHA_SLOPE, RADIUS, ERROR = range(9)
-OUTPUT_ROWS = 9
-
-_MOST_DESCENT_STEPS = 20_000
+"""A lane's progress. It works on points[index:stop], is now at z on its way to `goal`, and last solved `last_z`."""
 
 
 @inlined
-def _copy(work: Complexes, source: int, target: int) -> None:
-    for k in range(work.shape[1]):
-        work[target, k], work[target + 1, k] = work[source, k], work[source + 1, k]
+def _verdict(strand: Any, work: Floats, lane: int, polish: bool) -> int:
+    """Judge the lane's state. With `polish` the state itself must be exact, and not just the state plus its step."""
+    shared = len(work) - 1
+    step, residual = read(work, shared, at.STEP_SIZES, lane), read(work, shared, at.RESIDUAL_SIZES, lane)
+    m, dm = read(work, shared, at.M, lane), read(work, shared, at.DM, lane)
+    strand.steps += 1
+    if not math.isfinite(dm.real):
+        return _FAILED
+    if step.real <= _SETTLED:
+        worst = max(residual.real, residual.imag)
+        settled = step.imag <= _SETTLED and worst <= 10 * _SETTLED
+        # Next to an edge, round-off keeps the imaginary step from shrinking. The residual still tells.
+        stalled = step.imag > strand.step_imag / 3 and worst <= _SETTLED / 10
+        if (settled or stalled) and not (polish and strand.step > _SETTLED):
+            least_pivot, highest = work[shared, at.MARGINS, 0, lane], work[shared, at.MARGINS, 1, lane]
+            # Only the true solution has these signs.
+            if not (m.imag > 0 and highest <= UNDERFLOW and least_pivot >= _SINGULAR):
+                return _FAILED
+            strand.m, strand.m_slope = m + dm if settled else m, read(work, shared, at.M_SLOPE, lane)
+            return _SOLVED
+    elif step.real > 0.9 * strand.step:
+        strand.setbacks += 1
+    strand.step, strand.step_imag = step.real, step.imag
+    return _FAILED if strand.setbacks > 3 or strand.steps == _MOST_STEPS else _UNDECIDED
 
 
 @inlined
-def _follow_tangent(work: Complexes, saved: int, h: complex) -> None:
-    for k in range(work.shape[1]):
-        work[STATE, k] = work[saved, k] + h * work[saved + 1, k]
-
-
-@inlined
-def _follow_cubic(work: Complexes, h: complex, last_h: complex) -> None:
-    """Hermite extrapolation from the last two solutions and their tangents."""
-    s = h * inverse(last_h)
-    back, old_tangent, tangent = s * s * (3 + times(2, s)), h * s * (1 + s), h * (1 + s) * (1 + s)
-    for k in range(work.shape[1]):
-        work[STATE, k] = (
-            work[_LAST, k]
-            + back * (work[_BEFORE_LAST, k] - work[_LAST, k])
-            + (tangent * work[_LAST + 1, k] + old_tangent * work[_BEFORE_LAST + 1, k])
-        )
+def _aim(strand: Any, work: Floats, lane: int, z: complex, h: complex, from_last: float) -> None:
+    """Start on z from the last solution carried a distance h, or with `from_last` 0 from the state at infinity."""
+    shared = len(work) - 1
+    strand.z, strand.steps, strand.setbacks, strand.step, strand.step_imag = z, 0, 0, np.inf, np.inf
+    strand.tries += 1
+    # Hermite extrapolation from the last two solutions and their tangents; s = 0 leaves the last tangent alone.
+    s = h * inverse(strand.last_h) if 0 < size(h) <= 3 * size(strand.last_h) else 0j
+    work[shared, at.REMEMBER_RESTART, 1, lane] = 1
+    write(work, shared, at.Z, lane, z)
+    write(work, shared, at.FROM_LAST, lane, from_last)
+    write(work, shared, at.FROM_EARLIER, lane, s * s * (3 + times(2, s)))
+    write(work, shared, at.FROM_LAST_TANGENT, lane, h * (1 + s) * (1 + s))
+    write(work, shared, at.FROM_EARLIER_TANGENT, lane, h * s * (1 + s))
 
 
 @inner
-def _descend(layers: Any, base: Any, z: complex, jump: float, work: Complexes) -> tuple[complex, complex, complex]:
-    """Solve above z, then come down. Returns the lowest point reached, and m and dm/dz there.
+def _detour(strand: Any, work: Floats, lane: int, solved: bool) -> bool:
+    """Choose the next z on the way down to the goal. False if there is none."""
+    goal = strand.goal
+    strand.last_h = 0j
+    if strand.climbs != _DESCENDING and not solved:
+        # The last solution is a good start at a height near its distance.
+        jump = size(goal - strand.last_z)
+        strand.climbs = max(strand.climbs + 1, 1 if jump < 1 else 3)
+        warm = strand.climbs < 3
+        height = goal.imag + jump * 8 ** (strand.climbs - 1) if warm else max(goal.imag, 4.0 ** (strand.climbs - 2))
+        _aim(strand, work, lane, complex(goal.real, height), 0j, 1.0 if warm else 0.0)
+        return bool(strand.climbs < _MOST_CLIMBS)
 
-    `jump` is the distance to the last solved point, which is a good start at about that height.
-    """
-    steps, m, slope, height = 0, 0j, 0j, z.imag
-    for attempt in range(40):
-        if attempt < 2:
-            if not jump < 1:
-                continue
-            height = z.imag + jump * 8**attempt
-            _follow_tangent(work, _LAST, 0j)
-        else:
-            height = max(z.imag, 4.0 ** (attempt - 1))
-            work[STATE, :] = 0
-        steps, m, slope = newton(layers, base, complex(z.real, height), work)
-        if steps:
-            break
-    if not steps:
-        return complex(np.nan), m, slope
-    _copy(work, STATE, _ABOVE)
-    ratio = 0.25
-    for _ in range(_MOST_DESCENT_STEPS):
-        if height == z.imag or ratio > 0.999:
-            break
-        lower = max(z.imag, height * ratio)
-        _follow_tangent(work, _ABOVE, complex(0, lower - height))
-        steps, new_m, new_slope = newton(layers, base, complex(z.real, lower), work)
-        if steps:
-            height, m, slope = lower, new_m, new_slope
-            _copy(work, STATE, _ABOVE)
-            ratio = ratio**2 if steps <= 4 else ratio
-        else:
-            ratio = math.sqrt(lower / height)
-    _copy(work, _ABOVE, STATE)
-    return complex(z.real, height), m, slope
+    reached = strand.last_z.imag
+    if strand.climbs != _DESCENDING:
+        strand.climbs, strand.ratio = _DESCENDING, 0.25
+    elif not solved:
+        strand.ratio = math.sqrt(strand.z.imag / reached)
+    elif strand.steps <= 4:
+        strand.ratio *= strand.ratio
+    if strand.ratio > 0.999:
+        # A descent stalls where the state has a pole in a gap. m is smooth there, with Im m = Im z · m′.
+        smooth = abs(strand.m.imag - reached * strand.m_slope.real) <= 1e-7 * strand.m.imag
+        if not (smooth and reached**2 * size(strand.m_slope) < 1e-12) or strand.goal == strand.last_z:
+            return False
+        strand.goal = strand.last_z
+    height = max(strand.goal.imag, reached * strand.ratio)
+    _aim(strand, work, lane, complex(goal.real, height), complex(0, height - reached), 1.0)
+    return bool(strand.tries < _MOST_TRIES)
 
 
 @inlined
-def _log1p(w: complex) -> complex:
-    if size(w) > 0.5:
-        return cmath.log(complex(1 + w.real, w.imag))
-    return complex(0.5 * math.log1p(2 * w.real + norm2(w)), math.atan2(w.imag, 1 + w.real))
-
-
-@inner
-def _potential(layers: Any, base: Any, z: complex, m: complex, slope: complex, work: Complexes) -> Any:
-    """V = tr log(M - z), and the distance over which no denominator changes by more than itself.
-
-    V is written so that it is stationary in the state, whose error then enters only squared.
-    """
-    gammas, c, types, first_type = layers
-    atoms, boxes, links = base
-    noise, signal = work[STATE, 0], work[STATE, 1]
-    potential, rate, box = -noise * m, 0.0, 0
-    while box < len(links):
-        if not is_far(boxes, box, noise - z, c[0] + signal):
-            box += 1
-            continue
-        for i in range(links[box, 0], links[box, 1]):
-            d = denominator(atoms, i, z, noise, signal)
-            potential += times(atoms[1, i], complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real)))
-            rate = max(rate, size(work[TANGENT, 0] - 1 + times(atoms[0, i], work[TANGENT, 1])) / size(d))
-        box = links[box, 2]
-    for k in range(len(gammas)):
-        alpha = times(gammas[k], c[k + 1] + work[STATE, k + 2])
-        potential -= work[STATE, k + 1] * work[G, k]
-        for j in range(first_type[k], first_type[k + 1]):
-            phi = times(types[j, 2], m) + times(types[j, 1], work[G, k])
-            phi_slope = times(types[j, 2], slope) + times(types[j, 1], work[DG, k])
-            potential += times(types[j, 0] / gammas[k], _log1p(alpha * phi))
-            d_slope = alpha * phi_slope + times(gammas[k], work[TANGENT, k + 2]) * phi
-            rate = max(rate, size(d_slope) / size(1 + alpha * phi))
-    return potential, 1 / rate
-
-
-@inner
-def _describe(layers: Any, base: Any, level: int, z: complex, slope: complex, work: Complexes, out: Complexes) -> None:
-    m = sweep(layers, base, z, work)[0]
-    out[POTENTIAL], out[RADIUS] = _potential(layers, base, z, m, slope, work)
-    out[M_SLOPE], out[ERROR] = slope, relative_sizes(len(layers[1]), RESIDUAL, work)[0]
-    out[U], out[U_SLOPE] = work[STATE, 0] - z, work[TANGENT, 0] - 1
-    out[ALPHA], out[ALPHA_SLOPE] = layers[1][level] + work[STATE, level + 1], work[TANGENT, level + 1]
+def _begin(strands: Any, work: Floats, lane: int, points: Complexes) -> bool:
+    """Set a lane on its next point. One with none left takes half of the longest queue, or stops."""
+    strand = strands[lane]
+    if strand.index == strand.stop:
+        longest = strand
+        for other in strands:
+            if other.stop - other.index > longest.stop - longest.index:
+                longest = other
+        if longest.stop - longest.index < _WORTH_SHARING:
+            write(work, len(work) - 1, at.ACTIVE, lane, 0j)
+            return False
+        strand.index, strand.stop, strand.last_z = (longest.index + longest.stop) // 2, longest.stop, np.inf
+        longest.stop = strand.index
+    strand.goal, strand.climbs, strand.tries = points[strand.index], 0, 0
+    if math.isfinite(strand.last_z.real):
+        _aim(strand, work, lane, strand.goal, strand.goal - strand.last_z, 1.0)
+    else:
+        _detour(strand, work, lane, False)
+    return True
 
 
 def _compile(digest: int) -> Callable[..., None]:
     @jit.entry_point
-    def solve_points(layers: Any, base: Any, level: int, points: Complexes, work: Complexes, out: Complexes) -> None:
-        """Fill a row of `out` for each point of the upper half-plane, in order. A point that fails is left alone."""
-        if not digest:
-            return
-        last, last_h = complex(np.inf), 0j
-        for i in range(len(points)):
-            z = reached = points[i]
-            h = z - last
-            steps, m, slope = 0, 0j, 0j
-            if size(h) < np.inf:
-                if 0 < size(h) <= 3 * size(last_h):
-                    _follow_cubic(work, h, last_h)
-                else:
-                    _follow_tangent(work, _LAST, h)
-                steps, m, slope = newton(layers, base, z, work)
-            if not steps:
-                reached, m, slope = _descend(layers, base, z, size(h), work)
-                # A descent stalls where the state has a pole in a gap. There m is smooth, with Im m = Im z · m′.
-                smooth = abs(m.imag - reached.imag * slope.real) <= 1e-7 * m.imag
-                if not (reached == z or (smooth and reached.imag * size(slope) ** 0.5 < 1e-6)):
+    def solve_points(
+        layers: Any, base: Any, level: int, points: Complexes, strands: Any, work: Floats, out: Complexes
+    ) -> None:
+        """Fill a row of `out` for each point of the upper half-plane: m alone, or all that `describe` gives.
+
+        Neighbouring points should follow each other. The row of a point that fails is left alone.
+        """
+        shared, described, active = len(work) - 1, out.shape[1] > 1, 0
+        for lane in range(LANES if digest else 0):
+            strand = strands[lane]
+            strand.index, strand.stop = lane * len(points) // LANES, (lane + 1) * len(points) // LANES
+            strand.last_z = np.inf
+            write(work, shared, at.ACTIVE, lane, 1.0)
+            active += _begin(strands, work, lane, points)
+        while active:
+            newton_step(layers, base, work)
+            for lane in range(LANES):
+                strand = strands[lane]
+                if strand.index == strand.stop:
                     continue
-            out[i, M] = m if reached == z else complex(m.real, m.imag * z.imag / reached.imag)
-            if out.shape[1] > 1:
-                _describe(layers, base, level, reached, slope, work, out[i])
-                out[i, POTENTIAL] -= m * (z - reached)
-            _copy(work, _LAST, _BEFORE_LAST)
-            _copy(work, STATE, _LAST)
-            last, last_h = reached, h if steps else 0j
+                arrived = strand.z == strand.goal
+                verdict = _verdict(strand, work, lane, described and arrived)
+                write(work, shared, at.REMEMBER_RESTART, lane, 1.0 if verdict == _SOLVED else 0.0)
+                if verdict == _UNDECIDED:
+                    continue
+                if verdict == _SOLVED:
+                    strand.last_z, strand.last_h = strand.z, strand.z - strand.last_z if strand.climbs == 0 else 0j
+                if verdict == _SOLVED and arrived:
+                    i, m = strand.index, strand.m
+                    out[i, M] = complex(m.real, m.imag * (points[i].imag / strand.z.imag))
+                    if described:
+                        describe(layers, base, level, work, lane, out[i])
+                        out[i, POTENTIAL] -= m * (points[i] - strand.z)
+                elif _detour(strand, work, lane, verdict == _SOLVED):
+                    continue
+                strand.index += 1
+                active -= not _begin(strands, work, lane, points)
 
     return solve_points
 
 
-solve_points = _compile(jit.source_digest(jit, atom_tree, equations, sys.modules[__name__]))
+solve_points = _compile(
+    jit.source_digest(jit, lanes, at, atom_tree, base_sums, newton, potential, sys.modules[__name__])
+)

@@ -11,7 +11,7 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No loop allocates, so reference counting is off. NaN and infinity keep their meaning: the checks rely on them.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "nogil": True, "_nrt": False}
 _INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
@@ -26,7 +26,7 @@ def inlined(function: F) -> F:
 
 def vectorised_sum(function: F) -> F:
     """An inner function whose sums may be reordered, so that they run in vector lanes."""
-    return cast(F, numba.njit(**_INNER | {"fastmath": {"contract", "reassoc"}})(function))
+    return cast(F, numba.njit(**_INNER | {"fastmath": {"contract", "nsz", "reassoc"}})(function))
 
 
 def entry_point(function: F) -> F:

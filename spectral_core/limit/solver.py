@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Complexes, Floats
-from spectral_core.limit import continuation as compiled
+from spectral_core.limit import potential
 from spectral_core.limit.chain import Chain
+from spectral_core.limit.continuation import STRAND, solve_points
+from spectral_core.limit.lanes import LANES
+from spectral_core.limit.workspace import new_workspace
 
 FLOOR = 1e-100  # The closest approach to 0. The equations square 1/z, and multiply the squares by I0.
 I0 = 1e-30  # x + i0 is x + i·I0·|x|: far below round-off, yet it selects the branch and is checked like any Im z.
@@ -44,13 +47,13 @@ def just_above(x: Floats) -> Complexes:
 
 def stieltjes(chain: Chain, z: Complexes) -> Complexes:
     """m alone, at points of the upper half-plane."""
-    return _run(chain, z, 1)[:, compiled.M]
+    return _run(chain, z, 1)[:, potential.M]
 
 
 def solve(chain: Chain, z: Complexes) -> Solution:
-    *values, radius, residual = _run(chain, z, compiled.OUTPUT_ROWS).T
-    m, m_slope, potential, u, u_slope, alpha, alpha_slope = values
-    return Solution(z, m, m_slope, potential, u, u_slope, alpha, alpha_slope, radius.real, residual.real)
+    *values, radius, residual = _run(chain, z, potential.OUTPUTS).T
+    m, m_slope, v, u, u_slope, alpha, alpha_slope = values
+    return Solution(z, m, m_slope, v, u, u_slope, alpha, alpha_slope, radius.real, residual.real)
 
 
 def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
@@ -61,6 +64,6 @@ def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
         out[order] = _run(chain, z[order], rows)
         return out
     out = np.full((len(z), rows), complex(np.nan, np.nan))
-    work = np.zeros((compiled.ALL_ROWS, chain.depth + 2), np.complex128)
-    compiled.solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), work, out)
+    strands, work = np.zeros(LANES, STRAND), new_workspace(chain.depth)
+    solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), strands, work, out)
     return out

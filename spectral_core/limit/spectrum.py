@@ -1,10 +1,12 @@
 """From a network and a kernel to its limit law."""
 
 import numbers
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spectral_core.activations import Activation
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.errors import NoLimitError
 from spectral_core.limit.chain import build_chain
@@ -48,14 +50,13 @@ def limit_spectrum(
         layer: for the CK, the layer from 0 (the input) to L (the default).
         normalize: False uses σ as it is, in layers σ(weight_scale·Wx + bias_scale·b). Only the CK has a limit then.
     """
-    ratios = _check_gammas(gammas, inputs)
+    ratios = check_gammas(gammas, inputs)
     depth = len(ratios)
     activations = layer_activations(activation, depth)
     rates = layer_learning_rates(learning_rates, depth)
     check_scales(normalize, weight_scale, bias_scale)
+    coefficients = kernel_coefficients(kernel, activations, rates)
     name = kernel if isinstance(kernel, str) else None
-    if name not in ("ck", "ntk", "surrogate", None):
-        raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
     if layer is not None and name != "ck":
         raise ValueError("layer applies to the kernel 'ck' only")
     if layer is None:
@@ -73,15 +74,12 @@ def limit_spectrum(
         return LimitLaw(chain, 0.0, overlap, coarser)
 
     if name == "ck":
-        coefficients = np.zeros(depth + 2)
-        coefficients[layer + 1] = 1
-    else:
-        coefficients = surrogate_coefficients(activations, rates) if name else _check_coefficients(kernel, depth)
+        coefficients = np.roll(coefficients, layer - depth)
     types = [[(1.0, sigma.b**2, sigma.nonlinearity)] for sigma in activations]
     return LimitLaw(build_chain(inputs, ratios, types, coefficients[1:]), float(coefficients[0]))
 
 
-def _check_gammas(gammas: ArrayLike, inputs: object) -> Floats:
+def check_gammas(gammas: ArrayLike, inputs: object) -> Floats:
     if not isinstance(inputs, MarchenkoPastur | Empirical):
         raise ValueError(
             f"inputs must be MarchenkoPastur(gamma) or Empirical(eigenvalues), got {type(inputs).__name__}"
@@ -95,7 +93,13 @@ def _check_gammas(gammas: ArrayLike, inputs: object) -> Floats:
     return ratios
 
 
-def _check_coefficients(kernel: ArrayLike, depth: int) -> Floats:
+def kernel_coefficients(kernel: str | ArrayLike, activations: Sequence[Activation], rates: Floats) -> Floats:
+    """(c₋₁, c₀, …, c_L)."""
+    depth = len(activations)
+    if isinstance(kernel, str):
+        if kernel not in ("ck", "ntk", "surrogate"):
+            raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
+        return np.append(np.zeros(depth + 1), 1) if kernel == "ck" else surrogate_coefficients(activations, rates)
     coefficients = finite_vector(kernel, "the kernel's coefficients")
     if len(coefficients) != depth + 2:
         raise ValueError(

@@ -1,0 +1,61 @@
+"""What a converged lane says beyond m: the log-potential V = tr log(M - z), and the resolvent's u and α₀."""
+
+import cmath
+import math
+from typing import Any
+
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.limit import workspace as at
+from spectral_core.limit.base_sums import denominator, is_far
+from spectral_core.limit.jit import inlined, inner
+from spectral_core.limit.workspace import norm2, read, size, times
+
+# The solver's outputs for a point.
+M, M_SLOPE, POTENTIAL, U, U_SLOPE, ALPHA, ALPHA_SLOPE, RADIUS, RESIDUAL = range(9)
+OUTPUTS = 9
+
+
+@inlined
+def _log1p(w: complex) -> complex:
+    if size(w) > 0.5:
+        return cmath.log(complex(1 + w.real, w.imag))
+    return complex(0.5 * math.log1p(2 * w.real + norm2(w)), math.atan2(w.imag, 1 + w.real))
+
+
+@inner
+def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: Complexes) -> None:
+    """Fill every output but M. The radius is the distance over which no denominator changes by more than itself.
+
+    V is written so that it is stationary in the state, whose error then enters only squared.
+    """
+    gammas, c, types, first_type = layers
+    atoms, boxes, links = base
+    shared = len(work) - 1
+    z, m, m_slope = read(work, shared, at.Z, lane), read(work, shared, at.M, lane), read(work, shared, at.M_SLOPE, lane)
+    noise, signal = read(work, 0, at.X, lane), read(work, 1, at.X, lane)
+    u_slope, signal_slope = read(work, 0, at.TANGENT, lane) - 1, read(work, 1, at.TANGENT, lane)
+
+    potential, rate, box = -noise * m, 0.0, 0
+    while box < len(links):
+        if not is_far(boxes, box, noise - z, c[0] + signal):
+            box += 1
+            continue
+        for i in range(links[box, 0], links[box, 1]):
+            d = denominator(atoms, i, z, noise, signal)
+            potential += times(atoms[1, i], complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real)))
+            rate = max(rate, size(u_slope + times(atoms[0, i], signal_slope)) / size(d))
+        box = links[box, 2]
+    for k in range(len(gammas)):
+        g, g_slope = read(work, k, at.G, lane), read(work, k, at.G_TANGENT, lane)
+        alpha = times(gammas[k], c[k + 1] + read(work, k + 2, at.X, lane))
+        alpha_slope = times(gammas[k], read(work, k + 2, at.TANGENT, lane))
+        potential -= read(work, k + 1, at.X, lane) * g
+        for j in range(first_type[k], first_type[k + 1]):
+            phi = times(types[j, 2], m) + times(types[j, 1], g)
+            phi_slope = times(types[j, 2], m_slope) + times(types[j, 1], g_slope)
+            potential += times(types[j, 0] / gammas[k], _log1p(alpha * phi))
+            rate = max(rate, size(alpha * phi_slope + alpha_slope * phi) / size(1 + alpha * phi))
+
+    out[M_SLOPE], out[POTENTIAL], out[U], out[U_SLOPE] = m_slope, potential, noise - z, u_slope
+    out[ALPHA], out[ALPHA_SLOPE] = c[level] + read(work, level + 1, at.X, lane), read(work, level + 1, at.TANGENT, lane)
+    out[RADIUS], out[RESIDUAL] = 1 / rate, read(work, shared, at.RESIDUAL_SIZES, lane).real

@@ -1,0 +1,58 @@
+"""The solver's scratch table, which holds a complex number for each row, column and lane; and complex helpers.
+
+Row k holds entry k of the state, and layer k's part of the Newton system. The state is x[0] = Σ π ν p over all
+layers, so that u = x[0] - z, and x[k + 1] = Σ π β p of layer k, so that α_k = c_k + x[k + 1]. The top layer's entry
+stays 0. The last row passes values between the vector code and the code that steers each lane.
+"""
+
+import numpy as np
+
+from spectral_core.arrays import Floats
+from spectral_core.limit.jit import inlined
+from spectral_core.limit.lanes import LANES, Lanes
+
+X, STEP, TANGENT, RESIDUAL, G, G_TANGENT, LAST, LAST_TANGENT, EARLIER, EARLIER_TANGENT = range(10)
+T_BETA, T_NU, S_GG, S_BB, S_BN, P, Q, R, W = range(10, 19)
+
+# Columns of the last row. A pair of real numbers shares one column.
+Z, ACTIVE, REMEMBER_RESTART, FROM_LAST, FROM_EARLIER, FROM_LAST_TANGENT, FROM_EARLIER_TANGENT = range(7)
+M, DM, M_SLOPE, STEP_SIZES, RESIDUAL_SIZES, MARGINS, BASE_SUMS = range(7, 14)
+
+
+def new_workspace(depth: int) -> Floats:
+    shape = (depth + 3, 19, 2, LANES)
+    # Vectors that straddle cache lines load slowly.
+    memory = np.zeros(shape[0] * shape[1] * 2 * LANES + 8)
+    start = -memory.__array_interface__["data"][0] % 64 // 8
+    return memory[start : start - 8].reshape(shape)
+
+
+@inlined
+def read(work: Floats, row: int, column: int, lane: int) -> complex:
+    return complex(work[row, column, 0, lane], work[row, column, 1, lane])
+
+
+@inlined
+def write(work: Floats, row: int, column: int, lane: int, value: complex) -> None:
+    work[row, column, 0, lane], work[row, column, 1, lane] = value.real, value.imag
+
+
+@inlined
+def norm2(z: Lanes) -> Lanes:
+    return z.real * z.real + z.imag * z.imag
+
+
+@inlined
+def size(z: Lanes) -> Lanes:
+    return abs(z.real) + abs(z.imag)
+
+
+@inlined
+def times(a: Lanes, z: Lanes) -> Lanes:
+    """A real times a complex number. Numba would make a complex scalar of `a` first."""
+    return complex(a * z.real, a * z.imag)
+
+
+@inlined
+def inverse(z: Lanes) -> Lanes:
+    return times(1 / norm2(z), complex(z.real, -z.imag))
