@@ -1,0 +1,27 @@
+"""An activation through which a test holds up or crashes the workers of a real sweep. It is always tanh."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+from distributed import get_worker
+
+CRASHING_SIZE = 77
+
+
+def tanh(x):
+    try:
+        worker = get_worker()
+    except ValueError:
+        return np.tanh(x)
+    if CRASHING_SIZE in x.shape:
+        os._exit(1)
+    # While the gate's file exists, each worker process finishes one task and hangs in its second.
+    gate = Path(os.environ["GATE"])
+    if vars(worker).setdefault("first_task", worker.get_current_task()) != worker.get_current_task():
+        if gate.exists():
+            gate.with_name(f"held-{os.getpid()}").touch()
+        while gate.exists():
+            time.sleep(0.1)
+    return np.tanh(x)

@@ -1,0 +1,125 @@
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+from services.daemons import listening_addresses, wait_for
+from services.gated import CRASHING_SIZE
+from services.sweeps import CELLS, assert_same_results
+from spectral_workflows import open_store
+
+pytestmark = pytest.mark.service
+
+RECIPES = Path(__file__).parents[2] / "cluster"
+SMALL = ["cluster.interface=lo", "cluster.jobs=2", "cluster.threads=1", "cluster.memory=4GB"]
+SLURM = ["cluster=slurm", *SMALL]
+
+
+def job_logs(workspace):
+    return [path.read_text() for path in workspace.folder.glob("kernel-spectra-jobs/*/job*.log")]
+
+
+def test_site_recipe_over_tls_gives_the_local_store(slurm, workspace, local_store):
+    site = ["cluster=mysite", f"--config-dir={RECIPES / 'site'}", "cluster.directory=kernel-spectra-jobs"]
+    workspace.gate.touch()
+    with workspace.start(*site, *SMALL, "cluster.jobs=1", "cluster.tls=true") as driver:
+        address = workspace.wait(driver, lambda: re.search(r"tls://\S+", workspace.output), "the scheduler")[0]
+        (workspace.folder / "data.npy").unlink()  # Workers get their data and code from the driver.
+        (workspace.folder / "gated.py").unlink()
+        workspace.wait(driver, workspace.held_workers, "a worker to be held")
+
+        assert listening_addresses(driver.pid) == {"127.0.0.1"}
+        (key,) = workspace.folder.glob("kernel-spectra-jobs/*/tls.key")
+        assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+        with pytest.raises(OSError, match="Timed out"):
+            Client(address.replace("tls://", "tcp://"), timeout=1, set_as_default=False)
+
+        workspace.gate.unlink()
+        assert driver.wait(120) == 0, workspace.output
+    assert_same_results(workspace.store, local_store)
+    assert not key.exists()
+    assert slurm.jobs() == []
+
+
+def test_cancelled_jobs_are_replaced_and_no_cell_is_blamed(slurm, workspace, local_store):
+    workspace.gate.touch()
+    with workspace.start(*SLURM, "cluster.jobs=1") as driver:
+        workspace.wait(driver, workspace.held_workers, "a worker to be held")
+        workspace.wait(driver, workspace.stored_cells, "a commit")
+        assert workspace.stored_cells() < CELLS
+        slurm("scancel", *slurm.jobs())
+        workspace.wait(driver, lambda: workspace.held_workers() == 2, "the next job's worker")
+        workspace.gate.unlink()
+        assert driver.wait(120) == 0, workspace.output
+    assert_same_results(workspace.store, local_store)
+    assert len(job_logs(workspace)) == 2
+    assert slurm.jobs() == []
+
+
+def test_every_lifetime_expires_three_times_in_the_middle_of_a_cell(slurm, workspace, local_store):
+    workspace.gate.touch()
+    with workspace.start(*SLURM, "cluster.lifetime=10s") as driver:
+        for expired in (2, 4, 6):
+            workspace.wait(
+                driver,
+                lambda count=expired: sum("worker-lifetime-reached" in log for log in job_logs(workspace)) >= count,
+                f"{expired} lifetimes to expire",
+            )
+        assert 0 < workspace.stored_cells() < CELLS
+        workspace.gate.unlink()
+        assert driver.wait(120) == 0, workspace.output
+    assert_same_results(workspace.store, local_store)
+    assert slurm.jobs() == []
+
+
+def test_a_cell_that_kills_its_worker_fails_alone(slurm, workspace):
+    grid = [f"grid.n=[50,{CRASHING_SIZE}]", "grid.seed=0", "grid.input=gaussian"]
+    assert workspace.run(*SLURM, "cluster.jobs=1", *grid) == 1, workspace.output
+    rows = open_store(workspace.store).frame()
+    assert set(zip(rows["n"], rows["status"], strict=True)) == {(50, "ok"), (CRASHING_SIZE, "failed")}
+    assert len(job_logs(workspace)) == 1
+
+
+def test_waiting_is_explained_and_ctrl_c_empties_the_queue(slurm, workspace):
+    with workspace.start(*SLURM, "cluster.queue=closed") as driver:
+        workspace.wait(driver, lambda: "2 pending (PartitionDown)" in workspace.output, "the reason for waiting")
+        first, second = slurm.jobs()
+        slurm("scancel", first)
+        workspace.wait(driver, lambda: len({*slurm.jobs(), second} - {first}) == 2, "a job in place of the first")
+        os.killpg(driver.pid, signal.SIGINT)
+        assert driver.wait(60) == 128 + signal.SIGINT
+    assert slurm.jobs() == []
+    assert "Traceback" not in workspace.output
+
+
+def test_a_rejected_job_shows_slurms_message(slurm, workspace):
+    assert workspace.run(*SLURM, "cluster.queue=nowhere") == 2
+    (line,) = [line for line in workspace.output.splitlines() if line.startswith("error:")]
+    assert "invalid partition specified: nowhere" in line
+    assert "Traceback" not in workspace.output
+
+
+def test_jobs_that_cannot_start_a_worker_stop_the_sweep_with_their_last_words(slurm, workspace):
+    assert workspace.run(*SLURM, "cluster.python=/no/python") == 2
+    assert re.search(r"keep ending before a worker connects.*/no/python: No such file", workspace.output)
+    assert slurm.jobs() == []
+
+
+def test_driver_recipe_requeues_itself_and_resumes(slurm, workspace, local_store, monkeypatch):
+    for name, value in workspace.environment.items():
+        monkeypatch.setenv(name, value)
+    workspace.gate.touch()
+    arguments = workspace.arguments("cluster.workers=1")
+    job = slurm("sbatch", "--parsable", RECIPES / "driver.sbatch", *arguments, cwd=workspace.folder)
+    wait_for(lambda: workspace.held_workers() and workspace.stored_cells(), "the sweep to be half-way")
+
+    slurm("scancel", "--batch", "--signal=USR1", job)  # As Slurm does before the wall time.
+    wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job), "the job to be requeued")
+    workspace.gate.unlink()
+    wait_for(lambda: "JobState=COMPLETED" in slurm("scontrol", "show", "job", job), "the job to complete")
+
+    assert_same_results(workspace.store, local_store)
+    assert open_store(workspace.store).frame()["run"].nunique() == 2
