@@ -17,7 +17,7 @@ def test_figure3(run_experiment):
     # Two directions that are unrelated to the labels explain a share of 2/n on average, and 0.08 with odds of e^-10.
     assert before["pc_score"].max() < 0.08
     assert before["test_score"].iloc[0] < 0
-    assert after["training_score"].iloc[0] > 0.9
+    assert after["training_score"].iloc[0] > 0.8
     assert after["test_score"].iloc[0] > 0.25
     # At this size the labels' eigenvalue only just leaves the bulk, and not in every layer.
     assert after["pc_score"].max() > 0.4

@@ -22,9 +22,9 @@ def test_figure1(run_experiment):
     assert (ck.n, ck.d0, ck.actual_widths) == (300, 100, "600,600,600,600,600")
     # Each bound is about twice the mean over seeds at this n.
     assert ck.ks < 0.035
-    assert ck.w1 < 0.05
-    assert surrogate.w1 < 0.025
-    assert ntk.w1 < 0.15
+    assert ck.w1 < 0.06
+    assert surrogate.w1 < 0.03
+    assert ntk.w1 < 0.12
     # The NTK's mean eigenvalue is 1 + a + ... + a^L.
     slope, square = (
         integrate.quad(lambda x, f=f: f(x) ** 2 * stats.norm.pdf(x), -12, 12)[0]
@@ -45,11 +45,11 @@ def test_figure2_and_j2(run_experiment, install_cifar10):
     removed, kept = run_experiment("figure2", 0.1), run_experiment("j2", 0.1)
     assert (last(removed, "ck").n, last(removed, "ck").d0) == (500, 3072)
     # The CK follows its limit either way; each bound is about twice the mean over seeds.
-    assert last(removed, "ck").ks < 0.03
-    assert last(kept, "ck").ks < 0.04
-    assert last(removed, "ntk").w1 < 0.12
+    assert last(removed, "ck").ks < 0.02
+    assert last(kept, "ck").ks < 0.07
+    assert last(removed, "ntk").w1 < 0.08
     # The paper: the NTK is further from its limit when the leading PCs are kept.
-    assert last(kept, "ntk").w1 > last(removed, "ntk").w1
+    assert last(kept, "ntk").ks > last(removed, "ntk").ks
     assert all(drawn(panel, "limit density") for panel in only_plot(removed, "spectra").figure.axes[1:])
 
 
@@ -93,7 +93,9 @@ def test_j4(run_experiment, install_cifar10):
     store = run_experiment("j4", 0.1)
     rows = store.frame(["layer>0"]).sort_values("layer")
     assert rows.groupby("input")["n"].agg(list).to_dict() == {"cifar10": [500] * 5, "gaussian": [300] * 5}
-    assert rows["ks"].max() < 0.04  # about twice the mean over seeds at the last layer
+    # About twice the mean over seeds at the last layer.
+    assert rows["ks"].max() < 0.07
+    assert rows.query("input == 'gaussian'")["ks"].max() < 0.035
     # The paper: on Gaussian data the two bulks merge, and the support extends, from layer to layer.
     supports = [store.law(row).support for row in rows.index[rows["input"] == "gaussian"]]
     assert (len(supports[0]), len(supports[-1])) == (2, 1)

@@ -25,7 +25,7 @@ def test_areas_are_masses_and_an_atom_is_a_stem(tmp_path, scale):
     assert area == pytest.approx(0.25, abs=1e-4)  # the trapezoid rule on 300 points
     (stem,) = drawn(axes, "atom of the limit")
     assert list(stem.get_ydata()) == [0, 0.75]
-    assert [text.get_text() for text in axes.texts] == ["mass 0.75 at 0"]
+    assert [text.get_text() for text in axes.texts] == ["atom: mass 0.75 at 0"]
     assert not drawn(axes, "outlier")
 
 
@@ -76,7 +76,7 @@ def test_a_big_store_shows_unlike_settings_and_filters_choose_others(tmp_path):
     store = store_of(tmp_path, [row(arrays, activation=name, depth=depth, n=n) for name, depth, n in grid])
 
     def named(plot):
-        return [axes.texts[0].get_text() for axes in plot.figure.axes]
+        return [axes.get_title().split("\n")[1] for axes in plot.figure.axes]
 
     plot = only_plot(store, "spectra")
     assert "6 of 40 settings" in plot.caption

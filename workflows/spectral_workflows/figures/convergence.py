@@ -54,6 +54,7 @@ def convergence(view: View) -> Iterator[Plot]:
     plain_log_ticks(axes[0, 0].xaxis)
     if rows["n"].nunique() <= 5:
         axes[0, 0].set_xticks(sorted(set(rows["n"])))
+        axes[0, 0].set_xticks([], minor=True)
     if len(chosen) > 1:
         labels = [literal(describe(row, view.varying(chosen, ("n", "seed"))), 4.5) for _, row in chosen.iterrows()]
         handles = [Line2D([], [], color=c, marker=m) for c, m in zip(COLOURS, MARKERS, strict=True)]

@@ -41,6 +41,8 @@ def heatmap(view: View) -> Iterator[Plot]:
         if view.options.value:
             raise UsageError(f"a heat map of {value} needs two parameters that vary; name them with --axes X,Y")
         return
+    if not (view.options.value or view.options.axes) and len(rows.drop_duplicates(names[:2])) < 4:
+        return  # a few paired cells, not a grid
     rows, note = _hold_the_rest(view, rows, names)
     x, y, *third = names
     groups = _panels(rows, third)

@@ -26,9 +26,9 @@ def inner_products(view: View) -> Iterator[Plot]:
     for panel, (row, stored) in zip(axes, shown.iterrows(), strict=True):
         edges, counts = view.array(row, "inner_product_edges"), view.array(row, "inner_product_counts")
         panel.stairs(counts / counts.sum() / np.diff(edges), edges, fill=True, color=SKY, linewidth=0)
-        spread = f"99% lie in [{stored['inner_product_low']:.2g}, {stored['inner_product_high']:.2g}]"
+        spread = f"99% lie in [{stored['inner_product_low']:.2g}, {stored['inner_product_high']:.2g}]".replace("-", "−")
         heading = f"{describe(stored, view.varying(shown, NETWORK))}\n{spread}"
-        panel.set(title=literal(heading.strip(), 3.4), xlabel="inner product", ylabel="density")
+        panel.set(title=literal(heading.strip(), 3.0), xlabel="inner product", ylabel="density")
         panel.xaxis.set_tick_params(labelbottom=True)
     yield Plot("inner-products", "The inner products of all pairs of distinct samples." + note, figure)
 

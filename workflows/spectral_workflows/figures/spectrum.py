@@ -32,6 +32,7 @@ class Spectrum:
     atom_locations: Floats
     atom_masses: Floats
     single_precision: bool = False
+    blurred: bool = False  # the finite NTK spills over its law's lower edges, which makes no outliers
 
     @property
     def drawn_atoms(self) -> NDArray[np.bool_]:
@@ -39,7 +40,9 @@ class Spectrum:
 
     @property
     def outliers(self) -> Floats:
-        return find_outliers(self.eigenvalues, self.support, self.atom_locations)
+        found = find_outliers(self.eigenvalues, self.support, self.atom_locations)
+        top = np.append(self.support, self.atom_locations).max(initial=-np.inf)
+        return found[found > top] if self.blurred else found
 
     def histogram_points(self) -> tuple[Floats, Floats]:
         """The values to bin and their masses. What sits on a drawn atom is left to that atom."""
@@ -72,7 +75,8 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     crowded = any(
         np.quantile(bulk, mass) - low < room * (high - low) for bulk in bulks for mass, room in CROWDED.items()
     )
-    positive = points[points > ROUNDING * high]
+    law_top = max(spectrum.support.max(initial=0.0) for spectrum in spectra)
+    positive = points[points > ROUNDING * (law_top or high)]
     if positive.size and (scale == "log" or (scale == "auto" and crowded and high > 4 * low)):
         # A hard edge at zero would stretch over many empty decades, so stop where 1% of the bulk lies below.
         floor = max(positive.min(), np.quantile(positive, 0.01) / 3)
@@ -112,7 +116,7 @@ def draw_spectrum(axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bo
     else:
         axes.set_xlim(start - margin, end + margin)
     axes.set(
-        ylim=(0, 1.08 * top or 1.0), xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density"
+        ylim=(0, 1.14 * top or 1.0), xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density"
     )
     _draw_atoms(axes, spectrum)
     _mark_outliers(axes, spectrum.outliers)
@@ -130,23 +134,14 @@ def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
 def _draw_atoms(axes: Axes, spectrum: Spectrum) -> None:
     """An atom has no density, so it is a stem whose share of the panel's height is its mass."""
     drawn = spectrum.drawn_atoms
-    left = axes.get_xlim()[0]
-    for location, mass in zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True):
-        x = max(location, left)  # zero is off a log axis
+    atoms = list(zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True))
+    for location, mass in atoms:
+        x = max(location, axes.get_xlim()[0])  # zero is off a log axis
         stem = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
         axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
-        axes.annotate(
-            f"mass {mass:.2g} at {location:.3g}",
-            (x, min(mass, 0.93)),
-            xycoords=axes.get_xaxis_transform(),
-            xytext=(5, 0),
-            textcoords="offset points",
-            fontsize=7,
-            va="center",
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1},
-            zorder=1.5,  # over the histogram and under the curve
-            in_layout=False,
-        )
+    if 0 < len(atoms) <= MOST_ATOMS:
+        text = "\n".join(f"atom: mass {mass:.3g} at {location:.3g}" for location, mass in atoms)
+        axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", fontsize=7, in_layout=False)
 
 
 def _mark_outliers(axes: Axes, outliers: Floats) -> None:

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, LogLocator, NullFormatter
 from numpy.typing import NDArray
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -93,12 +93,17 @@ def shared_legend(figure: Figure, columns: int = 5) -> None:
 
 
 def plain_log_ticks(axis: matplotlib.axis.Axis) -> None:
-    """Label a log axis with ordinary numbers, and between the decades too when it spans few."""
+    """Label a log axis with ordinary numbers where they are short, and between the decades too when it spans few."""
     low, high = sorted(axis.get_view_interval())
     decades = np.log10(high / low)
     steps = (1.0,) if decades > 3 else (1.0, 3.0) if decades > 2 else (1.0, 2.0, 5.0)
     axis.set_major_locator(LogLocator(subs=steps, numticks=7))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    plain = low > 1e-4 and high < 1e5
+    axis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value:g}")
+        if plain
+        else LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
+    )
     axis.set_minor_formatter(NullFormatter())
 
 

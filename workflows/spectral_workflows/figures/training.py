@@ -1,6 +1,7 @@
 """Trained networks: the CK before and after, what its top two PCs know of the labels, and the course of training."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ def _when(epoch: int) -> str:
 
 
 def _score_text(stored: pd.Series, column: str) -> str:
-    return f"accuracy {stored[column]:.1%}" if stored["classes"] > 0 else f"R² {stored[column]:.3f}"
+    return f"accuracy {stored[column]:.1%}" if stored["classes"] > 0 else f"R² {stored[column]:.3f}".replace("-", "−")
 
 
 def _draw_spectra(view: View, line: list[Axes], rows: list[int]) -> None:
@@ -55,6 +56,9 @@ def _draw_spectra(view: View, line: list[Axes], rows: list[int]) -> None:
         draw_spectrum(axes, spectrum, limits)
         largest = ", ".join(f"{value:.4g}" for value in spectrum.eigenvalues[:-3:-1])
         axes.set_title(f"{axes.get_title()}\nlargest: {largest}")
+    top = max(axes.get_ylim()[1] for axes in line)
+    for axes in line:
+        axes.set_ylim(0, top)
 
 
 def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Iterator[Plot]:
@@ -70,7 +74,7 @@ def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) ->
         if fitted:
             _draw_fit(axes[1, column], stored, view.array(row, "labels"), view.array(row, "pc_fit"))
     _draw_spectra(view, list(axes[0]), list(shown.index))
-    shared_legend(figure, columns=3)
+    shared_legend(figure, columns=3 if shown["classes"].iloc[0] == 2 else 4)
     caption = "The CK's eigenvalues under the limit law at initialisation"
     caption += ", and the training labels against a linear fit to the CK's top two PCs." if fitted else "."
     yield Plot(f"training{suffix}", caption + note, figure)
@@ -117,8 +121,9 @@ def _course(view: View, cells: list[pd.DataFrame], note: str) -> Iterator[Plot]:
         loss = view.array(last.index[-1], "epoch_losses")
         name = literal(describe(cell.iloc[0], view.varying(shown)))
         losses.plot(np.arange(1, loss.size + 1), loss, color=colour, linewidth=1)
-        tests.plot(last["epoch"], last["test_score"], color=colour, marker=marker, markersize=4, label=name)
-        fits.plot(last["epoch"], last["pc_score"], color=colour, marker=marker, markersize=4)
+        points: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linestyle": ":"}
+        tests.plot(last["epoch"], last["test_score"], label=name, **points)
+        fits.plot(last["epoch"], last["pc_score"], **points)
     if any(np.any(np.asarray(line.get_ydata()) > 0) for line in losses.lines):
         losses.set_yscale("log")
         plain_log_ticks(losses.yaxis)

@@ -58,8 +58,9 @@ class View:
 
     def spectrum(self, row: int) -> Spectrum:
         names = ("eigenvalues", "curve_x", "curve_pdf", "support", "atom_locations", "atom_masses")
-        single = self.rows.at[row, "dtype"] == "float32" or self.rows.at[row, "epoch"] >= 0
-        return Spectrum(**{name: self.array(row, name) for name in names}, single_precision=bool(single))
+        single = self.rows.at[row, "dtype"] == "float32"
+        arrays = {name: self.array(row, name) for name in names}
+        return Spectrum(**arrays, single_precision=single, blurred=self.rows.at[row, "kernel"] == "ntk")
 
     def having(self, column: str) -> pd.DataFrame:
         """The rows in which a column, which the store may lack, is set."""
