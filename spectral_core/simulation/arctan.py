@@ -21,7 +21,7 @@ def apply_arctan(h: Matrix, slopes: Matrix, gain: float, slope_gain: float) -> N
     for i in range(slopes.size):
         slopes[i] = slope_gain / (1 + h[i] * h[i])
     for i in range(h.size):
-        t = abs(np.float64(h[i]))
+        t: float = abs(np.float64(h[i]))
         if t > _HIGH:
             angle, above, below = math.pi / 2, -1.0, t
         elif t > _LOW:

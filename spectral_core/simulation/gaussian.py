@@ -51,7 +51,7 @@ def _next_uniform(state: _State) -> tuple[float, _State]:
     return float(np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53, state
 
 
-@numba.njit
+@compiled
 def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _State]:
     """Settle a point that may lie above the density, as 0.4% do. NaN rejects it."""
     if strip:

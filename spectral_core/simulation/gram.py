@@ -45,7 +45,7 @@ class Gram:
                 strip = linalg.product(self.data[:, rows], self.data[:, start:], transpose=True)
             else:
                 strip = self.data[rows, start:]
-            yield strip[~np.tri(*strip.shape, dtype=bool)]
+            yield strip[~np.tri(*strip.shape, dtype=np.bool_)]
 
     def eigenvalues(self) -> NDArray[np.float64]:
         """Ascending. XXᵀ has the same ones, less the zeros."""

@@ -7,22 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 from dask.utils import format_bytes, format_time
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from spectral_workflows.clusters import job_script, worker_memory
 from spectral_workflows.config.settings import Settings
 from spectral_workflows.driver.plan import Plan
+from spectral_workflows.driver.tables import print_tables
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, describe
-from spectral_workflows.grid.request import KERNELS
-from spectral_workflows.store import Store, open_store
+from spectral_workflows.store import open_store
 from spectral_workflows.store.provenance import redact
-from spectral_workflows.store.summary import varying
 
-_MOST_TABLE_ROWS = 12
-_MOST_TABLE_AXES = 3
 _MOST_MESSAGES = 3
 
 
@@ -41,9 +35,7 @@ def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
 def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, failed: int) -> None:
     """Of this sweep's cells only: the store may hold others."""
     store = open_store(settings.store)
-    rows = store.frame(
-        columns=["key", "cell", "kernel", "layer", "depth", "epoch", "status", "error", "note", "ks", "w1"]
-    )
+    rows = store.frame(columns=["key", "cell", "layer", "depth", "simulated", "status", "error", "note"])
     rows = rows[rows.key.isin(cells.keys())]
     current = rows.cell.isin({cell.result_hash(key, settings.request) for key, cell in cells.items()})
     stale, rows = int((~current).sum()), rows[current]
@@ -52,9 +44,8 @@ def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, 
     print(
         f"{_cells(len(cells))} in {settings.store}: {computed:,} computed, {reused:,} already done, {failed:,} failed."
     )
-    compared = rows[(rows.layer == rows.depth) & (rows.epoch <= 0) & rows.w1.notna()]
-    if len(compared):
-        _print_errors(store, compared)
+    if len(simulated := rows.index[(rows.layer == rows.depth) & rows.simulated]):
+        print_tables(store, simulated)
     sys.stdout.flush()
     _print_messages("warning", rows[rows.note != ""], "note", cells)
     if stale:
@@ -83,44 +74,8 @@ def print_figures(settings: Settings) -> tuple[Path, ...]:
     return paths
 
 
-def _print_errors(store: Store, rows: pd.DataFrame) -> None:
-    parameters = store.frame(columns=[name for name in store.parameters if name != "seed"]).loc[rows.index]
-    differing = varying(parameters, parameters.columns)
-    # As many axes as keep the table short, n before all. The others are averaged over.
-    axes: list[str] = []
-    for name in sorted(differing, key=lambda name: name != "n"):
-        if len(axes) < _MOST_TABLE_AXES and len(parameters[[*axes, name]].drop_duplicates()) <= _MOST_TABLE_ROWS:
-            axes.append(name)
-    averaged = [name for name in differing if name not in axes]
-    axes = [name for name in axes if name != "n"] + ["n"] * ("n" in axes or "n" not in differing)
-    kernels = [kernel for kernel in KERNELS if (rows.kernel == kernel).any()]
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in axes:
-        table.add_column(
-            name, justify="right" if pd.api.types.is_numeric_dtype(parameters[name]) else "left", overflow="fold"
-        )
-    for kernel in kernels:
-        table.add_column(f"{kernel}\nKS      W1", justify="right", no_wrap=True)
-    groups = rows.groupby([parameters[name] for name in axes], dropna=False) if axes else [((), rows)]
-    for values, group in groups:
-        means = group.groupby("kernel")[["ks", "w1"]].mean().reindex(kernels)
-        table.add_row(
-            *map(_label, values), *(f"{ks:.4f}  {w1:.4f}".replace("nan", "     -") for ks, w1 in means.values)
-        )
-    print(f"\nDistance from the limit law at the last layer, mean over {', '.join(['seed', *averaged])}:\n")
-    Console(markup=False, highlight=False, emoji=False).print(table)
-    print()
-
-
 def _cells(count: int) -> str:
     return "1 cell" if count == 1 else f"{count:,} cells"
-
-
-def _label(value: object) -> str:
-    if pd.isna(value) or value in ("", -1):
-        return "-"
-    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _print_messages(heading: str, rows: pd.DataFrame, column: str, cells: Mapping[str, Cell]) -> None:

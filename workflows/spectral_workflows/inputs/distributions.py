@@ -14,6 +14,11 @@ def _require(holds: bool, name: str, allowed: str, value: float) -> None:
         raise ValueError(f"{name} must be {allowed}, not {value:g}")
 
 
+def _gaussian(rng: np.random.Generator, n: int, variances: Floats) -> Floats:
+    z: Floats = rng.standard_normal((n, len(variances))) * np.sqrt(variances / variances.mean())
+    return z
+
+
 @dataclass(frozen=True)
 class Distribution:
     """The standard Gaussian. The fields of a subclass are the parameters that can be swept."""
@@ -79,7 +84,7 @@ class TwoLevel(Distribution):
 
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         variances = np.where(np.arange(d) < round(self.share * d), self.ratio, 1.0)
-        return rng.standard_normal((n, d)) * np.sqrt(variances / variances.mean())
+        return _gaussian(rng, n, variances)
 
     def limit_covariance(self, gamma0: float) -> tuple[Floats, Floats]:
         values, weights = np.array([1.0, self.ratio]), np.array([1 - self.share, self.share])
@@ -109,7 +114,7 @@ class PowerLaw(Distribution):
 
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         variances = (1 + (np.arange(d) + 0.5) / d * math.expm1(self._log_ranks)) ** -self.exponent
-        return rng.standard_normal((n, d)) * np.sqrt(variances / variances.mean())
+        return _gaussian(rng, n, variances)
 
     def limit_covariance(self, gamma0: float) -> tuple[Floats, Floats]:
         # Gauss-Legendre in the logarithm of the rank. Sampling spreads a node of weight w by 2√(w/γ₀) of its value;

@@ -1,5 +1,6 @@
 """Read CSV and TSV files: find the header, the index and the labels, and refuse to guess where that isn't plain."""
 
+import contextlib
 import itertools
 import re
 import unicodedata
@@ -199,12 +200,12 @@ def _parse(names: list[str] | None, lines: Iterable[Line], width: int, text_colu
         for column, found in texts.items():
             found.append(cells[column])
             cells[column] = "nan"
-        try:
+        row: list[float | None] = []
+        if mark == ".":
             # The usual line needs no look at each cell.
-            values = list(map(float, cells)) if mark == "." else None
-        except ValueError:
-            values = None
-        row = values or [number(cell, mark) for cell in cells]
+            with contextlib.suppress(ValueError):
+                row = list(map(float, cells))
+        row = row or [number(cell, mark) for cell in cells]
         if None in row:
             column = next(column for column, value in enumerate(row) if value is None)
             advice = "" if is_word(cells[column]) else ": save plain numbers, with no units or thousands separators"

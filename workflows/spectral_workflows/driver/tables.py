@@ -1,0 +1,84 @@
+"""The short tables that end a run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from spectral_workflows.grid.request import KERNELS
+from spectral_workflows.store import Store
+from spectral_workflows.store.rates import fit_rate
+from spectral_workflows.store.summary import varying
+
+_MOST_GROUPS = 12
+_MOST_AXES = 3
+_SCORES = ("training_score", "test_score", "pc_score")
+
+
+def print_tables(store: Store, rows: pd.Index) -> None:
+    """``rows`` are the numbers of the simulated rows at the last layer."""
+    scores = [name for name in _SCORES if name in store.columns]
+    parameters = [name for name in store.parameters if name != "seed"]
+    frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", "ks", "w1", *scores]).loc[rows]
+    trained = frame[frame.epoch > 0].sort_values("epoch").drop_duplicates("key", keep="last")
+    if len(compared := frame[(frame.epoch <= 0) & frame.w1.notna()]):
+        kernels = [kernel for kernel in KERNELS if (compared.kernel == kernel).any()]
+        axes, averaged = _choose_axes(compared, parameters)
+        title = f"Distance from the limit law at the last layer{' at initialisation' if len(trained) else ''}"
+        headers = [f"{kernel}\nKS      W1" for kernel in kernels]
+        _print(title, averaged, axes, headers, _error_lines(compared, axes, kernels))
+    if len(trained):
+        axes, averaged = _choose_axes(trained, parameters)
+        means = trained.groupby(axes, dropna=False)[scores].mean().reset_index()
+        lines = ([*map(_label, line[: len(axes)]), *map(_figure, line[len(axes) :])] for line in means.to_numpy(object))
+        _print("After training", averaged, axes, scores, lines)
+
+
+def _choose_axes(rows: pd.DataFrame, parameters: Sequence[str]) -> tuple[list[str], list[str]]:
+    """As many axes as keep the table short, ending in n if that fits; and those left to average over."""
+    differing = varying(rows, parameters)
+    axes: list[str] = []
+    for name in ["n", *(name for name in differing if name != "n")]:
+        if len(axes) < _MOST_AXES and len(rows[[*axes, name]].drop_duplicates()) <= _MOST_GROUPS:
+            axes.append(name)
+    return sorted(axes or ["kernel"], key=lambda name: name == "n"), [name for name in differing if name not in axes]
+
+
+def _error_lines(rows: pd.DataFrame, axes: list[str], kernels: Sequence[str]) -> Iterator[list[str]]:
+    for _, block in rows.groupby(axes[:-1] or (lambda _: 0), dropna=False):
+        for values, group in block.groupby(axes, dropna=False):
+            means = group.groupby("kernel")[["ks", "w1"]].mean().reindex(kernels)
+            yield [*map(_label, values), *(f"{_figure(ks)}  {_figure(w1):>6}" for ks, w1 in means.to_numpy())]
+        if axes[-1] == "n" and block.n.nunique() >= 3:
+            rates = (fit_rate(block.n, block.w1.where(block.kernel == kernel)) for kernel in kernels)
+            yield [*[""] * len(axes[:-1]), "slope", *(_figure(rate.slope, 2) for rate in rates)]
+
+
+def _print(
+    title: str, averaged: Sequence[str], axes: Sequence[str], headers: Sequence[str], lines: Iterable[list[str]]
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in axes:
+        table.add_column(name, justify="right" if name == "n" else "left", overflow="fold")
+    for header in headers:
+        table.add_column(header, justify="right", no_wrap=True)
+    for line in lines:
+        table.add_row(*line)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 1000  # A log has no margin to fold at.
+    print(f"\n{title}, mean over {', '.join(['seed', *averaged])}:\n")
+    console.print(table)
+    print()
+
+
+def _label(value: object) -> str:
+    if pd.isna(value) or value in ("", -1):
+        return "-"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _figure(value: float, digits: int = 4) -> str:
+    return "-" if pd.isna(value) else f"{value:.{digits}f}"
