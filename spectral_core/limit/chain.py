@@ -59,7 +59,7 @@ class Chain:
         noise_rank = signal_rank = 0.0
         noise_tied = signal_tied = any_linear = False
         for layer in reversed(range(self.depth)):
-            share, slope, noise = self.layer_types(layer).T
+            share, _, noise = self.layer_types(layer).T
             rank = share.sum() / self.gammas[layer]
             if self.coefficients[layer + 1]:
                 signal_rank, signal_tied = rank, False

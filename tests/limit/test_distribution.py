@@ -93,7 +93,9 @@ def test_the_support_is_where_the_density_lives(law):
     for low, high in support:
         x = low + (high - low) * np.linspace(1e-6, 1 - 1e-6, 500)
         eta = 1e-20 * (high - low)
-        np.testing.assert_allclose(law.shifted().stieltjes(x + 1j * eta).imag / np.pi, law.shifted().pdf(x), rtol=1e-6)
+        miss = law.shifted().stieltjes(x + 1j * eta).imag / np.pi / law.shifted().pdf(x) - 1
+        # A density is only as well known as the distance to its edge, which a few roundings of x blur.
+        assert (np.abs(miss) <= 1e-7 + 1e-14 * np.abs(x) / np.minimum(x - low, high - x)).all()
     for low, high in zip(support[:-1, 1], support[1:, 0], strict=True):
         x = low + (high - low) * np.linspace(1e-6, 1 - 1e-6, 50)
         assert not law.shifted().stieltjes(x).imag.any()
