@@ -39,12 +39,15 @@ class Simulation:
         self._surrogate: list[float] = surrogate_coefficients(network.activations, rates).tolist()
         self._eigenvalues: dict[tuple[str, int], Floats] = {}
 
-    def eigenvalues(self, kernel: str, layer: int | None = None) -> Floats:
-        """Ascending, as float64: n of them, or nk for the NTK of k outputs."""
+    def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
+        """Ascending, as float64: n of them, or nk for the NTK of k outputs.
+
+        `shifted` leaves out the surrogate's multiple of the identity, as `LimitLaw.shifted` does.
+        """
         key = self._key(kernel, layer)
         if key not in self._eigenvalues:
             self._eigenvalues[key] = self._unshifted(*key).eigenvalues()
-        return self._eigenvalues[key] + self._shift(kernel)
+        return self._eigenvalues[key] + (0.0 if shifted else self._shift(kernel))
 
     def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
         """A copy of the n × n matrix. The NTK of k outputs is nk × nk: row i·n + α is output i on sample α."""

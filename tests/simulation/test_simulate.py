@@ -100,6 +100,14 @@ def test_surrogate_is_lemma_3_5():
     assert_close(run.matrix("surrogate"), expected)
 
 
+def test_a_deep_surrogate_keeps_its_bulk_without_the_shift():
+    depth, b = 100, Activation.named("relu").b
+    run = simulate(samples(), [400] * depth, "relu", 0, kernels=["surrogate"])
+    bulk = sum(b ** (2 * (depth - layer)) * run.matrix("ck", layer) for layer in range(depth + 1))
+    assert_close(run.eigenvalues("surrogate", shifted=True), np.linalg.eigvalsh(bulk))
+    assert run.eigenvalues("surrogate")[0] > 1e17
+
+
 @pytest.mark.parametrize(("kernel", "layer"), [("ck", 0), ("ck", 2), ("ck", None), ("ntk", None), ("surrogate", 5)])
 @pytest.mark.parametrize("count", [3, 15])
 def test_eigenvalues_and_vectors_are_those_of_the_matrix(kernel, layer, count):
