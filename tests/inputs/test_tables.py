@@ -13,6 +13,7 @@ WORDS = ["dog", "cat", "dog", "émeu", "cat"]
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 PLAIN = FRAME.to_csv(index=False, header=False)
 HEADED = FRAME.to_csv(index=False)
+WAVELENGTHS = pd.DataFrame(np.tile(X, 4), columns=range(400, 520, 10)).to_csv(index=False)
 
 
 @pytest.fixture
@@ -46,7 +47,10 @@ UNLABELLED = {
     "aligned with spaces": FRAME.to_string(index=False),
     "padded": HEADED.replace(",", " , "),
     "byte-order mark": "\ufeff" + PLAIN,
-    "windows": HEADED.replace("a", "é").replace("\n", "\r\n").encode("cp1252"),
+    "windows": HEADED.replace("a", "é").replace("\n", "\r\n"),
+    "dates in words": FRAME.set_axis([f"{day} Jan 2024" for day in range(1, 6)]).to_csv(header=False),
+    "pixel names": "1x1,1x2,1x3\n" + PLAIN,
+    "groups above names": "size,size,colour\n" + HEADED,
     "old mac": PLAIN.replace("\n", "\r"),
     "blank lines": "\n" + HEADED.replace("\n", "\n\n") + ",,\n  \n",
     "trailing delimiter": HEADED.replace("\n", ",\n"),
@@ -63,6 +67,7 @@ LABELLED = {
     "numbered columns": pd.DataFrame(X).assign(target=Y).to_csv(index=False),
     "words": FRAME.assign(species=WORDS).to_csv(index=False),
     "words without header": FRAME.assign(species=WORDS).to_csv(index=False, header=False),
+    "units below names": "a,b,c,label\nmm,mm,kg,\n" + FRAME.assign(label=Y).to_csv(index=False, header=False),
     "savetxt header": "# a,b,c,label\n" + FRAME.assign(label=Y).to_csv(index=False, header=False),
 }
 
@@ -86,7 +91,7 @@ def test_a_table_has_the_content_hash_of_its_array_and_says_how_it_was_read(tmp_
     FRAME.assign(species=WORDS).to_csv(tmp_path / "a.tsv", sep="\t")
     table, array = (describe_input(str(tmp_path / name), {}) for name in ("a.tsv", "a.npz"))
     assert table.content_hash == array.content_hash
-    assert table.summary.endswith("is an index; labels from column 'species'; classes cat, dog, émeu")
+    assert table.summary.endswith("(counting from 0) left out; labels from column 'species'; classes cat, dog, émeu")
 
 
 def test_lines_past_those_that_set_the_layout_are_read_and_checked(read):
@@ -110,6 +115,7 @@ def pixels_after_labels():
         (FRAME.set_axis([17, 32, 9, 84, 51]).to_csv(header=False), "index_column:0 or", {"index_column": 0}, (5, 3)),
         (FRAME.assign(y=Y, label=Y).to_csv(), "both column 'y' and column 'label'", {"label_column": "y"}, (5, 4)),
         ("0,1,2\n5,7,3\n9,4,4\n", "header:true or header:false", {"header": False}, (3, 3)),
+        (WAVELENGTHS, "header:true or header:false", {"header": True}, (5, 12)),
         ("1,200;3\n7;2,500\n", "'1,200' on line 1 may have a decimal comma", {"decimal": "comma"}, (2, 2)),
         ("1.200;3\n7;2.500\n", "'1.200' on line 1 may have a decimal point", {"decimal": "point"}, (2, 2)),
     ],
@@ -135,6 +141,11 @@ def test_an_ambiguity_is_named_with_the_setting_that_settles_it(read, text, mess
         (FRAME.assign(c=[f"{i} kg" for i in Y]).to_csv(), {}, "line 2 has '1 kg', not a number"),
         (FRAME.assign(label=[1, None, 1, 0, 0]).to_csv(), {}, "line 3 has no label"),
         (HEADED.encode("utf-16"), {}, "not UTF-8"),
+        (HEADED.replace("a", "é").encode("cp1252"), {}, "not UTF-8"),
+        (HEADED + ",".join(map(str, X.sum(axis=0))), {}, "line 7 holds the totals"),
+        (FRAME.assign(kind=["Cat", *WORDS[1:]]).to_csv(), {}, "'Cat' and 'cat' may be one class"),
+        (FRAME.assign(kind=["cat.", *WORDS[1:]]).to_csv(), {}, "'cat.' and 'cat' may be one class"),
+        ("id,a,b\nfirst,NA,NA\nsecond,1,2.5\nthird,4,0.5\n", {}, "line 2 has a NaN"),
         ("", {}, "it is empty"),
         ("a,b,c\n", {}, "no lines of numbers"),
         (HEADED, {"label_column": "z"}, "no columns called 'z'; its header is a, b, c"),

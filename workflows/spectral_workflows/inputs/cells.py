@@ -17,7 +17,7 @@ SAMPLE_LINES = 200
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?", "-"})
 # 1,234.5, (7), $3, 5% and 12 kg are numbers that we can't read. Dates and times are words.
-_ALMOST_NUMBER = re.compile(r"(?!\d+([-/.])\d+\1\d+|\d{4}-\d\d|\d+:\d\d)[-+−(<>~$€£' ]*[.,]?\d")
+_ALMOST_NUMBER = re.compile(r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}-\d\d|\d+:\d\d)[-+−(<>~$€£' ]*[.,]?\d")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -47,14 +47,21 @@ def is_word(cell: str) -> bool:
     return number(cell, ".") is None and not _ALMOST_NUMBER.match(cell)
 
 
+def column_cells(lines: Sequence[Line], column: int) -> list[str]:
+    """Those that aren't missing."""
+    return [line.cells[column] for line in lines if column < len(line.cells) and not is_missing(line.cells[column])]
+
+
+def is_text(lines: Sequence[Line], column: int) -> bool:
+    cells = column_cells(lines, column)
+    return 2 * sum(map(is_word, cells)) > len(cells)
+
+
 def read_lines(path: Path) -> Iterator[Line]:
     """The lines that have any content. Comments are left out, unless one heads the columns as numpy.savetxt's does."""
-    # Bytes that aren't UTF-8 can only be in names and labels, and these stay distinct.
-    with path.open(encoding="utf-8-sig", errors="backslashreplace") as file:
+    with path.open(encoding="utf-8-sig") as file:
         texts = ((count, text) for count, text in enumerate(file, start=1) if text.strip())
         head = list(itertools.islice(texts, SAMPLE_LINES))
-        if any("\0" in text for _, text in head):
-            raise DataError("it is not UTF-8 text: save it as CSV in UTF-8")
         delimiter = _delimiter([text for _, text in head if not _is_comment(text)])
         comments: list[tuple[int, str]] = []
         count = 0

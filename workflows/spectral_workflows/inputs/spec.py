@@ -222,5 +222,7 @@ def _read(source: Source) -> Contents:
             return read_official(source.kind, source.path, **options)
         reader = read_arrays if source.path.suffix.lower() in _ARRAY_SUFFIXES else read_table
         return reader(source.path, **options)
+    except UnicodeDecodeError:
+        raise DataError("it is not UTF-8 text: save it as CSV in UTF-8") from None
     except OSError as error:
         raise DataError(f"it can't be read ({error})") from None

@@ -1,45 +1,38 @@
-"""Read CSV and TSV files: find the header, the index and the labels, and refuse to guess where that isn't plain."""
+"""Read CSV and TSV files: tell features from the index and the labels, and refuse to guess where that isn't plain."""
 
 import contextlib
 import itertools
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from spectral_workflows.inputs.cells import (
     SAMPLE_LINES,
     Line,
+    column_cells,
     decimal_mark,
-    is_missing,
+    is_text,
     is_word,
     number,
     read_lines,
     usual_width,
 )
-from spectral_workflows.inputs.dataset import Array, Contents, DataError, check_size
+from spectral_workflows.inputs.dataset import Array, Contents, DataError, check_size, listing
+from spectral_workflows.inputs.header import INDEX_NAME, LABEL_NAME, is_usual_name, split_header
 
-_INDEX_NAME = re.compile(
-    r"|#|unnamed: ?0(\.\d+)?|index|idx|row|row[._ ]?names?|(\w+[._ ])?id|sample|name", re.IGNORECASE
-)
-_LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]label", re.IGNORECASE)
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
-@dataclass(frozen=True)
-class _Table:
-    """`values` has NaN in the columns that are in `texts`. `names` is None without a header."""
+class _Table(NamedTuple):
+    """`values` has NaN in the columns that are in `texts`. `names` is empty without a header."""
 
-    names: list[str] | None
+    names: list[str]
     values: Array
     texts: dict[int, list[str]]
     lines: list[int]
-
-    def call(self, column: int) -> str:
-        return _column_name(self.names, column)
 
 
 def read_table(
@@ -55,142 +48,63 @@ def read_table(
     lines = read_lines(path)
     head = list(itertools.islice(lines, SAMPLE_LINES))
     mark = _DECIMAL_MARKS[decimal] if decimal else decimal_mark(head)
-    names, body = _split_header(head, mark, header)
+    names, body = split_header(head, mark, header)
     width = usual_width(body)
     index, label = _position(index_column, names, width), _position(label_column, names, width)
 
-    texts = {column for column in range(width) if _is_text(body, column)}
     # An index or label column may mix numbers and words.
-    named = [column for column, name in enumerate(names or ()) if name and _is_usual_name(name)]
-    for column in (index, label, *named):
-        if column is not None and any(number(cell, mark) is None for cell in _cells(body, column)):
-            texts.add(column)
+    mixed = {index, label, *(column for column, name in enumerate(names) if is_usual_name(name))} - {None}
+    texts = {
+        c
+        for c in range(width)
+        if is_text(body, c) or (c in mixed and any(number(cell, mark) is None for cell in column_cells(body, c)))
+    }
     table = _parse(names, itertools.chain(body, lines), width, texts, mark)
 
-    free = [column for column in range(width) if column not in (index, label) and not _is_padding(table, column)]
-    indices = [] if index is None else [index]
+    # Spreadsheets write empty columns around a table.
+    empty = np.isnan(table.values).all(axis=0)
+    used = [c for c in range(width) if c in texts or not empty[c] or (names and names[c])]
+    free = [c for c in used if c not in (index, label)]
     if index_column is None:
-        indices = [column for column in free if _is_index(table, column, first=column == free[0])]
-    free = [column for column in free if column not in indices]
+        free = [c for c in free if not _is_index(table, c, first=c == used[0])]
     if label_column is None:
         label = _find_label(table, free)
-    left_out = [column for column in free if column in texts and column != label]
-    free = [column for column in free if column not in texts and column != label]
-    if not free:
+    features = [c for c in free if c not in texts and c != label]
+    if not features:
         raise DataError("it has no column of numbers")
-    _refuse_doubtful(table, free, index_column is None and not indices, label_column is None and label is None)
+    may_be_index = index_column is None and features[0] == used[0]
+    _refuse_doubtful(table, features, may_be_index, may_be_label=label_column is None and label is None)
+    x = table.values.take(features, axis=1)
+    if len(x) > 4 and np.isfinite(x).all() and np.allclose(x[:-1].sum(axis=0), x[-1], rtol=1e-3, atol=0):
+        raise DataError(f"line {table.lines[-1]} holds the totals of the others: delete it, or move it up if a sample")
 
-    notes = [f"{table.call(column)} is an index" for column in indices]
-    notes += [f"{table.call(column)} is text, and is left out" for column in left_out]
-    labels = None
-    if label is not None:
-        notes.append(f"labels from {table.call(label)}")
-        labels = table.values[:, label]
-        if label in texts:
-            labels = np.array([unicodedata.normalize("NFKC", cell) for cell in table.texts[label]])
-    if header is None and names is not None:
-        notes.insert(0, "it has a header")
-    columns = [table.call(column) for column in free]
-    return Contents(table.values.take(free, axis=1), labels, lines=table.lines, columns=columns, notes=tuple(notes))
+    notes = [f"read from line {body[0].number}"] if body[0].number > 1 else []
+    notes += [f"{_call(names, c)} left out" for c in sorted(set(used) - {label, *features})]
+    notes += [] if label is None else [f"labels from {_call(names, label)}"]
+    labels = None if label is None else _words(table.texts[label]) if label in texts else table.values[:, label]
+    return Contents(x, labels, lines=table.lines, columns=[_call(names, c) for c in features], notes=tuple(notes))
 
 
-def _column_name(names: Sequence[str] | None, column: int) -> str:
+def _call(names: Sequence[str], column: int) -> str:
     return f"column {names[column]!r}" if names and names[column] else f"column {column} (counting from 0)"
 
 
-def _is_usual_name(name: str) -> bool:
-    return bool(_LABEL_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
-
-
-def _cells(lines: Sequence[Line], column: int) -> list[str]:
-    return [line.cells[column] for line in lines if column < len(line.cells) and not is_missing(line.cells[column])]
-
-
-def _is_text(lines: Sequence[Line], column: int) -> bool:
-    cells = _cells(lines, column)
-    return 2 * sum(map(is_word, cells)) > len(cells)
-
-
-def _split_header(head: list[Line], mark: str, header: bool | None) -> tuple[list[str] | None, list[Line]]:
-    """Skip any title, and take the names of the columns from the last line before the numbers."""
-
-    def filled(line: Line) -> list[float | None]:
-        return [number(cell, mark) for cell in line.cells if not is_missing(cell)]
-
-    numeric = [line for line in head if any(value is not None for value in filled(line))]
-    if not numeric:
-        raise DataError("it has no lines of numbers" if head else "it is empty")
-    width, start = usual_width(numeric), 0
-    while (values := filled(head[start])) and None in values:
-        is_title = (
-            2 * len(values) <= width and values[0] is None and len(filled(head[start])) < len(filled(numeric[-1]))
-        )
-        above_names = start + 1 < len(head) and set(values) == set(filled(head[start + 1])) == {None}
-        if head[start] is numeric[-1] or not (above_names or (is_title and not _lacks_corner(head[start], width))):
-            break
-        start += 1
-
-    first, rest = head[start], head[start + 1 :]
-    if header is None:
-        header = bool(rest) and _is_header(first, rest, mark)
-    if not header:
-        return None, [first, *rest]
-    if not rest:
-        raise DataError("it has a header but no samples")
-    names, width = first.cells, usual_width(rest)
-    if _lacks_corner(first, width) and any(line.cells[-1] for line in rest):
-        names = ["", *names]
-    if any(names[width:]) or any(any(line.cells[len(names) :]) for line in rest if len(line.cells) == width):
-        raise DataError(f"the header on line {first.number} has {len(names)} cells, but most lines have {width}")
-    return [*names, *[""] * width][:width], rest
-
-
-def _lacks_corner(line: Line, width: int) -> bool:
-    """R's write.table puts no name above the row names."""
-    return len(line.cells) == width - 1 > 1 and all(line.cells)
-
-
-def _is_header(first: Line, rest: Sequence[Line], mark: str) -> bool:
-    if any(cell and _is_usual_name(cell) and cell not in _cells(rest, c) for c, cell in enumerate(first.cells)):
-        return True
-    cells = {column: cell for column, cell in enumerate(first.cells) if cell and not _is_text(rest, column)}
-    words = [cell for cell in cells.values() if is_word(cell)]
-    numbers = [cell for cell in cells.values() if not is_word(cell) and not is_missing(cell)]
-    if not numbers:
-        return bool(words)
-    # Names such as 400nm or 1x1, as MNIST's pixels are often called.
-    if all(number(cell, mark) is None and re.search(r"[^\W\d]", cell) for cell in numbers):
-        return True
-
-    # pandas calls unnamed columns 0, 1, 2, ...
-    if len(numbers) > 1 and numbers in ([str(i + start) for i in range(len(numbers))] for start in (0, 1)):
-        below = [line.cells[column] for line in rest for column in cells if column < len(line.cells)]
-        if words or not first.cells[0] or len(numbers) > 9 or not all(cell.lstrip("-").isdigit() for cell in below):
-            return True
-        raise DataError(f"line {first.number} may be a sample or number the columns: set header:true or header:false")
-    if len(words) > len(numbers) and all(cell.isdigit() for cell in numbers):
-        return True
-    if words:
-        raise DataError(f"line {first.number} has {words[0]!r} among numbers: correct it, or set header:true")
-    return False
-
-
-def _position(column: str | int | None, names: Sequence[str] | None, width: int) -> int | None:
+def _position(column: str | int | None, names: Sequence[str], width: int) -> int | None:
     if column is None or column == "none":
         return None
     if isinstance(column, int):
         if not -width <= column < width:
             raise DataError(f"it has no column {column}: its columns are 0 to {width - 1}")
         return column % width
-    if names is None:
+    if not names:
         raise DataError(f"it has no header, so give column {column!r} by its position, from 0")
     if names.count(column) != 1:
-        shown = ", ".join(names if width <= 8 else [*names[:4], "...", *names[-3:]])
-        raise DataError(f"it has {names.count(column) or 'no'} columns called {column!r}; its header is {shown}")
+        count = names.count(column) or "no"
+        raise DataError(f"it has {count} columns called {column!r}; its header is {listing(names)}")
     return names.index(column)
 
 
-def _parse(names: list[str] | None, lines: Iterable[Line], width: int, text_columns: set[int], mark: str) -> _Table:
+def _parse(names: list[str], lines: Iterable[Line], width: int, text_columns: set[int], mark: str) -> _Table:
     rows, numbers = [], []
     texts: dict[int, list[str]] = {column: [] for column in text_columns}
     for count, original in lines:
@@ -205,54 +119,52 @@ def _parse(names: list[str] | None, lines: Iterable[Line], width: int, text_colu
             # The usual line needs no look at each cell.
             with contextlib.suppress(ValueError):
                 row = list(map(float, cells))
-        row = row or [number(cell, mark) for cell in cells]
-        if None in row:
-            column = next(column for column, value in enumerate(row) if value is None)
-            advice = "" if is_word(cells[column]) else ": save plain numbers, with no units or thousands separators"
-            raise DataError(
-                f"line {count} has {cells[column]!r}, not a number, in {_column_name(names, column)}{advice}"
-            )
+        if not row and None in (row := [number(cell, mark) for cell in cells]):
+            cell, place = cells[row.index(None)], _call(names, row.index(None))
+            advice = "" if is_word(cell) else ": save plain numbers, with no units or thousands separators"
+            raise DataError(f"line {count} has {cell!r}, not a number, in {place}{advice}")
         rows.append(np.array(row))
         numbers.append(count)
         check_size(8 * width * len(rows))
     return _Table(names, np.array(rows), texts, numbers)
 
 
-def _is_padding(table: _Table, column: int) -> bool:
-    """Spreadsheets write empty columns around a table."""
-    unnamed = not (table.names and table.names[column])
-    return unnamed and column not in table.texts and bool(np.isnan(table.values[:, column]).all())
-
-
 def _is_index(table: _Table, column: int, first: bool) -> bool:
-    name = table.names[column] if table.names else None
-    if name and _LABEL_NAME.fullmatch(name):
+    name, values = table.names[column] if table.names else None, table.values[:, column]
+    if name and LABEL_NAME.fullmatch(name):
         return False
-    named = bool(name and _INDEX_NAME.fullmatch(name))
-    if column in table.texts:
-        return named or (first and len(set(table.texts[column])) == len(table.lines))
-    values = table.values[:, column]
-    if (first and name == "") or (named and bool((values == values.round()).all())):
+    if name and INDEX_NAME.fullmatch(name) and (column in table.texts or (values == values.round()).all()):
         return True
     counts = len(values) > 3 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    return counts and (first or name == "")
+    return (first and name == "") or (counts and (first or name == ""))
 
 
 def _find_label(table: _Table, free: Sequence[int]) -> int | None:
     """The column with a usual name, or else the column of words that repeat."""
-    names = [name.lower() for name in table.names or ()]
+    names = [name.lower() for name in table.names]
     # Beside a column x, y is a coordinate.
-    found = [c for c in free if names and _LABEL_NAME.fullmatch(names[c]) and not (names[c] == "y" and "x" in names)]
-    found = found or [c for c in free if c in table.texts and 1 < len(set(table.texts[c]) - {""}) < len(table.lines)]
+    found = [c for c in free if names and LABEL_NAME.fullmatch(names[c]) and not (names[c] == "y" and "x" in names)]
+    found = found or [c for c in free if 1 < len(set(table.texts.get(c, ())) - {""}) < len(table.lines)]
     if len(found) > 1:
-        raise DataError(f"both {table.call(found[0])} and {table.call(found[1])} may hold labels: set label_column")
+        first, second = (_call(table.names, column) for column in found[:2])
+        raise DataError(f"both {first} and {second} may hold labels: set label_column to one, or to none")
     return found[0] if found else None
 
 
-def _refuse_doubtful(table: _Table, free: Sequence[int], may_be_index: bool, may_be_label: bool) -> None:
+def _words(cells: Sequence[str]) -> Array:
+    """Labels that are text. Single letters may differ in case alone, as those of handwriting do."""
+    labels = [unicodedata.normalize("NFKC", cell) for cell in cells]
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if len(label) > 1 and (other := seen.setdefault(label.casefold().rstrip("."), label)) != label:
+            raise DataError(f"labels {other!r} and {label!r} may be one class: correct one, or use label_column:none")
+    return np.array(labels)
+
+
+def _refuse_doubtful(table: _Table, features: Sequence[int], may_be_index: bool, may_be_label: bool) -> None:
     """A column of whole numbers at either end that is unlike the rest may well not be a feature."""
-    for column in {free[0], free[-1]} if len(free) > 2 else ():
-        values, others = table.values[:, column], table.values[:SAMPLE_LINES, free[1:-1]]
+    for column in (features[0], features[-1]) if len(features) > 2 else ():
+        values, others = table.values[:, column], table.values[:SAMPLE_LINES, features[1:-1]]
         if not (np.isfinite(values).all() and np.isfinite(others).all() and (values == values.round()).all()):
             continue
         distinct = np.unique(values)
@@ -262,11 +174,11 @@ def _refuse_doubtful(table: _Table, free: Sequence[int], may_be_index: bool, may
         balanced = (values == 0).mean() < 0.9 and others.max() > 4 * distinct[-1]
         if may_be_label and like_classes and (fractional or balanced):
             role, setting = "labels", "label_column"
-        elif may_be_index and column == free[0] and len(distinct) == len(values) > 3 and fractional:
+        elif may_be_index and column == features[0] and len(distinct) == len(values) > 3 and fractional:
             role, setting = "an index", "index_column"
         else:
             continue
         raise DataError(
-            f"{table.call(column)} may hold {role} or a feature: set {setting}:{column} or {setting}:none, "
+            f"{_call(table.names, column)} may hold {role} or a feature: set {setting}:{column} or {setting}:none, "
             f"as in {{path:FILE,{setting}:{column}}}"
         )

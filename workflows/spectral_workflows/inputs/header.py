@@ -1,0 +1,83 @@
+"""Find where a table's samples start, and the names of its columns."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from spectral_workflows.inputs.cells import Line, column_cells, is_missing, is_text, is_word, number, usual_width
+from spectral_workflows.inputs.dataset import DataError
+
+INDEX_NAME = re.compile(r"|#|unnamed: ?0(\.\d+)?|index|idx|row([._ ]?names?)?|(\w+[._ ])?id|sample|name", re.IGNORECASE)
+LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]label", re.IGNORECASE)
+# A sample of this many features hardly ever rises from each to the next.
+_LONG_RISE = 10
+
+
+def is_usual_name(name: str) -> bool:
+    return bool(name and (LABEL_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name)))
+
+
+def split_header(head: list[Line], mark: str, header: bool | None) -> tuple[list[str], list[Line]]:
+    """The names, or [] without a header, and the lines of samples. Titles are dropped."""
+    numeric = [line for line in head if any(number(cell, mark) is not None for cell in _filled(line))]
+    if not numeric:
+        raise DataError("it has no lines of numbers" if head else "it is empty")
+    width, usual = usual_width(numeric), len(_filled(numeric[-1]))
+    numbers = [not is_text(numeric[-20:], column) for column in range(width)]
+
+    def is_title(line: Line) -> bool:
+        cells = _filled(line)
+        return 0 < len(cells) < usual and 2 * len(cells) <= width and is_word(cells[0])
+
+    def is_names(line: Line) -> bool:
+        cells = [cell for cell in itertools.compress(line.cells, numbers) if not is_missing(cell)]
+        return all(number(c, mark) is None for c in cells) and any(map(_is_name, cells))
+
+    lines = list(itertools.dropwhile(is_title, head))
+    headings = [] if header is False else list(itertools.takewhile(is_names, lines))
+    if not headings and (header or (header is None and _is_numbered_header(lines[0], lines[1:], numbers))):
+        headings = lines[:1]
+    body = lines[len(headings) :]
+    if not headings:
+        return [], body
+    if not body:
+        raise DataError("it has a header but no samples")
+
+    # Lines of groups or of units repeat themselves, and names don't.
+    count, names = max(headings, key=lambda line: len(set(_filled(line))))
+    width = usual_width(body)
+    if len(names) == width - 1 and any(line.cells[-1] for line in body):
+        # R's write.table puts no name above the row names.
+        names = ["", *names]
+    if any(names[width:]) or any(any(line.cells[len(names) : width]) for line in body):
+        raise DataError(f"the header on line {count} has {len(names)} cells, but most lines have {width}")
+    return [*names, *[""] * width][:width], body
+
+
+def _filled(line: Line) -> list[str]:
+    return [cell for cell in line.cells if not is_missing(cell)]
+
+
+def _is_name(cell: str) -> bool:
+    """A name may start with a digit, as 400nm and 28x28 do."""
+    return is_word(cell) or any(map(str.isalpha, cell))
+
+
+def _is_numbered_header(first: Line, rest: Sequence[Line], numbers: Sequence[bool]) -> bool:
+    """Whether a first line that has numbers in it names the columns all the same."""
+    if any(is_usual_name(cell) and cell not in column_cells(rest, c) for c, cell in enumerate(first.cells)):
+        return True
+    cells = [cell for cell in itertools.compress(first.cells, numbers) if not is_missing(cell)]
+    words = [cell for cell in cells if is_word(cell)]
+    values = [value for cell in cells if (value := number(cell, ".")) is not None]
+    # pandas calls unnamed columns 0, 1, 2, ...
+    counts = len(values) > 1 and values[0] in (0, 1) and all(b == a + 1 for a, b in itertools.pairwise(values))
+    rises = len(values) >= _LONG_RISE and all(a < b for a, b in itertools.pairwise(values))
+    whole = all(cell.lstrip("-").isdigit() for line in rest for cell in itertools.compress(line.cells, numbers))
+    if counts and (words or rises or not first.cells[0] or (cells[0] == "0" and not whole)):
+        return True
+    if words:
+        raise DataError(f"line {first.number} has {words[0]!r} among numbers: correct it, or set header:true")
+    if rises or (counts and all(map(str.isdigit, cells))):
+        raise DataError(f"line {first.number} may be a sample or name the columns: set header:true or header:false")
+    return False
