@@ -49,6 +49,16 @@ def test_rows_are_filtered_sorted_and_limited(query, command, sweep):
     assert "showing 1 of 19 rows" in printed.err
 
 
+def test_an_empty_answer_names_the_filter_and_what_the_store_has(command, sweep):
+    def remark(*filters):
+        return command("query", sweep, *filters).err.strip()
+
+    assert remark("n=100", "kernel=NTK") == "no row matches kernel=NTK; the store's values of kernel: ck | ntk"
+    assert remark("n>400").endswith("of n: 100 | 200 | 400")
+    assert remark("width=200").endswith("of width: none")
+    assert remark("n=200", "seed=3") == "no row matches"
+
+
 def test_mean_and_standard_error_over_seeds(query):
     means = query("--mean")
     assert len(means) == 6
@@ -101,7 +111,9 @@ def test_a_fit_matches_scipy_and_needs_enough_sizes():
         (["--columns=w11"], "did you mean w1"),
         (["--group-by=kernal"], "did you mean kernel"),
         (["--mean", "--columns=input"], "input is text"),
-        (["--group-by=n", "--columns=n"], "n is in both"),
+        (["--group-by=n", "--columns=n"], "n tells the groups apart"),
+        (["--mean", "--columns=n"], "n tells the groups apart"),
+        (["--descending"], "needs --sort"),
         (["--mean", "--sort=seed"], "no column 'seed'"),
         (["--limit=-1"], "--limit"),
     ],

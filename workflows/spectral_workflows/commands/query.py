@@ -33,12 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from spectral_workflows.store.output import WRITERS
-    from spectral_workflows.store.query import list_rows, summarise
+    from spectral_workflows.store.query import explain_no_rows, list_rows, summarise
     from spectral_workflows.store.reader import open_store
 
     limit = args.limit if args.limit is not None else TABLE_LIMIT if args.format == "table" else 0
     if limit < 0:
         raise UsageError("--limit: give a number of rows, or 0 for all")
+    if args.descending and not args.sort:
+        raise UsageError("--descending needs --sort, such as --sort w1")
     store = open_store(args.store)
     if args.mean or args.rates or args.group_by:
         rows, remarks = summarise(store, args.filters, args.columns, args.group_by, rates=args.rates)
@@ -49,7 +51,7 @@ def main(args: argparse.Namespace) -> int:
     if args.sort:
         rows = rows.sort_values(args.sort, ascending=not args.descending, kind="stable")
     if rows.empty:
-        remarks.append("no row matches")
+        remarks.append(explain_no_rows(store, args.filters))
     if 0 < limit < len(rows):
         remarks.append(f"showing {limit} of {len(rows)} rows; --limit 0 shows all")
         rows = rows.head(limit)

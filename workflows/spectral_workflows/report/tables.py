@@ -34,7 +34,10 @@ class Table:
 def settings(rows: pd.DataFrame, parameters: Sequence[str]) -> list[dict[str, Any]]:
     """Each parameter that applies to some row, with its values; those that vary come first."""
     listed = []
+    all_synthetic = rows["gamma0"].notna().all()
     for name in parameters:
+        if all_synthetic and name in ("input_center", "input_unit_norm"):
+            continue
         texts = [text for text in _texts(rows[name].drop_duplicates().sort_values()) if text]
         if len(texts) > _MAX_LISTED_VALUES:
             texts = [*texts[:3], "…", f"{texts[-1]} ({len(texts):,} values)"]

@@ -31,7 +31,7 @@ def open_storage(location: Location) -> Storage:
             from spectral_workflows.store.storage.s3 import S3Storage
         except ModuleNotFoundError:
             raise UsageError(
-                'store: s3:// needs s3fs: in the kernel-spectra checkout, run pip install ".[s3]"'
+                "store: s3:// needs botocore; in a clone of kernel-spectra, run: pip install '.[s3]'"
             ) from None
         return S3Storage(text)
 

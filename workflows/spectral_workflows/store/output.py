@@ -21,7 +21,7 @@ def write_table(rows: pd.DataFrame, out: TextIO) -> None:
     """Aligned columns, never wrapped or cut, with six significant digits."""
     columns = []
     for name in rows:
-        cells = [name, *map(_shown, rows[name].tolist())]
+        cells = [name, *map(shown, rows[name].tolist())]
         align = str.rjust if pd.api.types.is_numeric_dtype(rows[name]) else str.ljust
         width = max(map(len, cells))
         columns.append([align(cell, width) for cell in cells])
@@ -47,7 +47,7 @@ def write_json(rows: pd.DataFrame, out: TextIO) -> None:
 WRITERS = {"table": write_table, "csv": write_csv, "json": write_json}
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, float):
         return "-" if math.isnan(value) else f"{value:.6g}"
     return printable(str(value)) or "-"

@@ -7,6 +7,7 @@ import pandas as pd
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.filters import Filter, Filters, check_column, parse_filters
 from spectral_workflows.store.layout import ROWS
+from spectral_workflows.store.output import shown
 from spectral_workflows.store.rates import group_rates
 from spectral_workflows.store.reader import Store
 from spectral_workflows.store.summary import group_means, stale_warning, varying
@@ -14,6 +15,7 @@ from spectral_workflows.store.summary import group_means, stale_warning, varying
 ERRORS = ("ks", "w1")
 # Shown even where they don't vary, since a row means little without them.
 ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
+LISTED_VALUES = 8
 
 
 def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sort: Sequence[str] = ()) -> pd.DataFrame:
@@ -25,10 +27,10 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     conditions = parse_filters(filters)
     asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
     rows = store.frame(conditions, [*_axes(store), "status", *ERRORS, "error", *asked])
-    shown = {*ALWAYS_SHOWN, *varying(rows, _axes(store)), "status", *ERRORS, *asked}
+    kept = {*ALWAYS_SHOWN, *varying(rows, _axes(store)), "status", *ERRORS, *asked}
     if (rows.error != "").any():
-        shown.add("error")
-    return rows[[name for name in rows if name in shown]].reset_index()
+        kept.add("error")
+    return rows[[name for name in rows if name in kept]].reset_index()
 
 
 def summarise(
@@ -46,8 +48,6 @@ def summarise(
     for name in values:
         if not pd.api.types.is_numeric_dtype(rows[name]):
             raise UsageError(f"--columns: {name} is text, and only numbers can be averaged; did you mean --group-by?")
-        if name in (by or ()):
-            raise UsageError(f"{name} is in both --columns and --group-by; keep it in one")
     failed = int((rows.status != "ok").sum())
     rows = rows[rows.status == "ok"]
     remarks = [f"{failed} failed rows are left out"] if failed else []
@@ -59,7 +59,8 @@ def summarise(
     groups = distinct if by is None else list(dict.fromkeys(by))
     if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:
         remarks.append(f"groups mix rows of different {', '.join(mixed)}")
-    values = [name for name in values if name not in groups] or list(ERRORS)
+    if both := [name for name in values if name in groups]:
+        raise UsageError(f"--columns: {both[0]} tells the groups apart, so it has no mean; see --group-by")
     # An integer that doesn't apply must not be averaged as -1.
     rows = rows.assign(**{name: rows[name].where(rows[name] != -1) for name in values if rows[name].dtype.kind == "i"})
     if not rates:
@@ -68,6 +69,17 @@ def summarise(
     if len(fits) and fits.sizes.max() < 2:
         remarks.append("a rate needs positive values at two or more n, and no group has them")
     return fits, remarks
+
+
+def explain_no_rows(store: Store, filters: Filters) -> str:
+    """Name the first filter that no row meets, with the values that its column does take."""
+    for condition in parse_filters(filters):
+        if condition.column != ROWS and not len(store.frame([condition], [])):
+            stored = store.frame(columns=[condition.column])[condition.column].dropna().drop_duplicates()
+            texts = [shown(value) for value in sorted(stored.tolist()) if value not in (-1, "")]
+            listed = " | ".join(texts[:LISTED_VALUES]) + (" | ..." if len(texts) > LISTED_VALUES else "")
+            return f"no row matches {condition}; the store's values of {condition.column}: {listed or 'none'}"
+    return "no row matches"
 
 
 def _axes(store: Store) -> list[str]:
