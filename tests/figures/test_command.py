@@ -12,14 +12,17 @@ AWKWARD = r"a$\frac$<b>.npy"
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    return store_of(tmp_path_factory.mktemp("command"), [row(wishart_arrays(0.5), input=AWKWARD)])
+    rows = [row(wishart_arrays(0.5), input=AWKWARD), row(results={"status": "failed"})]
+    return store_of(tmp_path_factory.mktemp("command"), rows)
 
 
 def test_each_format_is_written(store, tmp_path, capsys):
     assert main(["figures", str(store.location), "--out", str(tmp_path / "new"), "--format", "png,pdf,svg"]) == 0
     for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         assert (tmp_path / "new" / f"spectra.{suffix}").read_bytes().startswith(start)
-    assert str(tmp_path / "new" / "spectra.png") in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert str(tmp_path / "new" / "spectra.png") in printed
+    assert "Failed cells are left out: 1." in printed
 
 
 def test_a_users_text_stays_text(store):

@@ -51,8 +51,8 @@ def test_a_heat_map_averages_seeds_and_holds_other_parameters(store):
     for axes, name, offset in zip(plot.figure.axes, ["relu", "tanh"], [0, 1000], strict=False):
         np.testing.assert_array_equal(axes.images[0].get_array().filled(np.nan), expected + offset)
         assert name in axes.get_title()
-        assert (axes.get_xlabel(), axes.get_ylabel()) == ("depth", "width")
         assert not isinstance(axes.images[0].norm, LogNorm)
+    assert (plot.figure.axes[0].get_xlabel(), plot.figure.axes[0].get_ylabel()) == ("depth", "width")
     assert "Held at n = 200" in plot.caption
 
 

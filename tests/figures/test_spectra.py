@@ -85,6 +85,32 @@ def test_a_big_store_shows_unlike_settings_and_filters_choose_others(tmp_path):
     assert named(only_plot(store, "spectra", ["activation=sin", "depth=4,7"])) == ["depth = 4", "depth = 7"]
 
 
+def test_an_ntk_that_spills_over_a_narrow_law_stays_visible_and_only_a_detached_eigenvalue_is_marked(tmp_path):
+    arrays = wishart_arrays(0.25)
+    law = {"curve_x": arrays["curve_x"] + 100, "curve_pdf": arrays["curve_pdf"], "support": arrays["support"] + 100}
+    eigenvalues = np.append(np.linspace(50, 150, 399), 200)
+    store = store_of(tmp_path, [row(law | {"eigenvalues": eigenvalues}, kernel="ntk")])
+    (axes,) = only_plot(store, "spectra").figure.axes
+    assert list(drawn(axes, "outlier")[0].get_xdata()) == [200]
+    assert drawn(axes, "simulated eigenvalues")[0].get_data().values.max() > axes.get_ylim()[1] / 5
+
+
+def test_a_log_axis_owns_up_to_what_it_leaves_off(tmp_path):
+    axes = panel_of(tmp_path, {"eigenvalues": np.append(np.zeros(30), np.geomspace(1, 1e4, 70))})
+    assert [text.get_text() for text in axes.texts] == ["mass 0.3 is left of the axis"]
+
+
+@pytest.mark.parametrize(("simulated", "titles"), [(True, ["NTK", "NTK surrogate"]), (False, ["NTK"])])
+def test_the_surrogate_is_drawn_only_where_it_adds_to_the_ntks_law(tmp_path, simulated, titles):
+    rows = [row(wishart_arrays(0.5, 20), {"simulated": simulated}, kernel) for kernel in ("ntk", "surrogate")]
+    assert [axes.get_title() for axes in only_plot(store_of(tmp_path, rows), "spectra").figure.axes] == titles
+
+
+def test_a_long_list_in_a_title_loses_whole_items(tmp_path):
+    store = store_of(tmp_path, [row(wishart_arrays(0.5, 20), widths=",".join(map(str, range(1000, 3000))))])
+    assert "widths = 1000,1001,1002,…,2998,2999," in only_plot(store, "spectra").figure.get_suptitle()
+
+
 def test_layers_run_from_the_first_to_the_last(tmp_path):
     store = store_of(tmp_path, [row(wishart_arrays(0.5, 20), depth=9, layer=layer) for layer in range(10)])
     titles = [axes.get_title() for axes in only_plot(store, "layers").figure.axes]

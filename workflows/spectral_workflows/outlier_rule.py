@@ -23,3 +23,12 @@ def find_outliers(eigenvalues: NDArray[np.float64], support: ArrayLike, atoms: A
     nearest_below = np.searchsorted(lows - margin, eigenvalues, side="right") - 1
     outside: NDArray[np.bool_] = (nearest_below < 0) | (eigenvalues > highs[nearest_below] + margin)
     return eigenvalues[outside]
+
+
+def find_detached(eigenvalues: NDArray[np.float64], top: float) -> NDArray[np.float64]:
+    """Of ascending eigenvalues that may spill over a law's top, those beyond the first clear gap above it."""
+    margins = EDGE_FLUCTUATIONS * (eigenvalues[:-1] - eigenvalues[:1]) * max(eigenvalues.size, 1) ** (-2 / 3)
+    gaps = (eigenvalues[1:] - np.maximum(eigenvalues[:-1], top) > margins) & (margins > 0)
+    # The spread of the first few eigenvalues says nothing of the bulk's.
+    gaps[: eigenvalues.size // 2] = False
+    return eigenvalues[1:][np.logical_or.accumulate(gaps)]

@@ -34,8 +34,11 @@ def main(args: argparse.Namespace) -> int:
         kinds = ("heatmap",)
     options = Options(args.value, _names(args.axes), args.scale)
 
+    store, filters = open_store(args.store), parse_filters(args.filters)
+    if failed := store.frame(filters).query("status == 'failed'")["key"].nunique():
+        print(f"Failed cells are left out: {failed}. `kernel-spectra status` gives their errors.")
     drawn = False
-    for name, caption, figure in build_figures(open_store(args.store), parse_filters(args.filters), kinds, options):
+    for name, caption, figure in build_figures(store, filters, kinds, options):
         print(*save(name, figure, args.out, formats), f"  {caption}", sep="\n")
         drawn = True
     if not drawn:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures import convergence, heatmap, samples, spectra, training
 from spectral_workflows.figures.style import STYLE, Plot, render
-from spectral_workflows.figures.view import Options, View, with_short_inputs
+from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
 from spectral_workflows.store.filters import Filters
 from spectral_workflows.store.reader import Store
 
@@ -32,7 +32,8 @@ def build_figures(
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
     rows = store.frame(filters)
-    view = View(store, with_short_inputs(rows[rows["status"] == "ok"]), options or Options())
+    rows = without_repeated_laws(with_short_inputs(rows[rows["status"] == "ok"]))
+    view = View(store, rows, options or Options())
     if view.rows.empty:
         return
     for kind in kinds or KINDS:

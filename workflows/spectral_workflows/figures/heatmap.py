@@ -63,6 +63,9 @@ def heatmap(view: View) -> Iterator[Plot]:
     for panel, (heading, _), table in zip(axes.ravel(), groups, tables, strict=False):
         image = _draw_table(panel, table, norm)
         panel.set(title=literal(heading, 3.0), xlabel=literal(label(x)), ylabel=literal(label(y)))
+    for inner in axes[:, 1:].ravel():
+        inner.set_ylabel("")
+        inner.tick_params(labelleft=False)
     for spare in axes.ravel()[len(groups) :]:
         spare.remove()
     bar = figure.colorbar(image, ax=list(figure.axes), label=literal(value_name), aspect=20 * len(axes))
@@ -150,7 +153,8 @@ def _draw_table(axes: Axes, table: pd.DataFrame, norm: Normalize) -> AxesImage:
     for axis, levels in ((axes.xaxis, table.columns), (axes.yaxis, table.index)):
         numeric = levels.dtype.kind in "if"
         places = range(0, len(levels), -(-len(levels) // (MOST_TICKS if numeric else 2 * MOST_TICKS)))
-        texts = [literal(f"{levels[i]:.3g}" if levels.dtype.kind == "f" else value_text(levels[i])) for i in places]
+        names = [f"{levels[i]:.3g}" if levels.dtype.kind == "f" else value_text(levels[i]) for i in places]
+        texts = [literal(name, 1.6) for name in names]
         axis.set_ticks(places, texts)
         if axis is axes.xaxis and sum(map(len, texts)) > 28:
             axis.set_tick_params(rotation=45 if numeric else 90)
@@ -158,6 +162,6 @@ def _draw_table(axes: Axes, table: pd.DataFrame, norm: Normalize) -> AxesImage:
         for (line, column), value in np.ndenumerate(values):
             if not np.isnan(value):
                 colour = "white" if np.isfinite(value) and norm(value) < 0.55 else "black"
-                text = f"{value:.0f}" if 100 <= abs(value) < 1e4 else f"{value:.2g}"
+                text = f"{value:.0f}" if 100 <= abs(value) < 1e4 else f"{value:.{3 if 1 <= value < 10 else 2}g}"
                 axes.text(column, line, text, ha="center", va="center", fontsize=6.5, color=colour, in_layout=False)
     return image

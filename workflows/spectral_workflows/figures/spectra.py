@@ -34,7 +34,8 @@ def name_line(axes: Axes, text: str) -> None:
     """Name a line of panels, to the left of its first."""
     if text:
         place = {"xycoords": (axes.yaxis.label, "axes fraction"), "xytext": (-6, 0), "textcoords": "offset points"}
-        axes.annotate(literal(text, 2.3), (0, 0.5), rotation=90, ha="right", va="center", ma="center", **place)
+        name = literal(text, 2.3)
+        axes.annotate(name, (0, 0.5), rotation=90, ha="right", va="center", ma="center", fontsize=8, **place)
 
 
 def _grid(

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from spectral_workflows.figures.style import BLUE, SKY, VERMILION, plain_log_ticks
-from spectral_workflows.outlier_rule import find_outliers
+from spectral_workflows.outlier_rule import find_detached, find_outliers
 
 Floats = NDArray[np.float64]
 
@@ -15,10 +15,14 @@ Floats = NDArray[np.float64]
 MOST_ATOMS = 8
 HEAVY_ATOM = 0.02
 # A tail is long when one of these shares of the spectrum would take up less than its share of a linear axis.
-CROWDED = {0.9: 0.12, 0.5: 0.025}
+CROWDED = {0.9: 0.12, 0.5: 0.05}
 # Relative to the top of the spectrum, an eigenvalue this close to an atom is on it but for rounding.
 ROUNDING = 1e-9
 ROUNDING_FLOAT32 = 1e-6
+# A panel says so when its log axis leaves off more of the spectrum than this.
+MOST_HIDDEN = 0.02
+# A peak of the density is cut off where it would flatten the histogram to less than this share of its height.
+LOWEST_HISTOGRAM = 0.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Spectrum:
     atom_locations: Floats
     atom_masses: Floats
     single_precision: bool = False
-    blurred: bool = False  # the finite NTK spills over its law's lower edges, which makes no outliers
+    blurred: bool = False  # the finite NTK spills over its law's edges, which makes no outliers
 
     @property
     def drawn_atoms(self) -> NDArray[np.bool_]:
@@ -40,9 +44,10 @@ class Spectrum:
 
     @property
     def outliers(self) -> Floats:
-        found = find_outliers(self.eigenvalues, self.support, self.atom_locations)
-        top = np.append(self.support, self.atom_locations).max(initial=-np.inf)
-        return found[found > top] if self.blurred else found
+        pieces = np.append(self.support, self.atom_locations)
+        if self.blurred and pieces.size:
+            return find_detached(self.eigenvalues, pieces.max())
+        return find_outliers(self.eigenvalues, self.support, self.atom_locations)
 
     def histogram_points(self) -> tuple[Floats, Floats]:
         """The values to bin and their masses. What sits on a drawn atom is left to that atom."""
@@ -84,7 +89,9 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     return low, high, False
 
 
-def draw_spectrum(axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bool]) -> None:
+def draw_spectrum(
+    axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bool], law_name: str = "limit density"
+) -> None:
     """Draw the histogram, density, atoms and outliers.
 
     On a log axis the density is that of log₁₀ λ, so that areas are still shares of the spectrum.
@@ -94,20 +101,22 @@ def draw_spectrum(axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bo
     start, end = position(low), position(high)
     values, masses = spectrum.histogram_points()
     bins = np.linspace(start, end, int(np.clip(2.2 * np.sqrt(values.size), 20, 90)) + 1)
-    edges = 10**bins if logarithmic else bins
-    edges[[0, -1]] = low, high  # the round trip through log₁₀ could drop an extreme eigenvalue
-    heights = np.histogram(values, edges, weights=masses)[0] / np.diff(bins)
-    if values.size:
+    top, hidden = 0.0, masses[values < low].sum()
+    if (inside := values >= low).any():
+        heights, edges = _histogram(np.asarray(position(values[inside])), masses[inside], bins[1] - bins[0])
         label = "simulated eigenvalues" if spectrum.eigenvalues.size else "eigenvalues of the data"
-        axes.stairs(heights, edges, fill=True, color=SKY, linewidth=0, label=label)
+        axes.stairs(heights, 10**edges if logarithmic else edges, fill=True, color=SKY, linewidth=0, label=label)
+        top = heights.max()
 
-    top = heights.max()
     shown = (spectrum.curve_x > 0) | (not logarithmic)
     if shown.any():
         x = spectrum.curve_x[shown]
         density = spectrum.curve_pdf[shown] * (x * np.log(10) if logarithmic else 1.0)
-        axes.plot(x, density, color=VERMILION, linewidth=1.3, label="limit density")
-        top = max(top, _density_ceiling(np.asarray(position(x)), density, bins))
+        axes.plot(x, density, color=VERMILION, linewidth=1.3, label=law_name)
+        ceiling = _density_ceiling(np.asarray(position(x)), density, bins)
+        top = np.clip(ceiling, top, top / LOWEST_HISTOGRAM) if top else ceiling
+        if logarithmic and not values.size:
+            hidden = 1 - spectrum.atom_masses.sum() - np.trapezoid(density[x >= low], np.log10(x[x >= low]))
 
     margin = 0.04 * (end - start)
     if logarithmic:
@@ -118,8 +127,19 @@ def draw_spectrum(axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bo
     axes.set(
         ylim=(0, 1.14 * top or 1.0), xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density"
     )
-    _draw_atoms(axes, spectrum)
+    notes = _draw_atoms(axes, spectrum) + [f"mass {hidden:.2g} is left of the axis"] * bool(hidden > MOST_HIDDEN)
+    if notes:
+        text = "\n".join(notes)
+        axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", fontsize=7, in_layout=False)
     _mark_outliers(axes, spectrum.outliers)
+
+
+def _histogram(positions: Floats, masses: Floats, step: float) -> tuple[Floats, Floats]:
+    """Heights and edges of bins about `step` wide. They end where the values do, so that an edge stays sharp."""
+    first, last = positions.min(), positions.max()
+    padding = max(step - (last - first), 0.0) / 2
+    edges = np.linspace(first - padding, last + padding, max(round((last - first) / step), 1) + 1)
+    return np.histogram(positions, edges, weights=masses)[0] / np.diff(edges), edges
 
 
 def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
@@ -131,17 +151,15 @@ def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
     return float(min(peak, 2 * typical) if typical else peak)
 
 
-def _draw_atoms(axes: Axes, spectrum: Spectrum) -> None:
-    """An atom has no density, so it is a stem whose share of the panel's height is its mass."""
+def _draw_atoms(axes: Axes, spectrum: Spectrum) -> list[str]:
+    """An atom has no density, so it is a stem whose share of the panel's height is its mass. Returns their notes."""
     drawn = spectrum.drawn_atoms
     atoms = list(zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True))
     for location, mass in atoms:
         x = max(location, axes.get_xlim()[0])  # zero is off a log axis
         stem = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
         axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
-    if 0 < len(atoms) <= MOST_ATOMS:
-        text = "\n".join(f"atom: mass {mass:.3g} at {location:.3g}" for location, mass in atoms)
-        axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", fontsize=7, in_layout=False)
+    return [f"atom: mass {mass:.3g} at {location:.3g}" for location, mass in atoms if len(atoms) <= MOST_ATOMS]
 
 
 def _mark_outliers(axes: Axes, outliers: Floats) -> None:

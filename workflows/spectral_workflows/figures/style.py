@@ -55,11 +55,14 @@ def literal(text: str, inches: float = 100.0) -> str:
 
 
 def _wrap(line: str, width: int) -> list[str]:
-    """A list of "name = value" breaks only after its commas."""
-    if " = " not in line:
-        return textwrap.wrap(line, width)
-    tied = re.sub(r"(?<!,) ", "\0", line)
-    return [part.replace("\0", " ") for part in textwrap.wrap(tied, width, break_on_hyphens=False)]
+    """Break between the items of a list of "name = value", and inside only an item that is too long for a line."""
+    lines: list[str] = []
+    for item in re.split(r"(?<=,) ", line):
+        if lines and len(lines[-1]) + len(item) < width:
+            lines[-1] += f" {item}"
+        else:
+            lines += textwrap.wrap(item, width, break_on_hyphens=False)
+    return lines
 
 
 def panels(

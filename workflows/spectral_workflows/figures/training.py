@@ -53,7 +53,7 @@ def _draw_spectra(view: View, line: list[Axes], rows: list[int]) -> None:
     spectra = [view.spectrum(row) for row in rows]
     limits = axis_limits(spectra, view.options.scale)
     for axes, spectrum in zip(line, spectra, strict=True):
-        draw_spectrum(axes, spectrum, limits)
+        draw_spectrum(axes, spectrum, limits, "limit density at initialisation")
         largest = ", ".join(f"{value:.4g}" for value in spectrum.eigenvalues[:-3:-1])
         axes.set_title(f"{axes.get_title()}\nlargest: {largest}")
     top = max(axes.get_ylim()[1] for axes in line)
@@ -89,8 +89,8 @@ def _draw_fit(axes: Axes, stored: pd.Series, labels: np.ndarray, fit: np.ndarray
         return
     bins = np.histogram_bin_edges(fit, 60).tolist()
     if stored["classes"] == 2:
-        for number, (name, colour) in enumerate([("first class", BLUE), ("second class", ORANGE)]):
-            axes.hist(fit[labels == number], bins, histtype="stepfilled", color=colour, alpha=0.6, label=name)
+        axes.hist(fit[labels == 0], bins, histtype="stepfilled", color=ORANGE, label="first class")
+        axes.hist(fit[labels == 1], bins, histtype="step", color=BLUE, linewidth=1.2, label="second class")
         axes.set(xlabel="logit from the top two PCs", ylabel="samples")
     else:
         axes.hist(fit, bins, histtype="stepfilled", color=BLUE)

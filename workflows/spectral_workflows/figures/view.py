@@ -29,6 +29,7 @@ USUAL = {name: column.default for name, column in COLUMNS.items()} | {
     "train_output": "linear",
     "train_target": "auto",
 }
+LONGEST_VALUE = 30  # characters; a per-layer list may have thousands
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,11 @@ class View:
         return [name for name in self.parameters if name not in besides and rows[name].nunique(dropna=False) > 1]
 
     def title(self, subject: str, rows: pd.DataFrame, besides: Sequence[str] = ()) -> str:
-        """The subject, and under it the parameters that all the rows share."""
+        """The subject, and under it the parameters that the rows share, unless the whole view has the usual value."""
         left_out = {*self.varying(rows), *besides, "train_record"}
         first = rows.iloc[0]
-        shared = [name for name in self.parameters if name not in left_out and first[name] != USUAL.get(name)]
+        telling = {name for name in self.parameters if first[name] != USUAL.get(name)} | {*self.varying(self.rows)}
+        shared = [name for name in self.parameters if name in telling - left_out]
         return f"{subject}\n{describe(first, shared)}"
 
     def choose_cells(self, rows: pd.DataFrame, most: int) -> tuple[list[pd.DataFrame], str]:
@@ -94,6 +96,12 @@ def with_short_inputs(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows with each data file named without its folder, unless that would confuse two files."""
     short = {path: PurePath(path).name for path in rows["input"].unique()}
     return rows.assign(input=rows["input"].map(short)) if len(set(short.values())) == len(short) else rows
+
+
+def without_repeated_laws(rows: pd.DataFrame) -> pd.DataFrame:
+    """With nothing simulated, the surrogate's rows only repeat the NTK's law."""
+    repeated = not rows["simulated"].any() and (rows["kernel"] == "ntk").any()
+    return rows[rows["kernel"] != "surrogate"] if repeated else rows
 
 
 def is_set(values: pd.Series) -> pd.Series:
@@ -122,15 +130,26 @@ def label(name: str) -> str:
 
 
 def value_text(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
     if not isinstance(value, float):
-        return str(value)
+        return _shortened(str(value))
     return f"{value:g}" if value.is_integer() else f"{value:.4g}"
+
+
+def _shortened(text: str) -> str:
+    """A long text without its middle. A list loses whole items, so that no number is cut short."""
+    if len(text) <= LONGEST_VALUE:
+        return text
+    head, tail = text[: LONGEST_VALUE // 2], text[1 - LONGEST_VALUE // 2 :]
+    return f"{head[: head.rfind(',') + 1] or head}…{tail[max(tail.find(','), 0) :]}"
 
 
 def describe(row: pd.Series, names: Sequence[str]) -> str:
     """Such as "activation = tanh, γ = 0.5", without the parameters that don't apply to the row."""
     applying = [name for name in names if is_set(pd.Series([row[name]])).item()]
-    return ", ".join(f"{label(name)} = {value_text(row[name])}" for name in applying)
+    values = {name: bool(row[name]) if name == "train_biases" else row[name] for name in applying}
+    return ", ".join(f"{label(name)} = {value_text(value)}" for name, value in values.items())
 
 
 def spread_out(settings: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:
