@@ -7,4 +7,4 @@ grid:
   input: gaussian
   gamma0: 0.5
   n: [125, 250, 500, 1000, 2000]
-  seed: range(6)
+  seed: range(16)  # the NTK's error varies by half its size from seed to seed

@@ -79,7 +79,13 @@ def test_paths_need_no_quotes(text, expected):
         ("grid.zip=[n,depth]", ["grid.zip", "n has 3", "depth has 1"]),
         ("grid.exclude={dept:3}", ["grid.exclude.dept"]),
         ("grid.exclude={depth:3}", ["every cell"]),
-        ("grid.n=2000 cluster.memory=10MB", ["n=2000", "cluster.memory"]),
+        ("grid.n=2000 cluster.memory=100MB", ["n=2000", "cluster.memory"]),
+        ("grid.depth=10000 grid.seed=range(200)", ["10,000,000 rows", "layers=last"]),
+        ("grid.exclude={width:300}", ["grid.exclude", "grid.width"]),
+        ("grid.n.x=3", ["grid.n.x", "list"]),
+        ("sweep.n=3", ["unknown setting sweep"]),
+        ("ridges=0.1,0", ["ridges", "above 0"]),
+        ("spikes=150", ["spikes", "below grid.n"]),
         ("kernels=[nkt]", ["kernels", "ntk"]),
         ("simulate=maybe", ["simulate", "true or false"]),
         ("sweep=converge", ["sweep", "did you mean convergence"]),
@@ -118,13 +124,27 @@ def test_a_users_own_files(header, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text", "message"),
-    [("convergence", "grid: {n: 5}", "built-in"), ("mine", "grid: [", "line"), ("mine", "gird: {n: 5}", "gird")],
+    [
+        ("convergence", "grid: {n: 5}", "built-in"),
+        ("mine", "grid: [", "line"),
+        ("mine", "gird: {n: 5}", "gird"),
+        ("mine", "\n", "mine.yaml is empty"),
+    ],
 )
 def test_a_users_bad_file(name, text, message, tmp_path):
     (tmp_path / "sweep").mkdir()
     (tmp_path / f"sweep/{name}.yaml").write_text(text)
     with pytest.raises(UsageError, match=message):
         read_settings(compose_config([f"sweep={name}"], tmp_path))
+
+
+def test_a_file_as_an_editor_or_a_job_array_leaves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TASK_ID", "7")
+    (tmp_path / "sweep").mkdir()
+    text = "# @package _global_\ngrid:\n  seed: ${oc.env:TASK_ID}\n  gamma: '0.25'\n  depth: range(1,\xa03)\n"
+    (tmp_path / "sweep/mine.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    axes = read_settings(compose_config(["sweep=mine"], tmp_path)).grid.axes
+    assert (axes["seed"], axes["gamma"], axes["depth"]) == ((7,), (0.25,), (1, 2))
 
 
 @pytest.mark.parametrize("name", ["my data.npy", "a=b.npy", "run[1].npy", "é,1 (2).npy", "~/home.npy", "${x}.npy"])

@@ -135,6 +135,8 @@ def _read_exclude(
     for rule in listed("grid.exclude", value or []):
         if not isinstance(rule, dict) or not rule:
             raise UsageError(f"grid.exclude must hold mappings such as {{activation:relu,depth:4}}, not {rule!r}")
-        checks.known_keys("grid.exclude.", rule, axes)
+        checks.known_keys("grid.exclude.", rule, AXES)
+        for unused in rule.keys() - axes.keys():
+            raise UsageError(f"grid.exclude names {unused}, but grid.{unused} is not set: name the one that is")
         rules.append({name: reader.read(name, values, f"grid.exclude.{name}") for name, values in rule.items()})
     return tuple(rules)

@@ -1,6 +1,7 @@
 """Checks of single values. Each error names the setting and what is allowed."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -11,6 +12,7 @@ _LARGEST_INTEGER = 2**63 - 1  # What the store's columns hold.
 
 
 def integer(setting: str, value: Any, least: int, most: int = _LARGEST_INTEGER) -> int:
+    value = _unquoted(value)
     if isinstance(value, Spaced) or (isinstance(value, float) and value.is_integer()):
         value = round(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
@@ -21,6 +23,7 @@ def integer(setting: str, value: Any, least: int, most: int = _LARGEST_INTEGER) 
 
 
 def number(setting: str, value: Any, *, zero_allowed: bool = False) -> float:
+    value = _unquoted(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if not (is_number and (value > 0 or (value == 0 and zero_allowed))):
         raise UsageError(f"{setting} must be a number {'of at least' if zero_allowed else 'above'} 0, not {value!r}")
@@ -53,6 +56,15 @@ def known_keys(prefix: str, keys: Iterable[Any], allowed: Collection[str], elsew
             moved = [name for name in elsewhere if name.rpartition(".")[2] == key]
             hint = f" (did you mean {moved[0]}?)" if moved else _hint(str(key), allowed, prefix)
             raise UsageError(f"unknown setting {prefix}{key}{hint}; allowed here: {', '.join(allowed)}")
+
+
+def _unquoted(value: Any) -> Any:
+    """A number in quotes is text, and so is one from ``${oc.env:NAME}``."""
+    if isinstance(value, str):
+        for kind in (int, float):
+            with suppress(ValueError):
+                return kind(value)
+    return value
 
 
 def _hint(word: str, allowed: Collection[str], prefix: str = "") -> str:

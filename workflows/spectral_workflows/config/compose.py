@@ -97,8 +97,12 @@ def _split(override: str) -> tuple[str, str]:
 
 
 def _choose(folders: Sequence[Path], group: str, text: str) -> str:
-    option = one_of(group, str(parse_path(text)).removesuffix(".yaml"), group_options(folders, group))
-    option_file(folders, group, option)
+    try:
+        option = one_of(group, str(parse_path(text)).removesuffix(".yaml"), group_options(folders, group))
+    except UsageError as error:
+        raise UsageError(f"{error}; your own is DIR/{group}/NAME.yaml, with --config-dir DIR") from None
+    if not (path := option_file(folders, group, option)).read_bytes().strip():
+        raise UsageError(f"{group}: {path} is empty")
     return option
 
 
@@ -126,9 +130,11 @@ def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
         value = _read(key, text)
         if key in _OTHER_SIZE and _OTHER_SIZE[key] not in given and value is not None:
             OmegaConf.update(config, _OTHER_SIZE[key], None)
-        axis, _, parameter = key.rpartition(".")
-        if axis in ("grid.input", "grid.activation"):
-            key, value = axis, _with_parameter(OmegaConf.select(config, axis), parameter, value)
+        parent, _, parameter = key.rpartition(".")
+        if parent in ("grid.input", "grid.activation"):
+            key, value = parent, _with_parameter(OmegaConf.select(config, parent), parameter, value)
+        elif parent and OmegaConf.is_list(OmegaConf.select(config, parent)):
+            raise UsageError(f"can't set {key}: {parent} is a list, so give the whole of it")
         OmegaConf.update(config, key, value, merge=key in ("grid", "cluster"), force_add=True)
 
 

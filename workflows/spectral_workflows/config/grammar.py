@@ -46,7 +46,7 @@ def names_a_file(text: str) -> bool:
 
 def expand_range(setting: str, text: str) -> list[Any] | None:
     """The numbers of ``range(…)``, ``linspace(…)``, ``geomspace(…)`` or ``logspace(…)``; None for other text."""
-    match = re.fullmatch(_RANGE, text.strip())
+    match = re.fullmatch(_RANGE, " ".join(text.split()))
     if match is None:
         return None
     try:

@@ -35,7 +35,7 @@ class Settings:
 
 def read_settings(config: ComposedConfig) -> Settings:
     values = config.values
-    checks.known_keys("", values, ("sweep", *_KEYS), elsewhere=[f"grid.{key}" for key in GRID_KEYS])
+    checks.known_keys("", values, _KEYS, elsewhere=[f"grid.{key}" for key in GRID_KEYS])
     store = _store(values["store"], config.sweep)
     return Settings(
         sweep=config.sweep,

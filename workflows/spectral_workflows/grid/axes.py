@@ -6,6 +6,8 @@ from typing import Any
 
 #: The most combinations that a grid may have. The driver holds every cell, at about a kilobyte each.
 MAX_CELLS = 1_000_000
+#: The most rows that a sweep may ask for. A run reads their columns to find what is missing.
+MAX_ROWS = 10_000_000
 MAX_DEPTH = 10_000
 
 #: From the slowest to the fastest in a sweep, so that cells which share limit laws are neighbours.

@@ -1,8 +1,9 @@
-"""Refuse cells whose parameters are each valid, but can't go together."""
+"""Refuse a sweep that is too large, and cells whose parameters are each valid, but can't go together."""
 
 from collections.abc import Iterable
 
 from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.axes import MAX_ROWS
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.request import Request
 from spectral_workflows.inputs import check_draw
@@ -10,7 +11,11 @@ from spectral_workflows.inputs import check_draw
 
 def check_cells(cells: Iterable[Cell], request: Request) -> None:
     simulate = request.simulate
+    rows = 0
     for cell in cells:
+        rows += len(cell.slots(request))
+        if rows > MAX_ROWS:
+            raise UsageError(f"the sweep has over {MAX_ROWS:,} rows, which is the limit: set layers=last, or split it")
         if request.spikes and request.spikes >= cell.n:
             raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
         if cell.draws_samples(request):

@@ -77,8 +77,12 @@ def _untrained_rows(
     )
     warning = assumption_warning(run.orthonormality(0), cell.n) if run else ""
     for (kernel, layer), key in keys.items():
-        eigenvalues = run.eigenvalues(kernel, layer if kernel == "ck" else None) if run else None
-        row = _comparison(kernel, layer, laws[key], eigenvalues, cell.dtype, warning)
+        row = _law_row(kernel, layer, laws[key])
+        if run:
+            # The simulator keeps the surrogate's shift apart. Adding it and taking it off again would lose the bulk.
+            shifted = run.eigenvalues(kernel, shifted=True) if kernel == "surrogate" else None
+            _extend(row, _comparison(laws[key].law, run.eigenvalues(kernel, layer), cell.dtype, shifted))
+            _extend(row, ({"note": warning}, {}))
         if run and kernel == "ck":
             row.columns.update(asdict(run.orthonormality(layer)))
         if request.extras and (kernel, layer) == ("ck", 0):
@@ -110,32 +114,36 @@ def _trained_rows(
         if ("ck", snapshot.layer) not in keys:
             continue
         solved = laws[keys["ck", snapshot.layer]]
-        row = _comparison("ck", snapshot.layer, solved, snapshot.eigenvalues, "float64", "")
+        row = _law_row("ck", snapshot.layer, solved)
+        _extend(row, _comparison(solved.law, snapshot.eigenvalues, "float64"))
         _extend(row, ({"epoch": snapshot.epoch, **snapshot.columns}, snapshot.arrays))
         if solved.law is not None and "support" in solved.arrays:
             _extend(row, outlier_results(solved.law, snapshot.eigenvalues))
         yield row
 
 
+def _law_row(kernel: str, layer: int, solved: SolvedLaw) -> Row:
+    columns: Columns = {"kernel": kernel, "layer": layer, "residual": solved.residual, "note": solved.note}
+    return Row(columns, dict(solved.arrays))
+
+
 def _comparison(
-    kernel: str, layer: int, solved: SolvedLaw, eigenvalues: NDArray[Any] | None, dtype: str, warning: str
-) -> Row:
-    row = Row({"kernel": kernel, "layer": layer, "residual": solved.residual}, dict(solved.arrays))
-    notes = [solved.note, warning]
-    if eigenvalues is not None:
-        row.arrays["eigenvalues"] = eigenvalues
-    if eigenvalues is not None and solved.law is not None:
+    law: sc.LimitLaw | None, eigenvalues: NDArray[Any], dtype: str, shifted: NDArray[Any] | None = None
+) -> Results:
+    """Distances are taken without the law's shift, which they don't depend on and which may swamp the bulk."""
+    columns: Columns = {}
+    if law is not None:
+        bulk, values = law.shifted(), eigenvalues - law.shift if shifted is None else shifted
         try:
-            row.columns["ks"] = sc.ks_distance(solved.law, eigenvalues, dtype=dtype)
-            row.columns["w1"] = sc.wasserstein_distance(solved.law, eigenvalues) / solved.law.mean()
+            columns["w1"] = sc.wasserstein_distance(bulk, values) / law.mean()
+            columns["ks"] = sc.ks_distance(bulk, values, dtype=dtype)
         except sc.PrecisionError as reason:
-            notes.insert(0, str(reason))
-    row.columns["note"] = "; ".join(dict.fromkeys(filter(None, notes)))
-    return row
+            columns["note"] = str(reason)
+    return columns, {"eigenvalues": eigenvalues}
 
 
 def _extend(row: Row, results: Results) -> None:
     columns, arrays = results
-    notes = [str(note) for note in (row.columns["note"], columns.get("note")) if note]
+    notes = dict.fromkeys(str(note) for note in (row.columns["note"], columns.get("note")) if note)
     row.columns.update(columns, note="; ".join(notes))
     row.arrays.update(arrays)
