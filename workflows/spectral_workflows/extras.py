@@ -57,9 +57,7 @@ def example_images(samples: "Samples", dataset: "Dataset") -> Results:
         chosen = np.arange(min(MOST_IMAGES, len(samples.x)))
     else:
         classes, chosen = (part[:MOST_IMAGES] for part in np.unique(samples.labels, return_index=True))
-        arrays["image_labels"] = (
-            classes.astype(float) if classes.dtype.kind in "biuf" else np.arange(classes.size) * 1.0
-        )
+        arrays["image_labels"] = (classes if classes.dtype.kind in "biuf" else np.arange(classes.size)).astype(float)
     arrays["image_shape"] = np.array(samples.image_shape, dtype=float)
     arrays["images_original"] = np.asarray(dataset.x[samples.rows[chosen]], dtype=float).ravel()
     arrays["images_prepared"] = samples.x[chosen].astype(float).ravel()

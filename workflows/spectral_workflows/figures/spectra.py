@@ -1,6 +1,7 @@
 """Small multiples of histogram and limit density: by kernel, and by layer."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -33,7 +34,11 @@ def draw_row(view: View, axes: Axes, row: int, heading: str) -> None:
 def name_line(axes: Axes, text: str) -> None:
     """Name a line of panels, to the left of its first."""
     if text:
-        place = {"xycoords": (axes.yaxis.label, "axes fraction"), "xytext": (-6, 0), "textcoords": "offset points"}
+        place: dict[str, Any] = {
+            "xycoords": (axes.yaxis.label, "axes fraction"),
+            "xytext": (-6, 0),
+            "textcoords": "offset points",
+        }
         name = literal(text, 2.3)
         axes.annotate(name, (0, 0.5), rotation=90, ha="right", va="center", ma="center", fontsize=8, **place)
 

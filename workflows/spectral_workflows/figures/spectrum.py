@@ -1,6 +1,7 @@
 """One panel: a histogram of eigenvalues under its limit law."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -155,14 +156,14 @@ def _draw_atoms(axes: Axes, spectrum: Spectrum) -> list[str]:
     """An atom has no density, so it is a stem whose share of the panel's height is its mass. Returns their notes."""
     drawn = spectrum.drawn_atoms
     atoms = list(zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True))
+    stem: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
     for location, mass in atoms:
         x = max(location, axes.get_xlim()[0])  # zero is off a log axis
-        stem = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
         axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
     return [f"atom: mass {mass:.3g} at {location:.3g}" for location, mass in atoms if len(atoms) <= MOST_ATOMS]
 
 
 def _mark_outliers(axes: Axes, outliers: Floats) -> None:
     if outliers.size:
-        marks = {"transform": axes.get_xaxis_transform(), "color": BLUE, "markersize": 4.5, "zorder": 3}
+        marks: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": BLUE, "markersize": 4.5, "zorder": 3}
         axes.plot(outliers, np.full(outliers.size, 0.05), "v", label="outlier", **marks)

@@ -11,13 +11,18 @@ from spectral_core import Activation
 
 Function = Callable[[jax.Array], jax.Array]
 
+
+def _leaky_relu(x: jax.Array, slope: float = 0.01) -> jax.Array:
+    return jax.nn.leaky_relu(x, slope)
+
+
 _BUILT_IN: dict[str, Callable[..., jax.Array]] = {
     "arctan": jnp.arctan,
     "tanh": jnp.tanh,
     "sigmoid": jax.nn.sigmoid,
     "erf": jax.scipy.special.erf,
     "relu": jax.nn.relu,
-    "leaky_relu": lambda x, slope=0.01: jax.nn.leaky_relu(x, slope),
+    "leaky_relu": _leaky_relu,
     "elu": jax.nn.elu,
     "gelu": lambda x: jax.nn.gelu(x, approximate=False),
     "silu": jax.nn.silu,
@@ -46,7 +51,7 @@ def _through_numpy(activation: Activation) -> Function:
         def on_host(values: jax.Array) -> np.ndarray:
             return np.broadcast_to(function(np.array(values)), values.shape).astype(values.dtype)
 
-        result: jax.Array = jax.pure_callback(on_host, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+        result: jax.Array = jax.pure_callback(on_host, x, x)  # the first x gives the result's shape and type
         return result
 
     wrapped = jax.custom_jvp(partial(call, activation.function))

@@ -45,7 +45,7 @@ class TrainingSettings:
     def columns(self) -> dict[str, str | int | float]:
         """The settings as the store's `train_*` columns."""
         record = ",".join(map(str, self.record))
-        values = asdict(self) | {"biases": int(self.biases), "record": record}
+        values: dict[str, Any] = asdict(self) | {"biases": int(self.biases), "record": record}
         return {f"train_{name}": value for name, value in values.items()}
 
     def seconds(self, n: int, d0: int, widths: Sequence[int]) -> float:
@@ -98,4 +98,5 @@ def training_settings(mapping: Mapping[str, Any]) -> TrainingSettings:
 
     if not (find_spec("jax") and find_spec("optax")):
         raise UsageError("grid.train needs JAX and optax: install the extra kernel-spectra[train]")
-    return TrainingSettings(**values | {"learning_rate": float(rate), "record": tuple(sorted(set(record)))})
+    values.update(learning_rate=float(rate), record=tuple(sorted(set(record))))
+    return TrainingSettings(**values)

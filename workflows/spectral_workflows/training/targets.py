@@ -84,8 +84,9 @@ def teacher_targets(
     x: Floats, x_test: Floats | None, activation: Callable[[Floats], Floats], rng: np.random.Generator
 ) -> Targets:
     """y = σ(xᵀv) for a random v of norm √d₀, as in section 4.3."""
-    v = rng.standard_normal(x.shape[1])
-    v *= np.sqrt(v.size) / np.linalg.norm(v)
+    d0: int = x.shape[1]
+    v = rng.standard_normal(d0)
+    v *= np.sqrt(d0) / np.linalg.norm(v)
     return Targets("teacher", activation(x @ v), None if x_test is None else activation(x_test @ v))
 
 
