@@ -52,8 +52,9 @@ def test_layout_and_number_type_do_not_matter(array):
         saved(np.savez, x_train=IMAGES, y_train=Y[:, None], x_test=IMAGES[:2], y_test=Y[:2]),
         saved(np.savez, pictures=IMAGES, labels=np.eye(3)[Y], settings={"pickled": True}),
         saved(np.savez, data=IMAGES, target=np.array(["a", "b", "c"])[Y]),
+        saved(np.savez, x=IMAGES, y=np.char.encode(["a", "b", "é"], "utf-8")[Y]),
     ],
-    ids=["x and y", "unnamed", "keras", "one-hot", "words"],
+    ids=["x and y", "unnamed", "keras", "one-hot", "words", "bytes"],
 )
 def test_samples_and_labels_are_found_in_an_archive(content):
     data = load_dataset(describe(content))
@@ -88,6 +89,9 @@ def test_classes_filter_both_sets_and_skip_faults_elsewhere():
         (saved(sparse.save_npz, sparse.csr_array(X)), {}, "sparse"),
         (saved(np.save, X)[:-10], {}, "damaged or cut short"),
         (saved(np.savez, x=X)[:-40], {}, "damaged or cut short"),
+        (saved(np.save, X).replace(b"}", b" ", 1), {}, "damaged or cut short"),
+        (saved(np.save, X) * 2, {}, "more follows its first array"),
+        (saved(np.savez, x=X, y=Y, x_test=X, y_test=Y.astype(str)), {}, "both be numbers or both be text"),
         (b"", {}, "not a NumPy array"),
         (
             saved(

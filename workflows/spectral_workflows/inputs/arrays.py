@@ -1,6 +1,7 @@
 """Read .npy and .npz files, without ever unpickling."""
 
 import math
+import tokenize
 import zipfile
 import zlib
 from pathlib import Path
@@ -25,8 +26,19 @@ def read_arrays(path: Path, array: str | None = None, labels: str | None = None)
                     return _read_archive(archive, array, labels)
             if array or labels:
                 raise DataError("it holds a single array, so array and labels don't apply")
-            return Contents(_read(file, "it"))
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            x = _read(file, "it")
+            if file.read(1):
+                raise DataError("more follows its first array: stack the samples, and save them with one numpy.save")
+            return Contents(x)
+    except (
+        ValueError,
+        EOFError,
+        RuntimeError,
+        SyntaxError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise DataError(f"it is damaged or cut short ({error})") from None
 
 

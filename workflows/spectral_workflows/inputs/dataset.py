@@ -71,6 +71,12 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str) -> Da
         if x_test.shape[1] != x.shape[1]:
             raise DataError(f"its test samples have {x_test.shape[1]} features, but the others have {x.shape[1]}")
         test_labels = _labels(contents.test_labels, len(x_test), "test samples")
+        if (
+            labels is not None
+            and test_labels is not None
+            and (labels.dtype.kind == "U") != (test_labels.dtype.kind == "U")
+        ):
+            raise DataError("its labels and its test labels must both be numbers or both be text")
 
     rows, test_rows = np.arange(len(x)), np.arange(0 if x_test is None else len(x_test))
     if classes:
@@ -128,10 +134,12 @@ def _labels(labels: Array | None, count: int, of: str) -> Array | None:
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.size != count or labels.squeeze().ndim > 1:
-        raise DataError(f"it has {count} {of} but labels of shape {labels.shape}: put one sample in each row")
+        raise DataError(
+            f"it has {count} {of} but labels of shape {labels.shape}: put one sample in each row, or set labels:none"
+        )
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
-        return labels.astype(str)
+        return np.char.decode(labels, "utf-8", "backslashreplace") if labels.dtype.kind == "S" else labels
     if labels.dtype.kind not in "biuf":
         raise DataError(f"its labels must be numbers or text, not of type {labels.dtype}")
     whole = labels.dtype.kind != "f" or bool(((labels == labels.round()) & (np.abs(labels) < 2.0**15)).all())
@@ -139,7 +147,7 @@ def _labels(labels: Array | None, count: int, of: str) -> Array | None:
 
 
 def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
-    present = {str(label): label for label in np.unique(labels)}
+    present = {f"{label:.15g}" if labels.dtype.kind == "f" else str(label): label for label in np.unique(labels)}
     for name in classes:
         if name not in present:
             raise DataError(f"it has no class {name}; its classes are {listing(list(present))}")

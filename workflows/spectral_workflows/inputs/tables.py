@@ -62,8 +62,8 @@ def read_table(
     table = _parse(names, itertools.chain(body, lines), width, texts, mark)
 
     # Spreadsheets write empty columns around a table.
-    empty = np.isnan(table.values).all(axis=0)
-    used = [c for c in range(width) if c in texts or not empty[c] or (names and names[c])]
+    empty = np.flatnonzero(np.isnan(table.values).all(axis=0))
+    used = [c for c in range(width) if c in texts or c not in empty or (names and names[c])]
     free = [c for c in used if c not in (index, label)]
     if index_column is None:
         free = [c for c in free if not _is_index(table, c, first=c == used[0])]
