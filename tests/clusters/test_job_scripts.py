@@ -1,6 +1,7 @@
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 from distributed.cli.dask_worker import main as dask_worker
@@ -62,6 +63,16 @@ def test_a_dry_run_prints_the_script_and_leaves_nothing(tmp_path, monkeypatch, c
     assert main(["run", "cluster=slurm", "cluster.interface=lo", "dry_run=true"]) == 0
     assert job_script(settings_for("slurm", "interface=lo")).strip() in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
+
+
+def test_loading_dask_jobqueue_leaves_ctrl_c_alone():
+    script = """
+import signal
+signal.signal(signal.SIGINT, print)
+import spectral_workflows.clusters.jobs
+assert signal.getsignal(signal.SIGINT) is print
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_an_unknown_option_is_named():

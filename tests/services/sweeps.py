@@ -13,13 +13,15 @@ from spectral_workflows import open_store
 from spectral_workflows.errors import UsageError
 
 BIN = Path(sys.executable).parent
-CELLS = 48
+CELLS = 12
 GRID = [
     "grid.activation=gated:tanh",
     "grid.input=[gaussian,data.npy]",
     "grid.depth=2",
-    "grid.n=200",
+    "grid.n=600",  # Big enough for each cell to be a task of its own.
     f"grid.seed=range({CELLS // 2})",
+    "kernels=[ck,ntk]",
+    "layers=last",
     "figures=false",
 ]
 
@@ -33,7 +35,7 @@ class Workspace:
         self.log = folder / "output.log"
         self.gate = folder / "gate"
         shutil.copy(Path(__file__).with_name("gated.py"), folder)
-        np.save(folder / "data.npy", np.random.default_rng(0).standard_normal((300, 60)))
+        np.save(folder / "data.npy", np.random.default_rng(0).standard_normal((700, 150)))
 
     @property
     def environment(self):

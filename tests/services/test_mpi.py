@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -39,7 +40,7 @@ def test_mpi_recipe_over_tls_gives_the_local_store(mpirun, slurm, workspace, loc
     job = slurm("sbatch", "--parsable", f"--output={workspace.log}", RECIPE, *arguments, cwd=workspace.folder)
     wait_for(lambda: job not in slurm.jobs(), "the job to end")
     assert "ExitCode=0:0" in slurm("scontrol", "show", "job", job), workspace.output
-    assert "Traceback" not in workspace.output
+    assert not re.search("Traceback|distributed", workspace.output)
     assert_same_results(workspace.store, local_store)
 
 

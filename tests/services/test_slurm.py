@@ -34,7 +34,7 @@ def test_site_recipe_over_tls_gives_the_local_store(slurm, workspace, local_stor
         assert listening_addresses(driver.pid) == {"127.0.0.1"}
         (key,) = workspace.folder.glob("kernel-spectra-jobs/*/tls.key")
         assert (key.stat().st_mode & 0o777, key.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-        with pytest.raises(OSError, match="Timed out"):
+        with pytest.raises(OSError, match=r"Timed out|\(closed\)"):  # A client without the key is dropped.
             Client(address.replace("tls://", "tcp://"), timeout=1, set_as_default=False)
 
         workspace.gate.unlink()
@@ -61,7 +61,9 @@ def test_cancelled_jobs_are_replaced_and_no_cell_is_blamed(slurm, workspace, loc
 
 def test_every_lifetime_expires_three_times_in_the_middle_of_a_cell(slurm, workspace, local_store):
     workspace.gate.touch()
-    with workspace.start(*SLURM, "cluster.lifetime=10s") as driver:
+    # A lifetime starts after the preloads, so that even a busy machine has time to finish a cell in it.
+    preload = {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['spectral_workflows.tasks.batch']"}
+    with workspace.start(*SLURM, "cluster.lifetime=6s", **preload) as driver:
         for expired in (2, 4, 6):
             workspace.wait(
                 driver,
@@ -112,14 +114,16 @@ def test_driver_recipe_requeues_itself_and_resumes(slurm, workspace, local_store
     for name, value in workspace.environment.items():
         monkeypatch.setenv(name, value)
     workspace.gate.touch()
-    arguments = workspace.arguments("cluster.workers=1")
+    arguments = workspace.arguments(*SLURM, "cluster.jobs=1")
     job = slurm("sbatch", "--parsable", RECIPES / "driver.sbatch", *arguments, cwd=workspace.folder)
     wait_for(lambda: workspace.held_workers() and workspace.stored_cells(), "the sweep to be half-way")
 
     slurm("scancel", "--batch", "--signal=USR1", job)  # As Slurm does before the wall time.
     wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job), "the job to be requeued")
+    assert "kernel-spectra" not in slurm("squeue", "--format=%j", "--states=pending,running").split()
     workspace.gate.unlink()
     wait_for(lambda: "JobState=COMPLETED" in slurm("scontrol", "show", "job", job), "the job to complete")
 
     assert_same_results(workspace.store, local_store)
     assert open_store(workspace.store).frame()["run"].nunique() == 2
+    assert slurm.jobs() == []

@@ -4,17 +4,22 @@ import asyncio
 import inspect
 import math
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from dask_jobqueue import core, htcondor, lsf, pbs, sge, slurm
-
 from spectral_workflows.clusters.base import thread_variables
 from spectral_workflows.clusters.network import choose_interface, uses_tls
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
+
+# Importing dask-jobqueue makes Ctrl-C exit at once with status 0, as if the sweep had finished.
+_on_ctrl_c = signal.getsignal(signal.SIGINT)
+from dask_jobqueue import core, htcondor, lsf, pbs, sge, slurm  # noqa: E402
+
+signal.signal(signal.SIGINT, _on_ctrl_c)
 
 _JOB_CLASSES = {
     "slurm": slurm.SLURMJob,

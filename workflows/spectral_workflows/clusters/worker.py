@@ -1,5 +1,6 @@
 """How our worker processes start. Run as a module, this is ``dask worker`` with our configuration."""
 
+import logging
 import os
 import signal
 import sys
@@ -17,8 +18,10 @@ PRELOAD = "spectral_workflows.clusters.worker"
 
 
 def dask_setup(worker: Worker) -> None:
-    """Ctrl-C reaches the whole process group, but the driver must collect results before its workers go."""
+    # Ctrl-C reaches the whole process group, but the driver must collect results before its workers go.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A worker's own silence ends before its last message.
+    logging.getLogger("distributed").setLevel(logging.ERROR)
 
 
 @contextmanager
