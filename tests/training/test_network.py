@@ -126,3 +126,10 @@ def test_an_uncentred_network_starts_at_its_known_norm():
     start = train_network(TrainingSettings(epochs=1), samples, [8000], relu, np.random.SeedSequence(0), **scales)[0]
     # E relu(h)² is half h's variance. A neuron's mean square has a relative sd of about 1.3, so 8000 give 1.5%.
     assert start.eigenvalues.mean() == pytest.approx((2.0**2 + 1.5**2) / 2, rel=0.06)
+
+
+@pytest.mark.parametrize(("name", "value"), [("loss", "cross_entropy"), ("target", "values")])
+def test_a_setting_that_needs_labels_is_named_when_there_are_none(name, value):
+    unlabelled = Samples(np.eye(4), None, np.arange(4))
+    with pytest.raises(ValueError, match=f"grid.train.{name}={value} needs labels"):
+        train_network(TrainingSettings(**{name: value}), unlabelled, [4], [TANH], np.random.SeedSequence(0))

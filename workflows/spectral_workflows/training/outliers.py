@@ -1,23 +1,14 @@
 """A trained spectrum's outliers against the limit law at initialisation."""
 
-from typing import Protocol
-
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_core import LimitLaw
 from spectral_workflows.outlier_rule import find_outliers
 
 
-class Law(Protocol):
-    @property
-    def support(self) -> list[tuple[float, float]]: ...
-
-    @property
-    def atoms(self) -> list[tuple[float, float]]: ...
-
-
 def outlier_results(
-    law: Law, eigenvalues: NDArray[np.float64]
+    law: LimitLaw, eigenvalues: NDArray[np.float64]
 ) -> tuple[dict[str, str | int | float], dict[str, NDArray[np.float64]]]:
     """The columns and arrays that say which eigenvalues have left the law."""
     escaped = find_outliers(eigenvalues, law.support, [location for location, _ in law.atoms])

@@ -48,17 +48,15 @@ def train_network(
     normalize: bool = True,
     weight_scale: float = 1.0,
     bias_scale: float = 0.0,
-    outputs: int = 1,
 ) -> list[Snapshot]:
     """Snapshots of layers 1 to L at each recorded epoch. The start depends on the seed, never on `settings`."""
-    if outputs != 1:
-        raise ValueError("a trained network's outputs follow from its labels; leave grid.outputs at 1")
     _share_threads()
     teacher_rng, weight_rng, batch_rng = np.random.default_rng(seed.generate_state(4)).spawn(3)
     x_test, test_labels = samples.held_out() or (None, None)
     if settings.target == "teacher" or samples.labels is None:
         if settings.target in ("classes", "values") or settings.loss == "cross_entropy":
-            raise ValueError("these training settings need labels, and the input has none")
+            needing = "loss=cross_entropy" if settings.loss == "cross_entropy" else f"target={settings.target}"
+            raise ValueError(f"grid.train.{needing} needs labels, and the input has none")
         teacher = partial(_applied, activations[0], normalize)
         targets = teacher_targets(samples.x, x_test, teacher, teacher_rng)
     else:
