@@ -26,8 +26,8 @@ import xarray as xr
 from spectral_workflows import run_sweep
 from spectral_workflows.clusters import cluster_settings, open_cluster
 
-SWEEP = ["figures=false", "grid.activation=tanh,relu", "grid.depth=1", "grid.n=12,20", "grid.seed=range(25)"]
-PRELOAD = ["__main__", *(f"spectral_workflows.driver.{name}" for name in ("sweep", "execute", "summary"))]
+GRID = ["grid.activation=tanh,relu", "grid.depth=1", "grid.gamma0=0.1", "grid.n=12,20", "grid.seed=range(25)"]
+PRELOAD = ["xarray", *(f"spectral_workflows.driver.{name}" for name in ("sweep", "execute", "summary"))]
 
 
 def drive(store, address):
@@ -46,7 +46,8 @@ def drive(store, address):
 
     Writer.commit = logged_commit
     with open(os.devnull, "w") as sys.stdout:
-        sys.exit(run_sweep([f"store={store}", "cluster=address", f"cluster.address={address}", *SWEEP]).failed)
+        cluster = ["cluster=address", f"cluster.address={address}"]
+        sys.exit(run_sweep([f"store={store}", "figures=false", *cluster, *GRID]).failed)
 
 
 def read_plainly(store):
@@ -100,6 +101,8 @@ class Trial:
         return f"{self.stores}.zarr"
 
     def start(self, store):
+        from sweep_kills import drive  # By a name that the child can import.
+
         driver = self.context.Process(target=drive, args=(store, self.client.scheduler.address))
         driver.start()
         return driver

@@ -2,7 +2,8 @@
 
     python benchmarks/sweep_scale.py
 
-Every cell has a limit law of its own, which is solved and stored with its curve.
+Every cell is stored with its law's curve. Ten cells, which differ in n, share each law: with --cells-per-law 1 each
+has its own, and solving them takes several times as long.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 import psutil
 
 COMMAND = [sys.executable, "-m", "spectral_workflows"]
+FEW = 200  # A sweep of this many cells is subtracted as the start-up.
 # Runs a command, and fails if it opens a chunk of the eigenvalues or curves.
 WATCHED = """
 import re, sys
@@ -42,31 +44,33 @@ def measure(command):
     return time.perf_counter() - started, sum(os.times()[2:4]) - before, peak
 
 
-def sweep(store, cells):
-    grid = ["grid.activation=tanh,relu", "grid.depth=1,2", f"grid.gamma=geomspace(0.1,10,{cells // 4})"]
-    settings = [f"store={store}", "simulate=false", "kernels=ck", "layers=last", "grid.n=100", "grid.seed=0"]
-    return measure([*COMMAND, "run", *settings, *grid])
+def sweep(store, cells, sharing):
+    laws = ["grid.activation=tanh,relu", "grid.depth=1,2", f"grid.gamma=geomspace(0.1,10,{cells // (4 * sharing)})"]
+    settings = [f"store={store}", "simulate=false", "kernels=ck", "layers=last", "grid.seed=0"]
+    return measure([*COMMAND, "run", *settings, *laws, f"grid.n=range(100,{100 + sharing})"])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cells", type=int, default=100_000)
-    cells = parser.parse_args().cells
+    parser.add_argument("--cells-per-law", type=int, default=10)
+    args = parser.parse_args()
+    cells, sharing = args.cells, args.cells_per_law
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        sweep("compile.zarr", 8)
-        _, start_up, _ = sweep("start.zarr", 40)
+        sweep("compile.zarr", FEW, sharing)
+        _, start_up, _ = sweep("start.zarr", FEW, sharing)
         costs = []
         for count in (cells // 10, cells):
-            seconds, cpu, peak = sweep(f"{count}.zarr", count)
+            seconds, cpu, peak = sweep(f"{count}.zarr", count, sharing)
             sizes = [path.stat().st_size for path in Path(f"{count}.zarr").rglob("*") if path.is_file()]
-            costs.append((cpu - start_up) / (count - 40))
+            costs.append((cpu - start_up) / (count - FEW))
             print(
                 f"{count:>7,} cells: {seconds:5.0f} s, {costs[-1] * 1e3:.2f} ms of CPU a cell, "
                 f"{peak / 1e6:.0f} MB in the driver, {len(sizes)} files, {sum(sizes) / 1e6:.0f} MB on disk",
                 flush=True,
             )
         print(f"cost for each cell: {costs[1] / costs[0]:.2f} times that of the smaller sweep (target: at most 1.5)")
-        seconds, _, peak = sweep(f"{cells}.zarr", cells)
+        seconds, _, peak = sweep(f"{cells}.zarr", cells, sharing)
         print(f"the same command again: {seconds:.1f} s, {peak / 1e6:.0f} MB")
         for name, *filters in (["status"], ["query", "activation=tanh", "depth=2", "gamma<0.11"]):
             seconds, _, peak = measure([sys.executable, "-c", WATCHED, name, f"{cells}.zarr", *filters])

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -84,6 +85,21 @@ def test_a_stopped_run_keeps_its_cells_and_leaves_no_process(number, tmp_path, s
         assert err == f"Stopped with {kept:,} of 5,000 cells stored. The same command resumes.\n"
     result = sweep(f"grid.seed=range({kept + 2})")
     assert result.reused > 0 and result.computed >= 2 and result.failed == 0
+    # Other workers, with other numbers of threads, give the same to round-off.
+    sweep("store=direct.zarr", "grid.seed=range(3)")
+    resumed, direct = (open_store(name).cube(["seed<3"]).w1 for name in ("out.zarr", "direct.zarr"))
+    np.testing.assert_allclose(resumed, direct, rtol=1e-10)
+
+
+def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):
+    command = [*COMMAND, "run", "cluster.workers=2", "grid.n=24", "grid.seed=range(5000)"]
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
+        # Two workers, and multiprocessing's resource tracker.
+        while driver.poll() is None and len(driver.children()) < 3:
+            time.sleep(0.02)
+        os.killpg(driver.pid, signal.SIGINT)
+        err = driver.communicate(timeout=120)[1]
+    assert driver.returncode == 130 and re.fullmatch(r"Stopped with \d+ of 10,000 cells.*\n", err), err
 
 
 def test_killed_drivers_and_workers_lose_nothing():
@@ -99,7 +115,7 @@ def test_the_convergence_sweep_shows_its_rates(scheduler_address, tmp_path):
     run_sweep(["sweep=convergence", "scale=0.25", f"store={tmp_path}/out.zarr", "figures=false", *cluster])
     rows = open_store(tmp_path / "out.zarr").frame(["layer=last"])
     slopes = {kernel: fit_rate(group.n, group.w1).slope for kernel, group in rows.groupby("kernel")}
-    # A rate of 1/n carries a factor of √log n, worth 0.1 here, and six seeds leave a standard error near 0.06.
+    # A rate of 1/n carries a factor of √log n, worth 0.1 here, and 16 seeds leave the NTK a standard error near 0.06.
     assert slopes == pytest.approx({"ck": -0.95, "surrogate": -0.95, "ntk": -0.55}, abs=0.2)
 
 

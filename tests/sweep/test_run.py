@@ -131,6 +131,37 @@ def test_an_uncentred_ntk_is_simulated_and_says_why_it_has_no_law(sweep):
     assert len(store.eigenvalues(ntk.Index)) == 24
 
 
+def test_a_law_whose_edge_is_unsettled_keeps_its_curve_and_errors(sweep):
+    scales = ["grid.normalize=false", "grid.weight_scale=0.7", "grid.bias_scale=2", "grid.activation=relu"]
+    sweep(*scales, "grid.gamma0=0.5", "grid.n=200", "kernels=ck", "layers=last")
+    store = open_store("out.zarr")
+    (row,) = store.frame().itertuples()
+    law = store.law(row.Index)
+    assert "thin tail" in row.note and law.support == [] and law.cdf(np.inf) == pytest.approx(1)
+    # The neurons' types are drawn, so the error is of the order of 1/√width = 0.05.
+    assert row.ks < 0.15 and np.isfinite(row.w1)
+
+
+def test_a_shift_that_swamps_the_bulk_leaves_the_errors_and_predictions(sweep):
+    # cos has b = 0, so the surrogate is the CK plus a multiple of the identity, which is 2e20 here.
+    sweep("grid.activation=cos", "grid.depth=60", "grid.n=60", "layers=last", "ridges=1")
+    store = open_store("out.zarr")
+    ck, ntk, surrogate = store.frame().itertuples()
+    assert "swamps" in surrogate.note and len(set(store.eigenvalues(surrogate.Index))) == 1
+    shift = store.eigenvalues(surrogate.Index)[0]
+    # One law solved twice: W1 is right to about 1e-8 of its width.
+    assert (surrogate.ks, surrogate.w1 * shift) == pytest.approx((ck.ks, ck.w1), abs=1e-6)
+    assert ntk.w1 == pytest.approx(np.abs(store.eigenvalues(ntk.Index) / shift - 1).mean())
+    assert store.array(surrogate.Index, "log_determinant_predicted") == pytest.approx(60 * np.log(shift))
+
+
+def test_single_precision_round_off_about_an_atom_is_no_error(sweep):
+    sweep("grid.remove_pcs=1", "grid.dtype=float32", "kernels=ck")
+    (row,) = open_store("out.zarr").frame(["layer=0"]).itertuples()
+    # The law has an atom at each eigenvalue of these very samples. Missing one would cost 1/24.
+    assert row.w1 > 1e-10 and row.ks < 1e-12
+
+
 def test_inputs_far_from_the_assumptions_are_warned_of(sweep, capsys):
     rng = np.random.default_rng(0)
     np.save("aligned.npy", rng.normal(size=(200, 400)) + 2 * rng.normal(size=400))

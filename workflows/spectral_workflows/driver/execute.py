@@ -2,16 +2,18 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 from spectral_workflows.clusters import open_cluster, worker_memory
+from spectral_workflows.clusters.settings import LocalSettings
 from spectral_workflows.config.settings import Settings
 from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
 from spectral_workflows.driver.ledger import Ledger
 from spectral_workflows.driver.line import Line
 from spectral_workflows.driver.plan import Plan, make_plan, missing_jobs
 from spectral_workflows.driver.progress import show_progress
-from spectral_workflows.driver.signals import Interrupts
+from spectral_workflows.driver.signals import Interrupts, children_deaf_to_ctrl_c
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
 from spectral_workflows.store import finished_cells, open_writer
@@ -49,12 +51,17 @@ def _execute(plan: Plan, settings: Settings, ledger: Ledger, interrupts: Interru
     datasets = _load_datasets(plan)
     line = Line(plan, compute)
     total = len(plan.jobs)
-    with (
-        open_cluster(settings.cluster, plan.most_at_once(worker_memory(settings.cluster))) as cluster,
-        open_dispatcher(cluster, line, datasets) as dispatcher,
-        show_progress(total) as report,
-        interrupts.deferred(),
-    ):
+    opening = open_cluster(settings.cluster, plan.most_at_once(worker_memory(settings.cluster)))
+    with interrupts.deferred(), ExitStack() as stack:
+        # Dask can't close a local cluster that is half started. Any other may take long to answer, so it isn't awaited.
+        with children_deaf_to_ctrl_c() if isinstance(settings.cluster, LocalSettings) else interrupts.deferred(False):
+            try:
+                cluster = stack.enter_context(opening)
+            except RuntimeError:
+                interrupts.raise_if_received()  # A SIGTERM to the whole group ends the workers too.
+                raise
+        dispatcher = stack.enter_context(open_dispatcher(cluster, line, datasets))
+        report = stack.enter_context(show_progress(total))
         try:
             while line and not interrupts.received:
                 # Workers get their next tasks before the driver turns to the disk.
