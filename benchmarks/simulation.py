@@ -1,8 +1,9 @@
-"""Time `simulate` beside a network with explicit weights, and measure its peak memory.
+"""Time `simulate` beside a network with explicit weights, and measure its memory, float32 and cost estimate.
 
-    python benchmarks/simulation.py [--threads 1] [--only speed|memory]
+    python benchmarks/simulation.py speed|memory|float32|estimate [--threads N]
 
-Every case is an arctan network of depth 5 on Gaussian inputs with n / d₀ = 3, up to the eigenvalues of the CK and NTK.
+The speed and memory cases are arctan networks of depth 5 on Gaussian inputs with n / d₀ = 3, up to the eigenvalues of
+the CK and NTK. One thread is timed by the CPU's clock, which other programs hardly disturb, and more by the wall's.
 """
 
 import argparse
@@ -11,8 +12,10 @@ import os
 import resource
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 from harness import load_baselines
@@ -23,9 +26,32 @@ from spectral_core import estimate_cost, simulate
 
 DEPTH = 5
 # n, width, rounds, and the speed-up wanted in each dtype
-SPEED = [(1000, 2000, 7, {"float64": 1.3, "float32": 2.5}), (500, 8000, 2, {"float64": 8.0})]
+SPEED = [(1000, 2000, 7, {"float64": 1.3, "float32": 2.5}), (500, 8000, 3, {"float64": 8.0})]
 # n, width, and the gigabytes allowed
 MEMORY = [(500, 100_000, 3.0), (3000, 6000, 2.5)]
+HE = {"normalize": False, "weight_scale": 2**0.5}
+# n, widths, activation, options
+FLOAT32: list[tuple[int, list[int], str, dict[str, Any]]] = [
+    (1000, [2000] * 5, "arctan", {}),
+    (500, [8000] * 5, "arctan", {}),
+    (500, [1000] * 50, "tanh", {}),
+    (500, [500] * 3, "tanh", {}),
+    (500, [1000] * 5, "relu", {}),
+    (500, [4000] * 5, "relu", HE),
+    (500, [4000] * 20, "relu", HE),
+]
+ESTIMATE: list[tuple[int, list[int], str, dict[str, Any]]] = [
+    (100, [200] * 3, "tanh", {}),
+    (300, [600] * 30, "relu", {}),
+    (1000, [2000] * 5, "arctan", {}),
+    (1000, [2000] * 5, "arctan", {"dtype": "float32"}),
+    (1000, [2000] * 5, "gelu", {"kernels": ["ck"]}),
+    (2000, [300] * 3, "tanh", {}),
+    (2000, [4000] * 2, "relu", {}),
+    (500, [8000] * 5, "tanh", {}),
+    (100, [100_000] * 3, "erf", {}),
+    (300, [2000] * 3, "tanh", {"outputs": 5}),
+]
 
 
 def samples(n: int) -> NDArray[np.float64]:
@@ -37,24 +63,26 @@ def spectra(x: NDArray[np.float64], width: int, dtype: str = "float64") -> list[
     return [run.eigenvalues("ck"), run.eigenvalues("ntk")]
 
 
-def timed(function: Callable[..., object], *arguments: object) -> float:
-    # Idle BLAS threads spin for a moment, and the two sides use different copies of BLAS.
-    time.sleep(0.2)
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+def timed(threads: int, function: Callable[..., object], *arguments: object) -> float:
+    clock = time.process_time if threads == 1 else time.perf_counter
+    with threadpool_limits(threads):
+        # Idle BLAS threads spin for a moment, and the two sides use different copies of BLAS.
+        time.sleep(0.2)
+        start = clock()
+        function(*arguments)
+        return clock() - start
 
 
-def speed() -> list[bool]:
+def speed(threads: int) -> bool:
     """The sides take turns, so that a busy moment slows both, and each is given its best round."""
     baseline, met = load_baselines().explicit_network, []
     for n, width, rounds, targets in SPEED:
         x = samples(n)
         times: dict[str, list[float]] = {side: [] for side in ("baseline", *targets)}
         for _ in range(rounds):
-            times["baseline"].append(timed(baseline, x, [width] * DEPTH, np.random.default_rng(0)))
+            times["baseline"].append(timed(threads, baseline, x, [width] * DEPTH, np.random.default_rng(0)))
             for dtype in targets:
-                times[dtype].append(timed(spectra, x, width, dtype))
+                times[dtype].append(timed(threads, spectra, x, width, dtype))
         for dtype, target in targets.items():
             theirs, ours = min(times["baseline"]), min(times[dtype])
             met.append(theirs / ours >= target)
@@ -63,16 +91,15 @@ def speed() -> list[bool]:
                 f"(target {target}: {'met' if met[-1] else 'MISSED'})",
                 flush=True,
             )
-    return met
+    return all(met)
 
 
 def whole_process(n: int, width: int, threads: int) -> tuple[float, int]:
-    with threadpool_limits(threads):
-        seconds = timed(spectra, samples(n), width)
+    seconds = timed(threads, spectra, samples(n), width)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def memory(threads: int) -> list[bool]:
+def memory(threads: int) -> bool:
     met = []
     for n, width, allowed in MEMORY:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
@@ -84,22 +111,61 @@ def memory(threads: int) -> list[bool]:
             f"{'met' if met[-1] else 'MISSED'}; estimated {cost.bytes / 1e9:.2f} GB, {cost.seconds:.0f} s on one core)",
             flush=True,
         )
-    return met
+    return all(met)
+
+
+def describe(n: int, widths: list[int], activation: str, options: dict[str, Any]) -> str:
+    return f"n={n} width={widths[0]} depth={len(widths)} {activation} {options or ''}"
+
+
+def float32(threads: int) -> bool:
+    """The largest error of any eigenvalue, over the largest eigenvalue, and the mean error over the mean."""
+    for case in FLOAT32:
+        n, widths, activation, options = case
+        with threadpool_limits(threads):
+            runs = [simulate(samples(n), widths, activation, 0, dtype=t, **options) for t in ("float32", "float64")]
+        print(describe(*case))
+        for kernel in ("ck", "ntk"):
+            rough, exact = (run.eigenvalues(kernel) for run in runs)
+            errors = np.abs(rough - exact)
+            print(f"  {kernel}: largest {errors.max() / exact[-1]:.0e}, mean {errors.mean() / exact.mean():.0e}")
+    return True
+
+
+def whole_cell(n: int, widths: list[int], activation: str, options: dict[str, Any]) -> None:
+    run = simulate(samples(n), widths, activation, 0, **options)
+    for kernel in run.kernels:
+        for layer in range(run.depth + 1) if kernel == "ck" else [None]:
+            run.eigenvalues(kernel, layer)
+
+
+def estimate(threads: int) -> bool:
+    """The estimate is for one core, whatever `threads` is."""
+    for case in ESTIMATE:
+        n, widths, _, options = case
+        cost = estimate_cost(n, n // 3, widths, **options)
+        tracemalloc.start()
+        timed(1, whole_cell, *case)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        seconds = timed(1, whole_cell, *case)
+        print(
+            f"{describe(*case)}: {seconds:.2f} s and {peak / 1e6:.0f} MB; "
+            f"estimate / measured: time {cost.seconds / seconds:.2f}, memory {cost.bytes / peak:.2f}",
+            flush=True,
+        )
+    return True
 
 
 def main() -> int:
+    parts = {part.__name__: part for part in (speed, memory, float32, estimate)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=parts)
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides (default: all cores)")
-    parser.add_argument("--only", choices=["speed", "memory"])
     arguments = parser.parse_args()
-    print(f"{arguments.threads} thread(s)")
     for dtype in ("float64", "float32"):
         spectra(samples(6), 20, dtype)
-    # Memory goes first: a child process inherits its parent's peak.
-    met = memory(arguments.threads) if arguments.only != "speed" else []
-    with threadpool_limits(arguments.threads):
-        met += speed() if arguments.only != "memory" else []
-    return 0 if all(met) else 1
+    return 0 if parts[arguments.part](arguments.threads) else 1
 
 
 if __name__ == "__main__":

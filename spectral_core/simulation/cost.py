@@ -55,7 +55,7 @@ def _seconds(plan: Plan) -> float:
         passes = 1 + (backward and not plan.kept[layer]) * (1 + plan.feeds_wide(layer))
         flops += passes * forward_flops
         activations += passes * width * n
-        gaussians += (1 if plan.weights_kept[layer] else passes + backward) * width * (n if plan.wide[layer] else below)
+        gaussians += (passes + backward) * width * (n if plan.wide[layer] else below)
         if backward:
             flops += width * columns**2 + (layer > 1) * backward_flops
             gaussians += 2 * plan.feeds_wide(layer) * width * columns
@@ -84,7 +84,6 @@ def _peak_entries(plan: Plan) -> int:
         steps.append(basis + blocks + plan.feeds_explicit(layer) * width * n + wide * 4 * n * n)
         if backward:
             held += plan.kept[layer] * width * n * (1 + plan.feeds_wide(layer))
-            held += plan.weights_kept[layer] * width * below
             held += basis if wide or not plan.kept[layer] else 0
             arriving = width * columns if plan.feeds_explicit(layer) else min(width, 2 * rows) * columns
             pulled = (layer > 1) * basis * plan.outputs

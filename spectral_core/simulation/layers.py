@@ -52,8 +52,7 @@ class Layer:
         plan = network.plan
         self.network, self.index, self.width = network, index, plan.sizes[index]
         self.basis: Matrix | Root | None = basis
-        z = network.gaussians(index, Draw.WEIGHTS, plan.n if plan.wide[index] else plan.sizes[index - 1])
-        self.weights = z[0 : self.width] if plan.weights_kept[index] else z
+        self.weights = network.gaussians(index, Draw.WEIGHTS, plan.n if plan.wide[index] else plan.sizes[index - 1])
         self._biases = network.gaussians(index, Draw.BIASES, 1) if network.bias_scale else None
         self._features: dict[int, Matrix] = {}
         self._slopes: dict[int, Matrix] = {}

@@ -11,8 +11,8 @@ KERNELS = ("ck", "ntk", "surrogate")
 SAMPLERS = ("auto", "explicit", "wide")
 
 # Neurons handled at once: enough for BLAS to run at full speed.
-BLOCK_ROWS = 2048
-# Bytes of activations, then of weights, kept for the backward pass. The rest are computed again from their seeds.
+BLOCK_ROWS = 1024
+# Bytes of activations kept for the backward pass. The rest are computed again from their seeds.
 KEEP_BYTES = 2**30
 # Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.
 _LARGEST_EXPLICIT = 2**26
@@ -45,7 +45,6 @@ class Plan:
     kernels: tuple[str, ...]
     wide: tuple[bool, ...]
     kept: tuple[bool, ...]
-    weights_kept: tuple[bool, ...]
 
     @property
     def depth(self) -> int:
@@ -97,9 +96,4 @@ def make_plan(
         needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
         kept.append(needed <= room)
         room -= needed * kept[-1]
-    weights_kept = [False, False]
-    for layer in range(2, len(sizes)):
-        needed = sizes[layer] * sizes[layer - 1] * precision.itemsize
-        weights_kept.append(not wide[layer] and needed <= room)
-        room -= needed * weights_kept[-1]
-    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept), tuple(weights_kept))
+    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept))

@@ -143,6 +143,8 @@ def test_sizes_are_checked_before_any_draw():
     spec = describe(saved(np.save, X))
     with pytest.raises(UsageError, match=r"grid.n is 7, but data.npz has only 6 samples"):
         check_draw(spec, 7, None, 0)
+    with pytest.raises(UsageError, match=r"only 4 samples in classes:\[\[0,2\]\]"):
+        check_draw(describe(saved(np.savez, x=X, y=Y), classes=[0, 2]), 5, None, 0)
     with pytest.raises(UsageError, match="remove_pcs is 5, but must be below 5"):
         check_draw(spec, 5, None, 5)
 

@@ -218,4 +218,4 @@ def test_memory_estimate_is_a_close_upper_bound(n, d0, widths, options):
 
 def test_memory_does_not_grow_with_the_width(monkeypatch):
     monkeypatch.setattr(plan, "KEEP_BYTES", 0)
-    assert traced_peak(20, 10, [20 * 2048] * 3) < 1.1 * traced_peak(20, 10, [2 * 2048] * 3)
+    assert traced_peak(20, 10, [20 * plan.BLOCK_ROWS] * 3) < 1.1 * traced_peak(20, 10, [2 * plan.BLOCK_ROWS] * 3)

@@ -118,7 +118,8 @@ def check_draw(spec: InputSpec, n: int, gamma0: float | None, remove_pcs: int) -
     """Refuse sizes that `draw_samples` can't serve. It reads nothing, so a whole grid can be checked first."""
     d0 = spec.dimension(n, gamma0)
     if spec.distribution is None and n > spec.samples:
-        raise UsageError(f"grid.n is {n}, but {spec.name} has only {spec.samples} samples")
+        kept = f" in classes:[[{spec.parameters['classes']}]]" if "classes" in spec.parameters else ""
+        raise UsageError(f"grid.n is {n}, but {spec.name} has only {spec.samples} samples{kept}")
     if spec.distribution is not None and d0 < (fewest := spec.distribution.fewest_features()):
         raise UsageError(f"grid.input {spec.name} needs at least {fewest} features, but n / gamma0 gives {d0}")
     rank = min(n - (spec.center == "features"), d0 - (spec.center == "samples"))
@@ -181,8 +182,8 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     dataset = build_dataset(contents, classes, center)
     samples, features = dataset.x.shape
     summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes])
-    if dataset.class_names:
-        summary += f"; classes {listing(dataset.class_names)}"
+    if shown := classes or dataset.class_names:
+        summary += f"; classes {listing(shown)}"
     return InputSpec(
         name, parameters, dataset.content_hash(), None, source, samples, features, center, unit_norm, summary
     )
