@@ -36,7 +36,7 @@ def s3_client(endpoint):
 @contextmanager
 def seaweedfs():
     weed = program("weed")
-    with tempfile.TemporaryDirectory(prefix="seaweedfs-") as name:
+    with tempfile.TemporaryDirectory(prefix="seaweedfs-") as name, ExitStack() as cleanup:
         folder = Path(name)
         identity = {
             "name": "tests",
@@ -61,8 +61,11 @@ def seaweedfs():
             "s3.port.iceberg": 0,
             "s3.config": folder / "s3.json",
         }
+        for part in ("master", "volume", "filer", "s3"):  # No flag moves these sockets.
+            socket = Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock")
+            cleanup.callback(socket.unlink, missing_ok=True)
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-        command = [weed, "server", *(f"-{flag}={value}" for flag, value in flags.items())]
+        command = [weed, "-logtostderr", "server", *(f"-{flag}={value}" for flag, value in flags.items())]
         with daemon(command, folder / "log", cwd=folder) as server, s3_client(endpoint) as client:
 
             def accepts_writes():

@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_writer_evicted_within_a_commit_cannot_harm_its_successor(location, as
     with open_writer(location, {}) as sleeper:
         sleeper.commit([row(seed=0, w1=0.0)])
         storage = sleeper._storage
-        owner, method = (storage, "_put") if location.startswith("s3:") else (type(storage._root), "replace")
+        owner, method = (storage, "_put") if location.startswith("s3:") else (Path, "replace")
         go_on, gate, overtaken = getattr(owner, method), threading.Lock(), []
 
         def overtake(first, second, *rest):

@@ -9,6 +9,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -21,6 +22,8 @@ RECORD = "holder.json"
 LITTER = (".DS_Store", "lost+found")
 # What rename reports when its target is a folder with something in it.
 OCCUPIED = (errno.ENOTEMPTY, errno.EEXIST)
+# A commit changes dozens of small files, and a disk serves flushes that wait together in one go.
+FLUSHES_AT_ONCE = 8
 
 
 class FolderStorage:
@@ -60,26 +63,23 @@ class FolderStorage:
             shutil.rmtree(draft, ignore_errors=True)
 
     def write(self, files: Iterable[tuple[str, bytes]]) -> None:
-        moves: list[tuple[Path, Path]] = []
+        moves: dict[Path, Path] = {}
         try:
             for key, content in files:
                 staged = self._staging / str(len(moves))
-                moves.append((staged, self._root / key))
+                moves[staged] = self._root / key
                 staged.write_bytes(content)
-            # Flushing after all the writes lets the file system share the work among them.
-            for staged, _ in moves:
-                _flush(staged)
-            folders = {target.parent for _, target in moves}
-            for folder in folders:
-                folder.mkdir(exist_ok=True)
-            for staged, target in moves:
-                staged.replace(target)
-            for folder in folders | {self._root}:
-                _flush(folder)
+            folders = {target.parent for target in moves.values()}
+            with ThreadPoolExecutor(FLUSHES_AT_ONCE) as pool:
+                list(pool.map(_flush, moves))
+                for folder in folders:
+                    folder.mkdir(exist_ok=True)
+                list(pool.map(Path.replace, moves, moves.values()))
+                list(pool.map(_flush, folders | {self._root}))
         except OSError:
             if not self._staging.exists():
                 raise LockLostError(self.location) from None
-            for staged, _ in moves:
+            for staged in moves:
                 staged.unlink(missing_ok=True)
             raise
 
