@@ -162,6 +162,15 @@ def test_single_precision_round_off_about_an_atom_is_no_error(sweep):
     assert row.w1 > 1e-10 and row.ks < 1e-12
 
 
+def test_the_table_has_a_line_for_each_setting_of_an_input(sweep, capsys):
+    sweep("grid.input=gaussian,{name:student_t,dof:[5,8]}", "kernels=ck", "layers=last")
+    table = capsys.readouterr().out.partition("mean over seed:")[2]
+    printed = {words[0]: words[-1] for words in map(str.split, table.strip().splitlines()[3:])}
+    rows = open_store("out.zarr").frame().sort_values("input_dof")
+    labels = ["student_t(dof=5)", "student_t(dof=8)", "gaussian"]
+    assert printed == {label: f"{w1:.4f}" for label, w1 in zip(labels, rows.w1, strict=True)}
+
+
 def test_inputs_far_from_the_assumptions_are_warned_of(sweep, capsys):
     rng = np.random.default_rng(0)
     np.save("aligned.npy", rng.normal(size=(200, 400)) + 2 * rng.normal(size=400))

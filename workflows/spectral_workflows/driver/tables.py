@@ -22,6 +22,9 @@ def print_tables(store: Store, rows: pd.Index) -> None:
     scores = [name for name in _SCORES if name in store.columns]
     parameters = [name for name in store.parameters if name != "seed"]
     frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", "ks", "w1", *scores]).loc[rows]
+    own = [name for name in parameters if name.startswith("input_")]
+    frame["input"] = _input_labels(frame, own)
+    parameters = [name for name in parameters if name not in own]
     trained = frame[frame.epoch > 0].sort_values("epoch").drop_duplicates("key", keep="last")
     if len(compared := frame[(frame.epoch <= 0) & frame.w1.notna()]):
         kernels = [kernel for kernel in KERNELS if (compared.kernel == kernel).any()]
@@ -34,6 +37,17 @@ def print_tables(store: Store, rows: pd.Index) -> None:
         means = trained.groupby(axes, dropna=False)[scores].mean().reset_index()
         lines = ([*map(_label, line[: len(axes)]), *map(_figure, line[len(axes) :])] for line in means.to_numpy(object))
         _print("After training", averaged, axes, scores, lines)
+
+
+def _input_labels(rows: pd.DataFrame, own: Sequence[str]) -> pd.Series:
+    """Each row's input, with those of the input's own parameters that are swept: student_t(dof=3)."""
+    labels = rows.input.copy()
+    for source, group in rows.groupby("input"):
+        if swept := varying(group, own):
+            for values, part in group.groupby(swept, dropna=False):
+                pairs = (f"{name}={_label(value)}" for name, value in zip(swept, values, strict=True))
+                labels[part.index] = f"{source}({','.join(pair.removeprefix('input_') for pair in pairs)})"
+    return labels
 
 
 def _choose_axes(rows: pd.DataFrame, parameters: Sequence[str]) -> tuple[list[str], list[str]]:
