@@ -38,7 +38,7 @@ FLOAT32: list[tuple[int, list[int], str, dict[str, Any]]] = [
     (500, [500] * 3, "tanh", {}),
     (500, [1000] * 5, "relu", {}),
     (500, [4000] * 5, "relu", HE),
-    (500, [4000] * 20, "relu", HE),
+    (300, [2400] * 50, "relu", HE),
 ]
 ESTIMATE: list[tuple[int, list[int], str, dict[str, Any]]] = [
     (100, [200] * 3, "tanh", {}),

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 Matrix = NDArray[np.floating[Any]]
 
-# Eigenvalues of a Gram matrix below this share of the largest are round-off.
+# An eigenvalue of a matrix of cosines is round-off if below this times √λ_max, which bounds the length of a row.
+# In float32, null spaces were seen at up to 3e-7 √λ_max. A share of λ_max itself would cut the bulk under a spike.
 _RANK_TOLERANCE = {"float64": 1e-12, "float32": 2e-6}
 # SciPy holds the GIL. Past this order that would stall the caller's other threads for seconds to minutes.
 _LONG_EIGENSOLVE = 4000
@@ -124,11 +125,14 @@ def square_root(upper: Matrix) -> Root:
     if not failed:
         sizes = np.abs(cosines)
         one_norm = (sizes.sum(axis=0) + sizes.sum(axis=1)).max() - 1
-        if _lapack("pocon", lower)(lower, one_norm, uplo="L")[0] > tolerance:
+        # Given a norm of 1, this estimates 1 / ‖G⁻¹‖₁, a lower bound on the least eigenvalue.
+        if _lapack("pocon", lower)(lower, 1.0, uplo="L")[0] > tolerance * one_norm**0.5:
             return TriangularRoot(lower.T * norms)
 
     values, vectors = np.linalg.eigh(cosines.T.astype(np.float64))
-    kept = values > tolerance * values[-1]
+    kept = values > tolerance * values[-1] ** 0.5
+    if kept.all() and not failed:
+        return TriangularRoot(lower.T * norms)
     vectors, roots = vectors[:, kept], np.sqrt(values[kept])
     factor = (vectors * roots) @ vectors.T * norms
     inverse = inverse_norms[:, None] * (vectors / roots) @ vectors.T

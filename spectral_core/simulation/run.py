@@ -124,12 +124,13 @@ def simulate(
         x: n samples by d₀ features, used as given. The limit laws assume norms near 1.
         widths: d₁, …, d_L.
         activation: a name, an `Activation`, or one for each layer.
-        seed: decides the network. The same seed gives the same network for any `kernels`, `learning_rates` or `dtype`.
+        seed: decides the network. The same seed gives the same network for any `kernels` or `learning_rates`, and
+            for either `dtype` unless float32 can't tell a wide layer's Gram matrix from a singular one.
         kernels: any of "ck", "ntk" and "surrogate"; by default all that the network has. Only "ntk" costs a
             backward pass.
         learning_rates: τ₁, …, τ_{L+1}, which weigh the layers' terms in the NTK and the surrogate.
         outputs: k. The NTK is nk × nk.
-        dtype: "float64", or "float32" for twice the speed and errors near 1e-6 of the largest eigenvalue.
+        dtype: "float64", or "float32" for twice the speed and errors of 1e-6 to 1e-4 of the largest eigenvalue.
         normalize: whether σ is centred and scaled, as in the paper.
         weight_scale: σ_w, with `normalize=False`.
         bias_scale: σ_b, likewise. The biases are trained, at their layer's learning rate.

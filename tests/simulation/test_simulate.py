@@ -91,6 +91,16 @@ def test_float32_draws_the_same_network(widths):
         assert_close(runs[0].eigenvalues(kernel), runs[1].eigenvalues(kernel), 1e-5)
 
 
+def test_float32_keeps_a_small_bulk_under_a_spike():
+    """Large biases give one eigenvalue near n, and a bulk from 1e-7 to 1e-5 of it."""
+    options = {"normalize": False, "bias_scale": 30.0, "sampler": "wide"}
+    runs = [simulate(samples(200, 400), [800] * 2, "identity", 0, dtype=t, **options) for t in ("float32", "float64")]
+    rough, exact = (run.eigenvalues("ck") for run in runs)
+    assert exact[0] < 1e-6 * exact[-1]
+    # Round-off is about 1e-8 of the spike, which is 1e-3 of the bulk.
+    assert_close(rough[:-2], exact[:-2], 0.01)
+
+
 def test_surrogate_is_lemma_3_5():
     first, second = Activation.named("relu"), Activation.named("tanh")
     run = simulate(samples(), [30, 8], [first, second], 0, learning_rates=[2, 3, 5])
