@@ -130,7 +130,7 @@ def simulate(
             backward pass.
         learning_rates: τ₁, …, τ_{L+1}, which weigh the layers' terms in the NTK and the surrogate.
         outputs: k. The NTK is nk × nk.
-        dtype: "float64", or "float32" for twice the speed and errors of 1e-6 to 1e-4 of the largest eigenvalue.
+        dtype: "float64", or "float32" for twice the speed and errors from 1e-6 of the largest eigenvalue, more if deep.
         normalize: whether σ is centred and scaled, as in the paper.
         weight_scale: σ_w, with `normalize=False`.
         bias_scale: σ_b, likewise. The biases are trained, at their layer's learning rate.
