@@ -78,6 +78,12 @@ assert signal.getsignal(signal.SIGINT) is print
 def test_an_unknown_option_is_named():
     with pytest.raises(UsageError, match=r"cluster\.options\.ncpus is not a setting.*job_mem"):
         job_script(settings_for("slurm", "interface=lo", "options.ncpus=3"))
+    with pytest.raises(UsageError, match=r"check cluster\.options"):
+        job_script(settings_for("htcondor", "interface=lo", "options.disk=plenty"))
+
+
+def test_several_partitions_may_be_named():
+    assert "#SBATCH -p short,long\n" in job_script(settings_for("slurm", "interface=lo", "queue=short,long"))
 
 
 @pytest.mark.parametrize(("system", "command"), [("pbs", "qsub"), ("lsf", "bsub"), ("htcondor", "condor_submit")])

@@ -50,6 +50,8 @@ class Fields:
         value = self._take(key)
         if value is None:
             return None
+        if isinstance(value, list) and all(isinstance(part, str) for part in value):
+            value = ",".join(value)  # The command line reads queue=short,long as a list.
         # An account or queue may be all digits, which YAML reads as a number.
         if type(value) not in (str, int) or not str(value).strip() or "\n" in str(value):
             self.refuse(key, "one line of text")

@@ -107,7 +107,10 @@ def make_job(settings: BatchSettings, scheduler: str, folder: Path, name: str) -
 def example_script(settings: BatchSettings) -> str:
     _, address = choose_interface(settings.network)
     scheduler = f"{'tls' if uses_tls(settings.network, address) else 'tcp'}://{address}:PORT"
-    return str(make_job(settings, scheduler, settings.directory / "RUN", "job1").job_script())
+    try:
+        return str(make_job(settings, scheduler, settings.directory / "RUN", "job1").job_script())
+    except (TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"dask-jobqueue can't write a job script, so check cluster.options: {error}") from None
 
 
 def _worker_flags(settings: BatchSettings, scheduler: str, folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """The settings of each kind of cluster, checked before any work starts. ``conf/cluster/`` documents the keys."""
 
 import importlib.util
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,7 +122,9 @@ def _network(fields: Fields) -> Network:
 
 def _address_settings(fields: Fields) -> AddressSettings:
     example = "a scheduler's address, such as tcp://10.0.0.5:8786 or tls://10.0.0.5:8786"
-    address = fields.text("address") or fields.refuse("address", example)
+    address = fields.text("address") or ""
+    if not re.fullmatch(r"((tcp|tls|wss?)://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address):
+        fields.refuse("address", example)
     tls = Fields(fields.mapping("tls"), "cluster.tls")
     ca_file, cert, key = tls.file("ca_file"), tls.file("cert"), tls.file("key")
     tls.refuse_unknown()
@@ -165,6 +168,9 @@ def _batch_settings(system: str, fields: Fields) -> BatchSettings:
         raise UsageError(f"cluster.directory is {settings.directory}, but job headers can't hold \" % $ or \\")
     if system == "htcondor" and not all("=" in line for line in settings.directives):
         fields.refuse("directives", "a list of lines of the form 'name = value'")
+    if not isinstance(settings.options.get("job_directives_skip", []), list):
+        # dask-jobqueue would take each letter of a text for a directive to skip.
+        raise UsageError("cluster.options.job_directives_skip must be a list, such as [--mem]")
     cores = settings.workers * settings.threads
     if system == "sge" and cores > 1 and not any(line.startswith("-pe ") for line in settings.directives):
         fields.refuse("directives", f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'")
