@@ -24,6 +24,11 @@ def dask_setup(worker: Worker) -> None:
     logging.getLogger("distributed").setLevel(logging.ERROR)
 
 
+def dask_teardown(worker: Worker) -> None:
+    """Dask would wait 30 s for the thread of a running cell, whose result can no longer be sent."""
+    worker.executors.pop("default", None)
+
+
 @contextmanager
 def spawning_workers(threads: int) -> Iterator[None]:
     """Set what a worker process inherits from this one, for as long as a nanny may start or restart it."""
