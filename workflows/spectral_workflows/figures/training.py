@@ -96,6 +96,7 @@ def _draw_fit(axes: Axes, stored: pd.Series, labels: np.ndarray, fit: np.ndarray
         axes.hist(fit, bins, histtype="stepfilled", color=BLUE)
         axes.set(xlabel="lead of the true class's logit", ylabel="samples")
     axes.axvline(0, color="0.4", linewidth=0.8)
+    axes.locator_params(axis="x", nbins=6)
 
 
 def _layers(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Plot:
