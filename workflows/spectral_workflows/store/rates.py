@@ -25,12 +25,13 @@ def fit_rate(n: ArrayLike, errors: ArrayLike) -> Rate:
     Errors that aren't finite are left out. The slope needs two sizes, and its standard error, which comes from the
     scatter of the means about the line, needs three: with fewer they are NaN.
     """
-    values = pd.Series(np.asarray(errors, dtype=float), index=np.asarray(n, dtype=float))
-    means = values[np.isfinite(values) & (values.index > 0)].groupby(level=0).mean()
-    means = means[means > 0]
-    if len(means) < 2:
-        return Rate(nan, nan, nan, len(means))
-    x, y = np.log(means.index.to_numpy()), np.log(means.to_numpy())
+    n, errors = np.asarray(n, dtype=float), np.asarray(errors, dtype=float)
+    usable = np.isfinite(errors) & (n > 0)
+    sizes, codes = np.unique(n[usable], return_inverse=True)
+    means = np.bincount(codes, errors[usable]) / np.bincount(codes)
+    x, y = np.log(sizes[means > 0]), np.log(means[means > 0])
+    if len(x) < 2:
+        return Rate(nan, nan, nan, len(x))
     slope, intercept = np.polyfit(x, y, 1)
     scatter = np.sum((y - intercept - slope * x) ** 2) / (len(x) - 2) if len(x) > 2 else nan
     return Rate(float(slope), float(np.sqrt(scatter / (len(x) * x.var()))), float(np.exp(intercept)), len(x))
@@ -38,10 +39,12 @@ def fit_rate(n: ArrayLike, errors: ArrayLike) -> Rate:
 
 def group_rates(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
     """For each group, its number of sizes, and each value's `<value>_slope` and `<value>_stderr`."""
+    columns = {name: rows[name].to_numpy() for name in ("n", *by, *values)}
+    numbers = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False).ngroup()
     fits = []
-    for _, group in rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False):
-        rates = {name: fit_rate(group["n"], group[name]) for name in values}
-        figures = [figure for rate in rates.values() for figure in (rate.slope, rate.stderr)]
-        fits.append([*(group[name].iloc[0] for name in by), max(rate.sizes for rate in rates.values()), *figures])
+    for _, members in sorted(numbers.groupby(numbers).indices.items()):
+        rates = [fit_rate(columns["n"][members], columns[name][members]) for name in values]
+        figures = [figure for rate in rates for figure in (rate.slope, rate.stderr)]
+        fits.append([*(columns[name][members[0]] for name in by), max(rate.sizes for rate in rates), *figures])
     names = [f"{name}_{part}" for name in values for part in ("slope", "stderr")]
     return pd.DataFrame(fits, columns=[*by, "sizes", *names])
