@@ -82,7 +82,8 @@ def test_a_stopped_run_keeps_its_cells_and_leaves_no_process(number, tmp_path, s
     kept = stored_cells("out.zarr")
     if number != signal.SIGKILL:
         assert driver.returncode == 128 + number
-        assert err == f"Stopped with {kept:,} of 5,000 cells stored. The same command resumes.\n"
+        said = [line for line in err.splitlines() if not line.endswith(" of 5,000 cells")]  # Less progress.
+        assert said == [f"Stopped with {kept:,} of 5,000 cells stored. The same command resumes."]
     result = sweep(f"grid.seed=range({kept + 2})")
     assert result.reused > 0 and result.computed >= 2 and result.failed == 0
     # Other workers, with other numbers of threads, give the same to round-off.
