@@ -122,6 +122,17 @@ def test_the_cube_takes_width_lists_and_epochs(folder):
     assert store.cube("train_epochs=9", epoch="all").w1.values.tolist() == [[0.5, 9.5]]
 
 
+def test_an_inputs_settings_are_dimensions_only_if_they_were_swept(folder):
+    inputs = [{"input": "mixture", "gamma0": 3.0, "input_spike": 10.0}, {"input": "data.npy"}]
+    write(folder, [row(w1=number, **each) for number, each in enumerate(inputs)])
+    dense = open_store(folder).cube()
+    assert dense.w1.dims == ("kernel", "input")
+    assert (dense.sel(input="mixture").input_spike, dense.sel(input="data.npy").w1.item()) == (10, 1)
+    assert dense.gamma0.isnull().values.tolist() == [True, False]
+    write(folder, [row(**inputs[0] | {"input_spike": 5.0})])
+    assert open_store(folder).cube().w1.dims == ("kernel", "input", "input_spike")
+
+
 def test_the_cube_refuses_collisions_emptiness_and_excess(folder, monkeypatch):
     write(folder, [row(sweep="a"), row(sweep="b"), row(sweep="b", seed=1)])
     store = open_store(folder)

@@ -15,7 +15,7 @@ from spectral_workflows.figures import build_figures, render
 from spectral_workflows.report import tables
 from spectral_workflows.store.filters import Filter
 from spectral_workflows.store.reader import Store
-from spectral_workflows.store.summary import varying
+from spectral_workflows.store.summary import swept
 
 
 def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
@@ -25,7 +25,7 @@ def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
         raise UsageError(f"{store.location} has no rows that match {' '.join(map(str, filters))}")
     failed = rows[rows["status"] != "ok"].drop_duplicates("key", keep="last")
     finished = rows[rows["status"] == "ok"]
-    axes = varying(rows, store.parameters)
+    axes = swept(rows, store.parameters)
     script = _asset("tables.js")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

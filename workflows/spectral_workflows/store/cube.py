@@ -11,17 +11,17 @@ import xarray as xr
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.columns import COLUMNS
 from spectral_workflows.store.layout import ROWS
-from spectral_workflows.store.summary import stale_warning, varying
+from spectral_workflows.store.summary import stale_warning, swept, varying
 
 # Points times variables: 1.6 GB of floats.
 MAX_VALUES = 200_000_000
 
 
 def build_cube(rows: pd.DataFrame, dimensions: Sequence[str], parameters: Sequence[str]) -> xr.Dataset:
-    """A dense Dataset over `dimensions` and the parameters that vary. The other parameters are scalar coordinates."""
+    """A dense Dataset over `dimensions` and the parameters that were swept. The other parameters are coordinates."""
     if rows.empty:
         raise UsageError("no row of the store matches, so there is no cube")
-    dimensions = [*dimensions, *varying(rows, parameters)]
+    dimensions = [*dimensions, *swept(rows, parameters)]
     axes = {name: pd.factorize(rows[name].to_numpy(), sort=True, use_na_sentinel=False) for name in dimensions}
     shape = tuple(len(labels) for _, labels in axes.values())
     results = rows.reset_index().drop(columns=[*dimensions, *parameters])
@@ -43,6 +43,8 @@ def build_cube(rows: pd.DataFrame, dimensions: Sequence[str], parameters: Sequen
         attrs = {"long_name": COLUMNS[name].description} if name in COLUMNS else {}
         variables[name] = xr.Variable(dimensions, dense.reshape(shape), attrs, fastpath=True)
     fixed = {name: rows[name].iloc[0] for name in parameters if name not in dimensions}
+    for name in varying(rows, fixed):
+        fixed[name] = ("input", rows.drop_duplicates("input").sort_values("input")[name].to_numpy())
     return xr.Dataset(variables, coords={name: labels for name, (_, labels) in axes.items()} | fixed)
 
 

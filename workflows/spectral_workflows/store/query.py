@@ -10,7 +10,7 @@ from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.output import shown
 from spectral_workflows.store.rates import group_rates
 from spectral_workflows.store.reader import Store
-from spectral_workflows.store.summary import group_means, stale_warning, varying
+from spectral_workflows.store.summary import group_means, stale_warning, swept
 
 ERRORS = ("ks", "w1")
 # Shown even where they don't vary, since a row means little without them.
@@ -27,7 +27,7 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     conditions = parse_filters(filters)
     asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
     rows = store.frame(conditions, [*_axes(store), "status", *ERRORS, "error", *asked])
-    kept = {*ALWAYS_SHOWN, *varying(rows, _axes(store)), "status", *ERRORS, *asked}
+    kept = {*ALWAYS_SHOWN, *swept(rows, _axes(store)), "status", *ERRORS, *asked}
     if (rows.error != "").any():
         kept.add("error")
     return rows[[name for name in rows if name in kept]].reset_index()
@@ -55,7 +55,7 @@ def summarise(
         remarks.append(stale)
 
     pooled = ("seed", "n") if rates else ("seed",)
-    distinct = [name for name in _axes(store) if name not in pooled and (name == "kernel" or varying(rows, [name]))]
+    distinct = [name for name in _axes(store) if name not in pooled and (name == "kernel" or swept(rows, [name]))]
     groups = distinct if by is None else list(dict.fromkeys(by))
     if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:
         remarks.append(f"groups mix rows of different {', '.join(mixed)}")

@@ -11,6 +11,16 @@ def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
     return [name for name in names if rows[name].nunique(dropna=False) > 1]
 
 
+def swept(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The varying columns, less settings that differ only between inputs, as a file has no gamma0."""
+
+    def follows_input(name: str) -> bool:
+        is_setting = name == "gamma0" or name.startswith("input_")
+        return is_setting and not rows[["input", name]].drop_duplicates().input.duplicated().any()
+
+    return [name for name in varying(rows, names) if not follows_input(name)]
+
+
 def stale_warning(rows: pd.DataFrame, parameters: Iterable[str]) -> str:
     """A warning if rows of one input and activation come from different data, code or numerics; else nothing."""
     sources = ["activation", *(name for name in parameters if name.partition("_")[0] == "input")]
