@@ -85,8 +85,7 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     positive = points[points > ROUNDING * (law_top or high)]
     if positive.size and (scale == "log" or (scale == "auto" and crowded and high > 4 * low)):
         # A hard edge at zero would stretch over many empty decades, so stop where 1% of the bulk lies below.
-        floor = max(positive.min(), np.quantile(positive, 0.01) / 3)
-        return floor, high, True
+        return positive[positive >= np.quantile(positive, 0.01) / 3].min(), high, True
     return low, high, False
 
 

@@ -85,7 +85,8 @@ def _draw_fit(axes: Axes, stored: pd.Series, labels: np.ndarray, fit: np.ndarray
     if stored["classes"] == 0:
         axes.axline((labels.mean(), labels.mean()), slope=1, color="0.6", linewidth=0.8)
         axes.plot(labels, fit, ".", color=BLUE, markersize=2.5, alpha=0.6, rasterized=labels.size > 2000)
-        axes.set(xlabel="training label", ylabel="fit from the top two PCs", ylim=axes.get_xlim())
+        ends = [*axes.get_xlim(), *axes.get_ylim()]
+        axes.set(xlabel="training label", ylabel="fit from the top two PCs", ylim=(min(ends), max(ends)))
         return
     bins = np.histogram_bin_edges(fit, 60).tolist()
     if stored["classes"] == 2:
