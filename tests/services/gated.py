@@ -13,13 +13,14 @@ CRASHING_SIZE = 77
 def tanh(x):
     try:
         worker = get_worker()
-    except ValueError:
+        task = worker.get_current_task()
+    except (ValueError, KeyError):  # In the driver, or in a thread that helps a task.
         return np.tanh(x)
     if CRASHING_SIZE in x.shape:
         os._exit(1)
     # While the gate's file exists, each worker process finishes one task and hangs in its second.
     gate = Path(os.environ["GATE"])
-    if vars(worker).setdefault("first_task", worker.get_current_task()) != worker.get_current_task():
+    if vars(worker).setdefault("first_task", task) != task:
         if gate.exists():
             gate.with_name(f"held-{os.getpid()}").touch()
         while gate.exists():
