@@ -16,8 +16,7 @@ from spectral_core.network import layer_activations, layer_learning_rates
 __all__ = ["appendix_a", "pennington_worah"]
 
 _TOLERANCE = 1e-13
-_MOST_SWEEPS = 50_000
-_MOST_RESTARTS = 20
+_MOST_SWEEPS = 50_000  # For each point, over all its restarts.
 
 
 def appendix_a(
@@ -34,7 +33,8 @@ def appendix_a(
 
     All s_ℓ are updated at once by equation (12). Each point starts from a line through the last two solutions, and
     restarts at random unless it ends with every s_ℓ in the upper half-plane. A sweep costs O(L³), and the number of
-    sweeps grows without bound as Im z falls. It divides by b and by c_L, so neither may be 0.
+    sweeps grows without bound as Im z falls. It divides by b and by c_L, so neither may be 0. With coefficients of
+    both signs it often fails to settle near the support, and raises `ConvergenceError`.
     """
     points = _upper_points(z)
     ratios = check_gammas(gammas, inputs).tolist()
@@ -64,23 +64,23 @@ def appendix_a(
         ratio = w[-1] / zs[len(w) - 2][-1]
         return complex(ratio + t(zs, w[:-1] - ratio * zs[len(w) - 2][:-1]))
 
-    def iterate(point: complex, s: Complexes) -> Complexes | None:
+    def random_start() -> Complexes:
+        return rng.normal(size=depth) + 1j * rng.random(depth)
+
+    def iterate(point: complex, s: Complexes) -> Complexes:
         weights = [np.array([1 - b2, *[0] * layer, b2], dtype=np.complex128) for layer in range(depth)]
         for _ in range(_MOST_SWEEPS):
             zs, old = arguments(point, s), s
             s = np.array([1 / zs[k + 1][-1] + ratios[k] * t(zs, weights[k]) for k in range(depth)])
             if np.abs(1 - old / s).max() < _TOLERANCE:
-                return s if (s.imag > 0).all() else None
-        return None
+                if (s.imag > 0).all():
+                    return s
+                s = random_start()
+        raise ConvergenceError(f"Appendix A's iteration found no solution in the upper half-plane at z = {point}")
 
     rng, solved, m = np.random.default_rng(seed), list[Complexes](), np.empty_like(points)
     for index, point in np.ndenumerate(points):
-        s = iterate(point, 2 * solved[-1] - solved[-2]) if len(solved) > 1 else None
-        for _ in range(_MOST_RESTARTS):
-            if s is None:
-                s = iterate(point, rng.normal(size=depth) + 1j * rng.random(depth))
-        if s is None:
-            raise ConvergenceError(f"Appendix A's iteration found no solution in the upper half-plane at z = {point}")
+        s = iterate(point, 2 * solved[-1] - solved[-2] if len(solved) > 1 else random_start())
         solved.append(s)
         m[index] = t(arguments(point, s), np.eye(1, depth + 2, dtype=np.complex128)[0])
     return m

@@ -20,15 +20,25 @@ def gaussian_samples(n, d, seed):
 
 
 def integrate(law, f=np.ones_like):
-    """∫ f dμ from the pdf and the atoms alone, on panels that halve towards each edge."""
-    nodes, weights = np.polynomial.legendre.leggauss(24)
+    """∫ f dμ from the pdf and the atoms alone, on panels that halve towards each edge and wherever the pdf is rough."""
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+
+    def panels(low, high):
+        half = (high - low)[:, None] / 2
+        x = low[:, None] + half * (1 + nodes)
+        mass = half * weights * law.pdf(x)
+        return mass.sum(axis=1), (mass * f(x)).sum(axis=1)
+
     total = sum(mass * f(np.float64(place)) for place, mass in law.atoms)
-    for low, high in law.support:
+    for start, end in law.support:
         # Only at 0 are floats dense enough to follow a hard edge all the way.
-        near = [2.0 ** -np.arange(300 if edge == 0 else 40, 6, -1) for edge in (low, high)]
-        inner = np.linspace(0, 1, 257)[3:-3]
-        breaks = np.concatenate([low + (high - low) * np.append(near[0], inner), high - (high - low) * near[1][::-1]])
-        half = np.diff(breaks)[:, None] / 2
-        x = breaks[:-1, None] + half * (1 + nodes)
-        total += (half * weights * law.pdf(x) * f(x)).sum()
+        near = [2.0 ** -np.arange(300 if edge == 0 else 40, 1, -1) for edge in (start, end)]
+        breaks = np.concatenate([start + (end - start) * near[0], end - (end - start) * near[1][::-1]])
+        low, high = breaks[:-1], breaks[1:]
+        while len(low):
+            middle = (low + high) / 2
+            whole, left, right = panels(low, high), panels(low, middle), panels(middle, high)
+            rough = np.abs(whole[0] - left[0] - right[0]) > 1e-11
+            total += (left[1] + right[1])[~rough].sum()
+            low, high = np.append(low[rough], middle[rough]), np.append(middle[rough], high[rough])
     return total

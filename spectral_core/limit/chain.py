@@ -81,7 +81,8 @@ class Chain:
         excess[np.abs(excess) < _TIE] = 0
         # Linear layers share a null space, and with mixed signs the bulk may run through its atom.
         hard = (excess == 0) | tied | (any_linear and self.coefficients.min() < 0 < self.coefficients.max())
-        kept = excess >= 0
+        # Linear layers that are all wider than the input's full rank tie with nothing.
+        kept = (excess > 0) | ((excess == 0) & (tied | bool(noise_rank or self.coefficients[0])))
         places, excess, hard = places[kept], excess[kept], hard[kept]
         if 0 not in places:
             places, excess, hard = np.append(places, 0), np.append(excess, 0), np.append(hard, False)

@@ -4,8 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.arrays import Floats, finite_vector
+from spectral_core.errors import PrecisionError
 from spectral_core.limit.inputs import eigenvalue_round_off
 from spectral_core.limit.law import LimitLaw
+
+_WIDEST_MARGIN = 0.01  # Of the law's standard deviation.
 
 
 def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | None = None) -> float:
@@ -19,6 +22,12 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
     places = law._chain.anchors.places
     round_off = max(eigenvalue_round_off(eigenvalues) / law._chain.unit, eigenvalue_round_off(x.astype(dtype)))
     margin = max(4 * round_off, 1e-50)
+    spread = law.std() / law._chain.unit
+    if 0 < _WIDEST_MARGIN * spread < margin:
+        raise PrecisionError(
+            f"round-off in eigenvalues as large as {np.abs(eigenvalues).max():.3g} hides a law of standard deviation"
+            f" {law.std():.3g}, so there is no KS distance"
+        )
     nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]
     close = np.abs(x - nearest) <= margin
     cdf_above = law._distribution.pdf_and_cdf(np.where(close, np.maximum(x, nearest) + margin, x))[1]

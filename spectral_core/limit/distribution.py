@@ -116,11 +116,13 @@ class Distribution:
         pieces = self.pieces
         intervals = pieces.intervals()
         lengths = np.diff(intervals).ravel()
-        counts = np.maximum(8, (_CURVE_POINTS * lengths / lengths.sum()).astype(int))
+        counts = np.maximum(12, (_CURVE_POINTS * lengths / lengths.sum()).astype(int))
         parts = [
             np.append(low + (high - low) * np.sin(np.linspace(0, np.pi / 2, count)[:-1]) ** 2, high)
             for (low, high), count in zip(intervals, counts, strict=True)
         ]
+        # For a log axis.
+        parts += [np.geomspace(low, high, _CURVE_POINTS // 2)[1:-1] for low, high in intervals if 0 < 30 * low < high]
         bulk = pieces.kind == Kind.BULK
         if bulk.any():
             mass = np.cumsum(pieces.cdf_high[bulk] - pieces.cdf_low[bulk])

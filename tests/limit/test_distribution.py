@@ -143,7 +143,7 @@ def test_mass_below_float64_is_a_stated_limit():
         with pytest.raises(sc.PrecisionError, match=r"can't resolve the mass 0\.1"):
             ask()
     with pytest.raises(sc.PrecisionError, match="can't resolve"):
-        _ = sc.limit_spectrum("ck", MP(1), [0.999] * 100, "identity").support
+        _ = sc.limit_spectrum("ck", MP(0.999), [0.999] * 100, "identity").support
 
 
 def test_a_swamping_shift_is_a_stated_limit():

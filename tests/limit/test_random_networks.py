@@ -33,14 +33,14 @@ def random_law(rng):
 
 
 def solved_states(chain, z):
-    """The unknowns at each point, solved from scratch: one point to a lane."""
+    """The unknowns at each point, solved from scratch. A lone point goes to the last lane."""
     states = []
-    for points in z.reshape(-1, LANES):
-        work, out = workspace.new_workspace(chain.depth), np.zeros((LANES, 1), complex)
-        solve_points(*chain.arrays, 0, points, np.zeros(LANES, STRAND), work, out)
-        x = work[:-1, workspace.X] + work[:-1, workspace.STEP]
-        states.append(x[:, 0] + 1j * x[:, 1])
-    return np.hstack(states).astype(np.clongdouble)
+    for point in z.reshape(-1, 1):
+        work = workspace.new_workspace(chain.depth)
+        solve_points(*chain.arrays, 0, point, np.zeros(LANES, STRAND), work, np.zeros((1, 1), complex))
+        x = work[:-2, workspace.X, :, -1] + work[:-2, workspace.STEP, :, -1]
+        states.append(np.append(x[:, 0] + 1j * x[:, 1], 0))
+    return np.array(states, np.clongdouble).T
 
 
 def sweep(chain, z, state):

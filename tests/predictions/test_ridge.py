@@ -1,0 +1,53 @@
+from dataclasses import astuple
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import spectral_core as sc
+from law_tools import gaussian_samples
+
+RIDGES = [0.1, 1, 10]
+
+
+def test_measured_figures_match_their_definitions():
+    n, ridge = 30, 0.3
+    x, y = gaussian_samples(n, 20, seed=0), np.resize([1.0, -1], n)
+    kernel = x @ x.T
+    noisy = kernel + ridge * np.eye(n)
+    hat = kernel @ np.linalg.inv(noisy)
+    error = np.mean((y - hat @ y) ** 2)
+    expected = [ridge, hat.trace(), np.linalg.slogdet(noisy)[1], error, error / (1 - hat.trace() / n) ** 2]
+    expected.append(stats.multivariate_normal(cov=noisy).logpdf(y))
+    # Round-off, at a condition number of 20.
+    np.testing.assert_allclose(np.ravel(astuple(sc.measure_ridge(kernel, y + 5, ridge))), expected, rtol=1e-12)
+
+
+def test_a_kernel_of_the_input_alone_is_predicted_exactly():
+    x, y = gaussian_samples(30, 20, seed=0), np.random.default_rng(1).normal(size=30)
+    law = sc.limit_spectrum([0.2, 3, 0], sc.Empirical(np.linalg.eigvalsh(x @ x.T)), [1], "tanh")
+    measured = sc.measure_ridge(0.2 * np.eye(30) + 3 * x @ x.T, y, RIDGES)
+    np.testing.assert_allclose(astuple(sc.predict_ridge(law, x, y, RIDGES)), astuple(measured), rtol=1e-11)
+
+
+@pytest.mark.parametrize("kernel", ["ck", "surrogate"])
+def test_predictions_match_networks(kernel):
+    n = 400
+    x = gaussian_samples(n, 200, seed=0)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
+    y = np.sign(x[:, 0] - np.median(x[:, 0]))
+    law = sc.limit_spectrum(kernel, sc.Empirical(np.linalg.eigvalsh(x @ x.T)), [0.5, 0.5], "tanh")
+    runs = [sc.simulate(x, [800, 800], "tanh", seed, kernels=[kernel]) for seed in range(6)]
+    measured = np.mean([astuple(sc.measure_ridge(run.matrix(kernel), y, RIDGES)) for run in runs], axis=0)
+    predicted = np.array(astuple(sc.predict_ridge(law, x, y, RIDGES)))
+    # A quadratic form varies by about 7% between networks of this width; a trace, by 1/n.
+    np.testing.assert_allclose(predicted[3:], measured[3:], rtol=0.08)
+    np.testing.assert_allclose(predicted[1:3], measured[1:3], atol=0.01 * n)
+
+
+def test_bad_ridges_and_labels_are_named():
+    x, y = gaussian_samples(4, 4, seed=0), [1, -1, 1, -1]
+    law = sc.limit_spectrum([0, 1, -1], sc.MarchenkoPastur(1), [1], "tanh")
+    for labels, ridges, cause in [(y, 0, "above 0"), (y[:3], 50, "3 entries for 4"), (y, 0.1, "positive definite")]:
+        with pytest.raises(ValueError, match=cause):
+            sc.predict_ridge(law, x, labels, ridges)
