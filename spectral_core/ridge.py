@@ -70,7 +70,7 @@ def label_weights(eigenvectors: Floats, labels: ArrayLike) -> Floats:
     y = finite_vector(labels, "labels")
     if len(y) != len(eigenvectors):
         raise ValueError(f"labels has {len(y)} entries for {len(eigenvectors)} samples")
-    return np.asarray((y - y.mean()) @ eigenvectors) ** 2
+    return np.asarray(((y - y.mean()) @ eigenvectors) ** 2)
 
 
 def check_ridges(ridges: ArrayLike) -> Floats:

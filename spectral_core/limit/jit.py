@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # No loop allocates, so reference counting is off. NaN and infinity keep their meaning: the checks rely on them.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "nogil": True, "_nrt": False}
-_INNER = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def inner(function: F) -> F:
@@ -26,7 +26,8 @@ def inlined(function: F) -> F:
 
 def vectorised_sum(function: F) -> F:
     """An inner function whose sums may be reordered, so that they run in vector lanes."""
-    return cast(F, numba.njit(**_INNER | {"fastmath": {"contract", "nsz", "reassoc"}})(function))
+    options: dict[str, Any] = _INNER | {"fastmath": {"contract", "nsz", "reassoc"}}
+    return cast(F, numba.njit(**options)(function))
 
 
 def entry_point(function: F) -> F:

@@ -6,7 +6,7 @@ solver's loops, which run along the layers, where each step needs the one before
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
@@ -21,7 +21,7 @@ _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _FLAGS = ("contract", "nsz")
 
 
-class LanesType(types.Type):  # type: ignore[misc]
+class LanesType(types.Type):
     pass
 
 
@@ -74,7 +74,7 @@ def _define(function: Any, arity: int, emit: Callable[..., list[Any]], result: A
         return _join(builder, emit(builder, *arguments))
 
     # Numba reads the typer's signature, so each arity is spelled out.
-    typers = [lambda a: result_type(a), lambda a, b: result_type(a, b), lambda a, b, c: result_type(a, b, c)]
+    typers: list[Any] = [lambda a: result_type(a), lambda a, b: result_type(a, b), lambda a, b, c: result_type(a, b, c)]
     type_callable(function)(lambda context: typers[arity - 1])
     for pattern in {(LanesType,) * arity, (LanesType, types.Number)[:arity], (types.Number, LanesType)[-arity:]}:
         lower_builtin(function, *pattern)(lower)
@@ -130,6 +130,11 @@ _define(complex, 2, lambda builder, a, b: a + b, _COMPLEX)
 _define(where, 3, lambda builder, condition, a, b: _select(builder, condition, [_VECTOR(None)], a, b))
 
 
+def _intrinsic(definition: Any) -> Callable[..., Lanes]:
+    """Callers leave out the first argument, which Numba's own annotations don't say."""
+    return cast(Callable[..., Lanes], intrinsic(definition))
+
+
 def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
     """Of the real and imaginary vectors of table[row, column], in a C-ordered array (row, column, 2, LANES)."""
     table = context.make_array(signature.args[0])(context, builder, values[0])
@@ -141,7 +146,7 @@ def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[
     return [first, builder.gep(first, [row.type(1)])]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def load(typing: Any, table: Any, row: Any, column: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _join(builder, [builder.load(part, align=8) for part in _addresses(context, builder, signature, values)])
@@ -149,7 +154,7 @@ def load(typing: Any, table: Any, row: Any, column: Any) -> Any:
     return _COMPLEX(table, row, column), lower
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         parts = [*_parts(context, builder, value, values[3]), _VECTOR(None)]
@@ -160,6 +165,6 @@ def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
     return types.none(table, row, column, value), lower
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic
 def zeros(typing: Any) -> Any:
     return _COMPLEX(), lambda context, builder, signature, values: _join(builder, [_VECTOR(None)] * 2)

@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -128,7 +127,7 @@ class LimitLaw:
         orders = np.asarray(order)
         values = np.empty(orders.shape)
         for index, k in np.ndenumerate(orders):
-            if not (isinstance(k, numbers.Real) and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
+            if not (orders.dtype.kind in "iuf" and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
                 raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
             with np.errstate(all="ignore"):
                 scaled = moments.moment(self._chain, int(k), self._scaled_shift)

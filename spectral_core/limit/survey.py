@@ -23,7 +23,7 @@ _MOST_NODES = 2_000_000
 X, CDF, PDF, BULK, REACH, EDGE, RESIDUAL, STUCK = range(8)
 
 _FIRST_NODES = np.concatenate([np.arange(0.07, 3, 0.23), 3.1 * 1.3 ** np.arange(12)])
-_HALVINGS = 0.5 ** np.arange(1, 13)
+_HALVINGS = np.ldexp(1.0, -np.arange(1, 13))
 _ABOUT_EDGE = np.concatenate([_HALVINGS, -_HALVINGS[2::3]])
 
 

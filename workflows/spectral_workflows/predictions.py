@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 import spectral_core as sc
@@ -28,6 +29,8 @@ class Predictions:
     ) -> None:
         self._law_at, self._run, self._samples, self._spikes, self._ridges = law_at, run, samples, spikes, ridges
         self._strongest: dict[tuple[str, int], Floats] = {}
+        self._bulk_laws: dict[tuple[str, int], sc.LimitLaw] = {}
+        self._partners: dict[tuple[str, int], Floats] = {}
 
     def row(self, kernel: str, layer: int, law: sc.LimitLaw | None) -> tuple[dict[str, Any], dict[str, Floats]]:
         """The row's columns and arrays."""
@@ -71,27 +74,39 @@ class Predictions:
     def _predicted_outliers(self, kernel: str, layer: int) -> Floats:
         """(spike, 2): location and overlap of each spike's outlier of most overlap; NaN and 0 if it has none."""
         if (kernel, layer) not in self._strongest:
-            law = self._law_at(kernel, layer, self._bulk)
+            law = self._bulk_laws[kernel, layer] = self._law_at(kernel, layer, self._bulk)
             spikes = self._input[0][::-1][: self._spikes]
             found = sorted(sc.outliers(law, np.maximum(spikes, 0)), key=lambda outlier: outlier.overlap)
             best = {outlier.spike: (outlier.location, outlier.overlap) for outlier in found}
             self._strongest[kernel, layer] = np.array([best.get(spike, (np.nan, 0)) for spike in spikes])
         return self._strongest[kernel, layer]
 
+    def _simulated_outliers(self, kernel: str, layer: int, spectrum: Spectrum | None = None) -> Floats:
+        """(spike, 2): eigenvalue and overlap of the kernel's eigenvector that is most like each spike's."""
+        assert self._run is not None
+        if (kernel, layer) not in self._partners:
+            values, vectors = spectrum or _eigh(self._run.matrix(kernel, layer))
+            overlaps = (self._input[1][:, ::-1][:, : self._spikes].T @ vectors) ** 2
+            partners = linear_sum_assignment(overlaps, maximize=True)[1]
+            # Equal spikes mix their eigenvectors, so the overlap is taken with all of them together.
+            self._partners[kernel, layer] = np.stack([values[partners], overlaps[:, partners].sum(axis=0)], axis=1)
+        return self._partners[kernel, layer]
+
     def _outliers(self, kernel: str, layer: int, has_law: bool, simulated: Spectrum | None) -> dict[str, Floats]:
-        values, vectors = (part[..., ::-1][..., : self._spikes] for part in self._input)
-        arrays = {"spike": values}
+        arrays = {"spike": self._input[0][::-1][: self._spikes]}
+        if simulated is not None:
+            found = self._simulated_outliers(kernel, layer, simulated)
+            arrays["outlier_simulated"], arrays["overlap_simulated"] = found.T
         if has_law:
             arrays["outlier_predicted"], arrays["overlap_predicted"] = self._predicted_outliers(kernel, layer).T
         if has_law and kernel == "ck":
-            sunk = np.isnan([self._predicted_outliers("ck", below)[:, 0] for below in range(1, layer + 1)])
-            arrays["sinking_layer"] = np.where(sunk.any(axis=0), sunk.argmax(axis=0) + 1, np.nan)
-        if simulated is not None:
-            overlaps = (vectors.T @ simulated[1]) ** 2
-            partners = linear_sum_assignment(overlaps, maximize=True)[1]
-            # Equal spikes mix their eigenvectors, so the overlap is taken with all of them together.
-            arrays["outlier_simulated"] = simulated[0][partners]
-            arrays["overlap_simulated"] = overlaps[:, partners].sum(axis=0)
+            layers = range(1, layer + 1)
+            arrays["sinking_layer_predicted"] = _first(
+                np.isnan([self._predicted_outliers("ck", k)[:, 0] for k in layers])
+            )
+            if simulated is not None:
+                densities = [self._bulk_laws["ck", k].pdf(self._simulated_outliers("ck", k)[:, 0]) for k in layers]
+                arrays["sinking_layer_simulated"] = _first(np.array(densities) > 0)
         return arrays
 
     def _regression(self, law: sc.LimitLaw | None, simulated: Spectrum | None) -> dict[str, Floats]:
@@ -115,6 +130,11 @@ class Predictions:
 def _eigh(matrix: Any) -> Spectrum:
     values, vectors = np.linalg.eigh(np.asarray(matrix, dtype=np.float64))
     return values, vectors
+
+
+def _first(sunk: NDArray[np.bool_]) -> Floats:
+    """For each spike (column), the first layer (row, from 1) where it has sunk; NaN if there is none."""
+    return np.where(sunk.any(axis=0), sunk.argmax(axis=0) + 1, np.nan)
 
 
 def _condition_number(eigenvalues: Floats) -> float:

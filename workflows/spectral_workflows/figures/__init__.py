@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.figures import convergence, heatmap, samples, spectra, training
+from spectral_workflows.figures import convergence, heatmap, predictions, samples, spectra, training
 from spectral_workflows.figures.style import STYLE, Plot, render
 from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
 from spectral_workflows.store.filters import Filters
@@ -20,10 +20,13 @@ KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
     "inner-products": samples.inner_products,
     "images": samples.images,
     "training": training.training,
+    "outliers": predictions.outliers,
+    "regression": predictions.regression,
     "spectra": spectra.spectra,
     "layers": spectra.layers,
     "convergence": convergence.convergence,
     "heatmap": heatmap.heatmap,
+    "conditioning": predictions.conditioning,
 }
 
 
