@@ -88,6 +88,8 @@ def test_paths_need_no_quotes(text, expected):
         ("spikes=150", ["spikes", "below grid.n"]),
         ("kernels=[nkt]", ["kernels", "ntk"]),
         ("simulate=maybe", ["simulate", "true or false"]),
+        ("simulate={dept:3}", ["simulate.dept", "depth"]),
+        ("simulate={n:150} grid.train.epochs=1", ["grid.train", "simulate=true"]),
         ("sweep=converge", ["sweep", "did you mean convergence"]),
         ("store=${nowhere}", ["nowhere"]),
         ("convergence", ["KEY=VALUE"]),

@@ -73,7 +73,7 @@ def test_what_decides_a_result_changes_the_hash_and_not_the_key(cells_of, own_mo
     name = own_module("f = lambda x: np.tanh(x)")
     np.save("x.npy", rng.normal(size=(30, 7)))
     seen = [identify()]
-    assert identify(Request(kernels=("ck",), all_layers=False, simulate=False)) == seen[0]
+    assert identify(Request(kernels=("ck",), all_layers=False)) == seen[0]
     np.save("x.npy", rng.normal(size=(30, 7)))
     seen.append(identify())
     own_module("f = lambda x: np.tanh(2 * x)")

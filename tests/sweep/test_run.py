@@ -77,6 +77,21 @@ def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(swee
     assert len({values[-1] for values in direct.values()}) == len(direct)
 
 
+def test_rules_choose_the_cells_to_simulate(sweep, capsys):
+    # No worker could simulate the largest.
+    grid = ["grid.n=24,30,1000000", "grid.depth=1,2", "kernels=ck", "layers=last"]
+    assert counts(sweep(*grid, "simulate=[{n:24},{n:30,depth:2}]")) == (6, 0, 0)
+    store = open_store("out.zarr")
+    rows = store.frame()
+    chosen = rows[rows.simulated]
+    assert set(zip(chosen.n, chosen.depth, strict=True)) == {(24, 1), (24, 2), (30, 2)}
+    assert (rows.w1.notna() == rows.simulated).all() and all(store.law(row) for row in rows.index)
+    assert f"{chosen.w1.iloc[0]:.4f}" in capsys.readouterr().out
+    assert rerun(store, rows.index[~rows.simulated][0]).simulation is None
+    assert sweep(*grid, "simulate={n:[24,30]}", "dry_run=true").to_do == 1
+    assert counts(sweep(*grid, "simulate={n:[24,30]}")) == (1, 5, 0)
+
+
 def test_a_changed_file_is_never_reused_and_its_format_does_not_matter(sweep, capsys):
     rng = np.random.default_rng(0)
     np.save("é [1].npy", rng.normal(size=(40, 30)))

@@ -13,8 +13,8 @@ from spectral_workflows.tasks.rows import compute_rows
 
 @pytest.fixture
 def plan_of(cells_of):
-    def plan(*overrides, **request):
-        return make_plan(missing_jobs(cells_of(*overrides), Request(**request), {}), Request(**request), None)
+    def plan(*overrides):
+        return make_plan(missing_jobs(cells_of(*overrides), Request(), {}), Request(), None)
 
     return plan
 
@@ -45,7 +45,7 @@ def test_big_cells_do_not_share_memory_that_they_cannot_both_have(plan_of):
 
 
 def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
-    plan = plan_of("grid.gamma=linspace(0.1,2,3000)", simulate=False)
+    plan = plan_of("grid.gamma=linspace(0.1,2,3000)", "simulate=false")
     steps = list(play(plan, 3))
     assert max(len(out) for _, _, out in steps) == 6 < len(steps)
     assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs}

@@ -1,6 +1,6 @@
 """Check the ``grid`` section, axis by axis."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from spectral_workflows.config.compose import group_options, read_option
 from spectral_workflows.config.entries import axis_entries, combinations, listed
 from spectral_workflows.config.grammar import names_a_file
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.axes import AXES, MAX_DEPTH, Grid
+from spectral_workflows.grid.axes import AXES, MAX_DEPTH, Grid, Rule
 from spectral_workflows.inputs import InputSpec, describe_input
 
 GRID_KEYS = (*AXES, "zip", "exclude")
@@ -19,7 +19,7 @@ _DEFAULT_GAMMA = 0.5
 _PER_LAYER = ("activation", "gamma", "width", "learning_rates")
 
 
-def read_grid(section: Mapping[str, Any], scale: float, folders: Sequence[Path]) -> Grid:
+def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: Sequence[Path]) -> Grid:
     values = dict(section)
     if values["gamma"] is not None and values["width"] is not None:
         raise UsageError("grid.gamma and grid.width are both set: give only one, since gamma is n / width")
@@ -31,7 +31,8 @@ def read_grid(section: Mapping[str, Any], scale: float, folders: Sequence[Path])
     axes = {name: reader.read(name, values[name], f"grid.{name}") for name in AXES if name != unused}
     if False not in axes["normalize"] and (axes["weight_scale"], axes["bias_scale"]) != ((1.0,), (0.0,)):
         raise UsageError("grid.weight_scale and grid.bias_scale are for uncentred networks: set grid.normalize=false")
-    return Grid(axes, _read_zip(values["zip"], axes), _read_exclude(values["exclude"], axes, reader))
+    excluded = _read_rules("grid.exclude", values["exclude"] or [], axes, reader)
+    return Grid(axes, _read_zip(values["zip"], axes), excluded, _read_simulate(simulate, axes, reader))
 
 
 @dataclass(frozen=True)
@@ -128,15 +129,21 @@ def _read_zip(value: Any, axes: Mapping[str, tuple[Any, ...]]) -> tuple[tuple[st
     return zipped
 
 
-def _read_exclude(
-    value: Any, axes: Mapping[str, tuple[Any, ...]], reader: _AxisReader
-) -> tuple[dict[str, tuple[Any, ...]], ...]:
+def _read_simulate(value: Any, axes: Collection[str], reader: _AxisReader) -> tuple[Rule, ...]:
+    if isinstance(value, bool):
+        return ({},) if value else ()  # A rule that names no axis matches every cell.
+    if not isinstance(value, list | dict):
+        raise UsageError(f"simulate must be true or false, or rules such as [{{depth:2,n:150}}], not {value!r}")
+    return _read_rules("simulate", value, axes, reader)
+
+
+def _read_rules(setting: str, value: Any, axes: Collection[str], reader: _AxisReader) -> tuple[Rule, ...]:
     rules = []
-    for rule in listed("grid.exclude", value or []):
+    for rule in listed(setting, value):
         if not isinstance(rule, dict) or not rule:
-            raise UsageError(f"grid.exclude must hold mappings such as {{activation:relu,depth:4}}, not {rule!r}")
-        checks.known_keys("grid.exclude.", rule, AXES)
-        for unused in rule.keys() - axes.keys():
-            raise UsageError(f"grid.exclude names {unused}, but grid.{unused} is not set: name the one that is")
-        rules.append({name: reader.read(name, values, f"grid.exclude.{name}") for name, values in rule.items()})
+            raise UsageError(f"{setting} must hold mappings such as {{activation:relu,depth:4}}, not {rule!r}")
+        checks.known_keys(f"{setting}.", rule, AXES)
+        for unused in rule.keys() - axes:
+            raise UsageError(f"{setting} names {unused}, but grid.{unused} is not set: name the one that is")
+        rules.append({name: reader.read(name, values, f"{setting}.{name}") for name, values in rule.items()})
     return tuple(rules)

@@ -59,12 +59,11 @@ def read_request(values: Mapping[str, Any]) -> Request:
     request = Request(
         kernels=tuple(name for name in KERNELS if name in kernels),
         all_layers=checks.one_of("layers", values["layers"], ("all", "last")) == "all",
-        simulate=checks.boolean("simulate", values["simulate"]),
         spikes=None if values["spikes"] is None else checks.integer("spikes", values["spikes"], 0),
         ridges=tuple(sorted(ridges)),
         extras=tuple(sorted(extras)),
     )
-    if extras and not (request.simulate and request.all_layers and "ck" in kernels):
+    if extras and not (values["simulate"] is True and request.all_layers and "ck" in kernels):
         raise UsageError("extras are stored with the input's spectrum: they need simulate=true, layers=all and the ck")
     return request
 
@@ -72,8 +71,8 @@ def read_request(values: Mapping[str, Any]) -> Request:
 def read_sweep_grid(config: ComposedConfig) -> Grid:
     section = _section(config.values, "grid")
     checks.known_keys("grid.", section, GRID_KEYS, elsewhere=_KEYS)
-    grid = read_grid(section, checks.number("scale", config.values["scale"]), config.folders)
-    if config.values["simulate"] is False and any(grid.axes["train"]):
+    grid = read_grid(section, config.values["simulate"], checks.number("scale", config.values["scale"]), config.folders)
+    if config.values["simulate"] is not True and any(grid.axes["train"]):
         raise UsageError("grid.train needs simulate=true: there is no limit law for a trained network")
     if False in grid.axes["normalize"] and listed("kernels", config.values["kernels"]) == ["surrogate"]:
         raise UsageError("kernels=surrogate asks nothing of grid.normalize=false, which has none: add ck or ntk")

@@ -72,7 +72,7 @@ def missing_jobs(cells: Mapping[str, Cell], request: Request, finished: Finished
     for key, cell in cells.items():
         result_hash = cell.result_hash(key, request)
         stored = finished.get(result_hash, ())
-        have = {(kernel, layer) for kernel, layer, simulated in stored if simulated or not request.simulate}
+        have = {(kernel, layer) for kernel, layer, simulated in stored if simulated or not cell.simulate}
         if slots := tuple(slot for slot in cell.slots(request) if slot not in have):
             jobs.append(Job(cell, key, result_hash, shared_slots.setdefault(slots, slots)))
     return jobs
@@ -137,13 +137,13 @@ def _cost(job: Job, request: Request) -> tuple[float, int]:
     if cell.train:
         shape = (cell.n, cell.d0, cell.actual_widths)
         return seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
-    if request.simulate:
+    if cell.simulate:
         cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, tuple(job.kernels), cell.outputs, cell.dtype)
         seconds += cost.seconds + _COMPARISON_SECONDS * len(job.slots)
         size = max(size, cost.bytes)
     if request.ridges or cell.spikes(request):
         # Eigenvectors of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
-        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + request.simulate * len(job.slots))
+        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + cell.simulate * len(job.slots))
         size += 6 * 8 * cell.n**2
     return seconds, size
 

@@ -61,7 +61,7 @@ def rerun(store: Store | str | os.PathLike[str], row: SupportsIndex) -> Rerun:
     place = (stored.kernel, stored.layer, stored.epoch)
     fresh = next(r for r in rows if (r.columns["kernel"], r.columns["layer"], r.columns.get("epoch", -1)) == place)
     (key,) = law_keys(cell, [(stored.kernel, int(stored.layer))])
-    x = experiment.samples.x if request.simulate else None
+    x = experiment.samples.x if cell.simulate else None
     return Rerun(fresh.columns, fresh.arrays, laws[key].law, x, experiment.simulation)
 
 

@@ -30,6 +30,9 @@ AXES = (
     "train",
 )
 
+#: Matches the combinations that have, on every axis it names, one of the values it lists.
+Rule = Mapping[str, tuple[Any, ...]]
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -38,5 +41,6 @@ class Grid:
     axes: Mapping[str, tuple[Any, ...]]
     #: Groups of axes that advance together.
     zipped: tuple[tuple[str, ...], ...] = ()
-    #: Each rule drops the combinations that have, on every axis it names, one of the values it lists.
-    excluded: tuple[Mapping[str, tuple[Any, ...]], ...] = ()
+    excluded: tuple[Rule, ...] = ()
+    #: Cells that match none of these have the theory alone.
+    simulated: tuple[Rule, ...] = ({},)

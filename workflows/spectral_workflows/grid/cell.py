@@ -55,6 +55,7 @@ class Cell(NamedTuple):
     outputs: int
     dtype: str
     train: "TrainingSettings | None"
+    simulate: bool  # Not a parameter: a simulated row supersedes the same cell's theory.
 
     @property
     def ratios(self) -> tuple[float, ...]:
@@ -128,7 +129,7 @@ class Cell(NamedTuple):
         return max(0, min(self.input.distribution.spikes(self.gamma0) - self.remove_pcs, self.n - 1))
 
     def draws_samples(self, request: Request) -> bool:
-        return bool(request.simulate or self.has_own_input_law or request.ridges or self.spikes(request))
+        return bool(self.simulate or self.has_own_input_law or request.ridges or self.spikes(request))
 
     def sample_stream(self) -> SeedSequence:
         """The same for every network, and for any copy of a file, whatever its name or format."""

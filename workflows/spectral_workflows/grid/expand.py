@@ -1,12 +1,12 @@
 """Expand a grid into its distinct cells."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, product
 from typing import Any
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.axes import MAX_CELLS, Grid
+from spectral_workflows.grid.axes import MAX_CELLS, Grid, Rule
 from spectral_workflows.grid.cell import Cell, compact
 
 # The axes that take a per-layer list, and how many more entries it has than the network has hidden layers.
@@ -15,8 +15,11 @@ _PER_LAYER = {"activation": 0, "gamma": 0, "width": 0, "learning_rates": 1}
 
 def expand_grid(grid: Grid) -> dict[str, Cell]:
     """The cells by key, in the grid's order. Combinations that describe the same cell give it once."""
-    cells = (_cell(point) for point in _points(grid) if not any(_matches(rule, point) for rule in grid.excluded))
-    by_key = {cell.key(): cell for cell in cells}
+    by_key: dict[str, Cell] = {}
+    for point in _points(grid):
+        if not _matches(grid.excluded, point):
+            cell = _cell(point, simulate=_matches(grid.simulated, point))
+            by_key[cell.key()] = cell
     if not by_key:
         raise UsageError("grid.exclude drops every cell: leave at least one")
     return by_key
@@ -41,8 +44,11 @@ def _listed_depths(point: Mapping[str, Any]) -> dict[str, int]:
     return {name: len(point[name]) - extra for name, extra in _PER_LAYER.items() if type(point.get(name)) is tuple}
 
 
-def _matches(rule: Mapping[str, tuple[Any, ...]], point: Mapping[str, Any]) -> bool:
-    return all(any(_is_value(name, value, point) for value in values) for name, values in rule.items())
+def _matches(rules: Iterable[Rule], point: Mapping[str, Any]) -> bool:
+    """Whether any rule does. Combinations that describe one cell match alike."""
+    return any(
+        all(any(_is_value(name, value, point) for value in values) for name, values in rule.items()) for rule in rules
+    )
 
 
 def _is_value(name: str, value: Any, point: Mapping[str, Any]) -> bool:
@@ -61,7 +67,7 @@ def _layers(value: Any) -> tuple[Any, ...]:
     return compact(value) if type(value) is tuple else () if value is None else (value,)
 
 
-def _cell(point: Mapping[str, Any]) -> Cell:
+def _cell(point: Mapping[str, Any], *, simulate: bool) -> Cell:
     depths = _listed_depths(point)
     if len(set(depths.values())) > 1:
         lists = " and ".join(f"grid.{name} for depth {depth}" for name, depth in depths.items())
@@ -88,4 +94,5 @@ def _cell(point: Mapping[str, Any]) -> Cell:
         outputs=point["outputs"],
         dtype=point["dtype"],
         train=point["train"],
+        simulate=simulate,
     )

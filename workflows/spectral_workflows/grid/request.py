@@ -7,10 +7,9 @@ KERNELS = ("ck", "ntk", "surrogate")
 
 @dataclass(frozen=True)
 class Request:
-    # These three choose rows, and change none that is there already.
+    # These two choose rows, and change none that is there already.
     kernels: tuple[str, ...] = KERNELS
     all_layers: bool = True
-    simulate: bool = True
     # These change what a row holds, so they are in the cell's hash.
     spikes: int | None = None
     ridges: tuple[float, ...] = ()

@@ -10,7 +10,6 @@ from spectral_workflows.inputs import check_draw
 
 
 def check_cells(cells: Iterable[Cell], request: Request) -> None:
-    simulate = request.simulate
     rows = 0
     for cell in cells:
         rows += len(cell.slots(request))
@@ -20,11 +19,11 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
         if cell.draws_samples(request):
             check_draw(cell.input, cell.n, cell.gamma0, cell.remove_pcs)
-        if simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
+        if cell.simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
             raise UsageError(
                 f"grid.gamma0={cell.gamma0:g} leaves no features at n={cell.n}: it must be below {2 * cell.n}"
             )
-        if simulate and min(cell.actual_widths) < 1:
+        if cell.simulate and min(cell.actual_widths) < 1:
             raise UsageError(
                 f"grid.gamma={max(cell.gammas):g} leaves no neurons at n={cell.n}: it must be below {2 * cell.n}"
             )

@@ -49,10 +49,10 @@ def compute_rows(
     if job.cell.train:
         rows = list(_trained_rows(experiment, keys, laws))
     else:
-        run = experiment.simulate(job.kernels) if request.simulate else None
+        run = experiment.simulate(job.kernels) if job.cell.simulate else None
         rows = list(_untrained_rows(experiment, run, request, keys, laws))
-    common = {**job.columns(), "simulated": request.simulate, "seconds": time.perf_counter() - started}
-    if request.simulate:
+    common = {**job.columns(), "simulated": job.cell.simulate, "seconds": time.perf_counter() - started}
+    if job.cell.simulate:
         common |= {"d0": experiment.samples.x.shape[1], "actual_widths": as_text(job.cell.actual_widths)}
     return [Row(common | row.columns, row.arrays) for row in rows]
 
