@@ -121,7 +121,10 @@ class Trial:
         inside = 0
         while count:
             lines, driver = len(log_of(self.store)), self.start(self.store)
-            driver.join(self.rng.uniform(0, self.seconds / 3))
+            # One in five is killed as it starts, while it makes or locks the store; the rest once they are writing.
+            while count % 5 and driver.is_alive() and len(log_of(self.store)) == lines:
+                time.sleep(0.002)
+            driver.join(self.rng.uniform(0, self.seconds / (8 if count % 5 else 3)))
             driver.kill()
             driver.join()
             if driver.exitcode != -signal.SIGKILL:
@@ -138,7 +141,7 @@ class Trial:
         while count:
             driver = self.start(self.store)
             while count and driver.is_alive():
-                self.client.wait_for_workers(2)
+                self.client.wait_for_workers(2, timeout=120)
                 driver.join(self.rng.uniform(0, self.seconds / 2))
                 if busy := [address for address, tasks in self.client.processing().items() if tasks]:
                     victim = self.rng.choice(busy)
