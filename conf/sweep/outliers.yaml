@@ -1,5 +1,5 @@
 # @package _global_
-# Outliers from the spike of a two-class Gaussian mixture: one that sinks in layer 1, one that sinks later, two that stay.
+# Outliers from the spike of a two-class Gaussian mixture. The weak ones sink into the bulk on the way up.
 kernels: [ck, ntk]
 grid:
   activation: tanh
@@ -7,6 +7,7 @@ grid:
   gamma: 0.5
   input:
     - {name: mixture, spike: 1.2}
+    - {name: mixture, spike: 2}
     - {name: mixture, spike: 3}
     - {name: mixture, spike: 8}
     - {name: mixture, spike: 20}
