@@ -2,8 +2,8 @@
 
     python benchmarks/sweep_scale.py
 
-Every cell is stored with its law's curve. Ten cells, which differ in n, share each law: with --cells-per-law 1 each
-has its own, and solving them takes several times as long.
+Cells have four or five rows, each stored with its law's curve. 25 cells, which differ in n, share their laws: with
+--cells-per-law 1 each has its own, and solving them takes several times as long.
 """
 
 import argparse
@@ -46,14 +46,14 @@ def measure(command):
 
 def sweep(store, cells, sharing):
     laws = ["grid.activation=tanh,relu", "grid.depth=1,2", f"grid.gamma=geomspace(0.1,10,{cells // (4 * sharing)})"]
-    settings = [f"store={store}", "simulate=false", "kernels=ck", "layers=last", "grid.seed=0"]
+    settings = [f"store={store}", "simulate=false", "figures=false", "grid.seed=0"]
     return measure([*COMMAND, "run", *settings, *laws, f"grid.n=range(100,{100 + sharing})"])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cells", type=int, default=100_000)
-    parser.add_argument("--cells-per-law", type=int, default=10)
+    parser.add_argument("--cells-per-law", type=int, default=25)
     args = parser.parse_args()
     cells, sharing = args.cells, args.cells_per_law
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

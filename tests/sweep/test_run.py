@@ -242,6 +242,12 @@ def test_a_stored_row_can_be_run_again_from_another_folder(sweep, tmp_path, monk
         rerun(store, 999)
 
 
+def test_a_store_too_large_to_draw_says_how_to_draw_part(sweep, monkeypatch, capsys):
+    monkeypatch.setattr("spectral_workflows.driver.summary._MOST_ROWS_DRAWN", 4)
+    assert sweep("figures=true").figures == () and not Path("figures").exists()
+    assert "kernel-spectra figures" in capsys.readouterr().out
+
+
 def test_a_dry_run_counts_and_writes_nothing(sweep, capsys):
     assert sweep("dry_run=true").to_do == 1 and not Path("out.zarr").exists()
     sweep()

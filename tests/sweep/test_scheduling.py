@@ -1,13 +1,17 @@
 """The rules of scheduling, played through without a cluster."""
 
+import math
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
+from spectral_workflows.driver.ledger import Ledger
 from spectral_workflows.driver.line import Line
 from spectral_workflows.driver.plan import make_plan, missing_jobs
 from spectral_workflows.grid.request import Request
+from spectral_workflows.store import Row, open_store, open_writer
 from spectral_workflows.tasks.rows import compute_rows
 
 
@@ -49,6 +53,17 @@ def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
     steps = list(play(plan, 3))
     assert max(len(out) for _, _, out in steps) == 6 < len(steps)
     assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs}
+
+
+def test_rows_that_share_their_arrays_are_committed_by_their_full_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("spectral_workflows.driver.ledger._COMMIT_SECONDS", math.inf)
+    curve = {"curve_x": np.zeros(2**17)}  # 1 MiB.
+    with open_writer(tmp_path / "out.zarr", {}) as writer:
+        ledger = Ledger(writer, "test")
+        for key in range(40):
+            ledger.add([Row({"key": str(key)}, curve)])
+            ledger.commit_if_due()
+    assert len(open_store(tmp_path / "out.zarr").frame()) == 32
 
 
 def test_a_shared_law_is_solved_once(plan_of):

@@ -69,8 +69,8 @@ class Dispatcher:
             assert self._client.loop is not None
             self._client.loop.add_callback(self._fetch, str(number), future)
 
-    def receive(self, timeout: float) -> Iterator[tuple[list[Row], int]]:
-        """The rows of each task that has ended, and their size in bytes. Waits only for the first."""
+    def receive(self, timeout: float) -> Iterator[list[Row]]:
+        """The rows of each task that has ended. Waits only for the first."""
         while True:
             try:
                 number, result = self._arrivals.get(timeout=timeout)
@@ -84,9 +84,9 @@ class Dispatcher:
                 self._setbacks.clear()
                 outcome: Outcome = pickle.loads(result)
                 self._line.finish(task, outcome.laws)
-                yield outcome.rows, len(result)
+                yield outcome.rows
             else:
-                yield self._after_error(number, task, result), 0
+                yield self._after_error(number, task, result)
 
     def cancel(self) -> None:
         self._client.cancel([future for future, _ in self._out.values()])

@@ -78,8 +78,8 @@ def _execute(plan: Plan, settings: Settings, ledger: Ledger, interrupts: Interru
 
 
 def _collect(dispatcher: Dispatcher, ledger: Ledger, timeout: float) -> None:
-    for rows, size in dispatcher.receive(timeout):
-        ledger.add(rows, size)
+    for rows in dispatcher.receive(timeout):
+        ledger.add(rows)
 
 
 def _load_datasets(plan: Plan) -> dict[InputSpec, Dataset]:

@@ -7,6 +7,7 @@ from spectral_workflows.store import Row, Writer
 
 _COMMIT_SECONDS = 1.0
 _MOST_PENDING_BYTES = 32 * 2**20
+_ROW_BYTES = 2000  # Its columns, as Python objects.
 # On slow storage, wait this many times as long as the last commit took.
 _REST_FACTOR = 10
 
@@ -20,7 +21,7 @@ class Ledger:
         #: Counts of cells.
         self.computed = self.failed = 0
 
-    def add(self, rows: Sequence[Row], size: int) -> None:
+    def add(self, rows: Sequence[Row]) -> None:
         """``rows`` holds whole cells, so that a commit never splits one."""
         for row in rows:
             row.columns["sweep"] = self._sweep
@@ -28,7 +29,8 @@ class Ledger:
         self.failed += sum(failed.values())
         self.computed += len(failed) - sum(failed.values())
         self._pending += rows
-        self._pending_bytes += size
+        # Rows that share a law share its arrays, but a commit writes them out for each.
+        self._pending_bytes += sum(_ROW_BYTES + sum(array.nbytes for array in row.arrays.values()) for row in rows)
 
     def commit_if_due(self) -> None:
         if time.monotonic() >= self._due or self._pending_bytes >= _MOST_PENDING_BYTES:

@@ -18,6 +18,8 @@ from spectral_workflows.store import open_store
 from spectral_workflows.store.provenance import redact
 
 _MOST_MESSAGES = 3
+# Drawing reads every column of every row, which would take more memory than the sweep did.
+_MOST_ROWS_DRAWN = 100_000
 
 
 def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
@@ -64,8 +66,12 @@ def print_figures(settings: Settings) -> tuple[Path, ...]:
         return ()
     from spectral_workflows.figures import draw_figures
 
+    store = open_store(settings.store)
+    if len(store.frame(columns=[])) > _MOST_ROWS_DRAWN:
+        print(f"Over {_MOST_ROWS_DRAWN:,} rows: choose some to draw with kernel-spectra figures STORE FILTER ...")
+        return ()
     try:
-        paths = tuple(draw_figures(open_store(settings.store), settings.figures))
+        paths = tuple(draw_figures(store, settings.figures))
     except (UsageError, OSError) as error:
         print(f"warning: the results are stored, but no figures were drawn: {error}", file=sys.stderr)
         return ()
