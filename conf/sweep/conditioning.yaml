@@ -1,6 +1,6 @@
 # @package _global_
 # The NTK's bulk condition number over activation, depth and width, from the theory; a few cells are simulated as a check.
-kernels: [ntk, surrogate]
+kernels: [ntk]
 simulate:
   - {activation: [tanh, relu], depth: [1, 2, 4], width: [500, 2000]}
 grid:

@@ -10,4 +10,4 @@ grid:
   input: gaussian
   gamma0: 1.5
   n: [375, 750, 1500]
-  seed: range(4)
+  seed: range(20)  # the training error varies by about 5% from seed to seed

@@ -35,10 +35,10 @@ def predict_from_spectrum(law: LimitLaw, input_eigenvalues: Floats, weights: Flo
     spectrum = np.maximum(input_eigenvalues, 0)[:, None]
     resolvent = 1 / (unit * (at.u + at.alpha * spectrum).real)
     squared = -(at.u_slope + at.alpha_slope * spectrum).real * resolvent**2
-    log_determinant = n * (at.potential.real + np.log(unit))
-    if law.overlap:
-        # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
-        log_determinant += np.log1p(n * law.overlap * at.m.real / unit)
+    trace, log_determinant = at.m.real / unit, n * (at.potential.real + np.log(unit))
+    # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
+    lift = 1 + n * law.overlap * trace
+    trace = trace - law.overlap * (at.m_slope.real / unit / unit) / lift
     return RidgeFigures.from_resolvent(
-        n, kappa, at.m.real / unit, log_determinant, weights @ resolvent, weights @ squared
+        n, kappa, trace, log_determinant + np.log(lift), weights @ resolvent, weights @ squared
     )

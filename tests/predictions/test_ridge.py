@@ -45,6 +45,18 @@ def test_predictions_match_networks(kernel):
     np.testing.assert_allclose(predicted[1:3], measured[1:3], atol=0.01 * n)
 
 
+def test_an_uncentred_cks_large_eigenvalue_counts():
+    """At a ridge far above the bulk, it is nearly all of the effective dimension."""
+    n, ridge, scales = 300, 100, {"normalize": False, "weight_scale": 0.5, "bias_scale": 2}
+    x, y = gaussian_samples(n, 200, seed=0), np.resize([1, -1], n)
+    law = sc.limit_spectrum("ck", sc.MarchenkoPastur(1.5), [0.1], "tanh", **scales)
+    measured = sc.measure_ridge(sc.simulate(x, [3000], "tanh", 0, kernels=["ck"], **scales).matrix("ck"), y, ridge)
+    # ρ varies by 1% at this width.
+    predicted = sc.predict_ridge(law, x, y, ridge)
+    assert predicted.effective_dimension == pytest.approx(measured.effective_dimension, rel=0.03)
+    assert predicted.log_determinant == pytest.approx(measured.log_determinant, abs=0.03)
+
+
 def test_bad_ridges_and_labels_are_named():
     x, y = gaussian_samples(4, 4, seed=0), [1, -1, 1, -1]
     law = sc.limit_spectrum([0, 1, -1], sc.MarchenkoPastur(1), [1], "tanh")
