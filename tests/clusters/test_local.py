@@ -1,11 +1,12 @@
 import os
 import signal
 
+import dask
 import psutil
 import pytest
 import threadpoolctl
 
-from services.daemons import free_ports, listening_addresses
+from services.daemons import free_ports, listening_addresses, wait_for
 from spectral_core import NUMERICS_VERSION
 from spectral_workflows.clusters import cluster_settings, open_cluster, require_numerics
 from spectral_workflows.errors import UsageError
@@ -26,6 +27,21 @@ def test_a_local_cluster_is_on_loopback_sets_its_threads_and_leaves_nothing(monk
         assert listening_addresses(os.getpid()) == {"127.0.0.1"}
     assert not psutil.pid_exists(pid)
     assert (os.environ["OPENBLAS_NUM_THREADS"], os.environ.get("MKL_NUM_THREADS")) == ("7", None)
+
+
+def test_a_worker_is_restarted_however_long_it_takes_and_losing_all_is_an_error():
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"})
+    with impatient, open_cluster(cluster_settings({"kind": "local", "workers": 1, "threads": 1})) as cluster:
+        client = cluster.client
+        (nanny,) = client.cluster.workers.values()
+        ((address, pid),) = client.run(os.getpid).items()
+        os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: cluster.poll(1) or client.nthreads().keys() - {address}, "the worker's restart")
+        assert client.submit(os.getpid).result() != pid
+
+        client.sync(nanny.close)  # As it does when a restart fails.
+        with pytest.raises(UsageError, match="every worker has stopped"):
+            cluster.poll(1)
 
 
 def test_other_numerics_are_refused():

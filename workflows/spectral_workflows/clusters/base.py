@@ -10,6 +10,8 @@ DASK_CONFIG: dict[str, Any] = {
     "distributed.scheduler.allowed-failures": 0,
     # A long compiled call can hold the GIL, and so the heartbeat. TCP keep-alive still finds dead nodes.
     "distributed.scheduler.worker-ttl": None,
+    # Soon after a death Dask would drop the worker for good, if it happened to be restarting again just then.
+    "distributed.deploy.lost-worker-timeout": "3650d",
     # Dask always opens an HTTP port, outside its TLS: serve nothing on it.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],

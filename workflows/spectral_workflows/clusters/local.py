@@ -7,14 +7,26 @@ from contextlib import contextmanager, suppress
 
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 from spectral_workflows.clusters.base import NO_DASHBOARD, Cluster
 from spectral_workflows.clusters.settings import LocalSettings, worker_memory
 from spectral_workflows.clusters.worker import PRELOAD, spawning_workers
+from spectral_workflows.errors import UsageError
 
 # Python, Dask, SciPy and the compiled solver, before any cell.
 _IDLE_WORKER_BYTES = 400 * 10**6
+
+
+class ProcessCluster(Cluster):
+    def __init__(self, client: Client, processes: LocalCluster, memory: int) -> None:
+        super().__init__(client, len(processes.workers), memory, shares_memory=True)
+        self._nannies = list(processes.workers.values())
+
+    def poll(self, tasks_left: int) -> str:
+        if all(nanny.status in (Status.closed, Status.failed) for nanny in self._nannies):
+            raise UsageError("every worker has stopped and none could be restarted; the same command resumes")
+        return ""
 
 
 def share_cores(settings: LocalSettings, cores: int, memory: int, at_once: int | None) -> tuple[int, int]:
@@ -45,7 +57,7 @@ def open_local(settings: LocalSettings, at_once: int | None) -> Iterator[Cluster
         Client(processes, set_as_default=False) as client,
     ):
         try:
-            yield Cluster(client, workers, memory, shares_memory=True)
+            yield ProcessCluster(client, processes, memory)
         finally:
             processes.sync(_stop_workers, processes)
 
