@@ -19,6 +19,7 @@ from spectral_core.limit.inputs import Empirical, MarchenkoPastur
 from spectral_core.quadrature import gaussian_density
 
 CDF_TOLERANCE = 1e-5
+_LAST_TOLERANCE = 2e-4  # On the finest grid. ReLU layers narrower than n converge only as the spacing^1.5.
 _SPACINGS = 0.4 / 2 ** np.arange(7)
 _PROBES = np.concatenate([np.geomspace(1e-9, 0.1, 24, endpoint=False), np.geomspace(0.1, 100, 72)])
 
@@ -61,6 +62,8 @@ def uncentred_chain(
             change = np.abs(cdf - coarser_cdf).max()
             if change <= CDF_TOLERANCE:
                 return Uncentred(chain, coarser, overlap)
+            if spacing == _SPACINGS[-1] and change <= _LAST_TOLERANCE:
+                return Uncentred(dataclasses.replace(chain, faint_mass=change), coarser, overlap)
         coarser, coarser_cdf = chain, cdf
     raise PrecisionError(
         f"the uncentred CK's cdf still moves by {change:.1g} on the finest grid of neuron types: the samples' overlap"

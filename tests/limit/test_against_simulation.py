@@ -36,6 +36,13 @@ def test_uncentred_networks(activation, scales):
     assert values[-1] == pytest.approx(N * law.overlap, rel=0.3)  # ρ varies by about 2/√width in each layer.
 
 
+@pytest.mark.slow
+def test_deep_and_narrow_relu_layers():
+    law = sc.limit_spectrum("ck", INPUTS, [2] * 6, "relu", **HE)
+    values = sc.simulate(X, [N // 2] * 6, "relu", seed=1, kernels=["ck"], **HE).eigenvalues("ck")
+    assert sc.ks_distance(law, values) < 0.05  # Six layers of 250 neurons make the scale itself vary by a third.
+
+
 def test_relus_overlap_follows_the_arc_cosine_map():
     rho = 0.0
     for layer in (1, 2, 3):
