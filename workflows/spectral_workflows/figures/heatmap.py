@@ -131,7 +131,7 @@ def _panels(rows: pd.DataFrame, third: list[str]) -> list[tuple[str, pd.DataFram
 
 def _columns(count: int, kernels: int) -> int:
     """A line of panels for each kernel where that fits, and otherwise lines of nearly equal length."""
-    if 1 < count / kernels <= MOST_PANELS / 2 and count % kernels == 0:
+    if kernels > 1 and 1 < count / kernels <= MOST_PANELS / 2 and count % kernels == 0:
         return count // kernels
     return -(-count // -(-count // PANELS_PER_LINE))
 
