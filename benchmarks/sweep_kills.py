@@ -124,7 +124,7 @@ class Trial:
             # One in five is killed as it starts, while it makes or locks the store; the rest once they are writing.
             while count % 5 and driver.is_alive() and len(log_of(self.store)) == lines:
                 time.sleep(0.002)
-            driver.join(self.rng.uniform(0, self.seconds / (8 if count % 5 else 3)))
+            driver.join(self.rng.uniform(0, self.seconds / 2))
             driver.kill()
             driver.join()
             if driver.exitcode != -signal.SIGKILL:
