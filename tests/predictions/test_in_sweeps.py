@@ -82,3 +82,12 @@ def test_the_conditioning_map_has_simulated_checks(sweep):
     tanh = checks[checks["activation"] == "tanh"].iloc[0]
     assert tanh["condition_number"] == pytest.approx(tanh["bulk_condition_number"], rel=0.1)
     assert drawn(store, "conditioning")[0].lines[0].get_ydata().tolist() == checks["condition_number"].tolist()
+
+
+@pytest.mark.parametrize(("labels", "as_classes"), [(np.arange(24) % 4, True), (100 + 3 * np.arange(24), False)])
+def test_whole_numbers_are_classes_or_measurements(sweep, labels, as_classes):
+    np.savez("data.npz", x=np.random.default_rng(0).normal(size=(24, 200)), y=labels)
+    store, row = last_row(sweep("grid.input=data.npz", "ridges=[1e9]", "kernels=ck", "layers=last"))
+    assert ("as classes" in row["note"]) == as_classes
+    # A huge ridge fits nothing, so the error is the targets' variance.
+    assert store.array(row, "training_error_simulated") == pytest.approx([1 if as_classes else labels.var()], rel=1e-7)

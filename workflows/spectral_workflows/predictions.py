@@ -55,7 +55,10 @@ class Predictions:
             # The strongest spike's figures are columns too, so that they can be queried.
             columns |= {f"top_{name}": values[0].item() for name, values in arrays.items()}
         if self._ridges:
-            arrays |= self._regression(law, simulated)
+            assert self._samples is not None
+            targets, remark = _targets(self._samples)
+            arrays |= self._regression(law, simulated, targets)
+            columns.setdefault("note", remark)
         return columns, arrays
 
     @cached_property
@@ -109,9 +112,7 @@ class Predictions:
                 arrays["sinking_layer_simulated"] = _first(np.array(densities) > 0)
         return arrays
 
-    def _regression(self, law: sc.LimitLaw | None, simulated: Spectrum | None) -> dict[str, Floats]:
-        assert self._samples is not None
-        labels = _targets(self._samples)
+    def _regression(self, law: sc.LimitLaw | None, simulated: Spectrum | None, labels: Floats) -> dict[str, Floats]:
         routes = {}
         if law is not None:
             values, vectors = self._input
@@ -142,12 +143,13 @@ def _condition_number(eigenvalues: Floats) -> float:
     return np.inf if singular else float(eigenvalues[-1] / eigenvalues[0])
 
 
-def _targets(samples: Samples) -> Floats:
+def _targets(samples: Samples) -> tuple[Floats, str]:
     """Real targets as they are; classes as -1 for the lower half and +1 for the upper; else -1 and +1 in turn."""
     labels = samples.labels
     if labels is None:
-        return np.resize([-1.0, 1.0], len(samples.x))
+        return np.resize([-1.0, 1.0], len(samples.x)), ""
     if labels.dtype.kind == "f":
-        return labels.astype(np.float64)
+        return labels.astype(np.float64), ""
     classes, index = np.unique(labels, return_inverse=True)
-    return np.where(index < len(classes) / 2, -1.0, 1.0)
+    remark = "the regression figures take the labels as classes: -1 for the lower half of them, and +1 for the upper"
+    return np.where(index < len(classes) / 2, -1.0, 1.0), remark * (len(classes) > 2)

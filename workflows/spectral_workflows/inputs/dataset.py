@@ -14,6 +14,7 @@ Array = NDArray[Any]
 LARGEST_BYTES = 2 * 2**30
 # Entries that are converted to float64 at once.
 _CHUNK_ENTRIES = 2**22
+_MOST_UNNUMBERED_CLASSES = 20
 
 
 class DataError(Exception):
@@ -143,7 +144,13 @@ def _labels(labels: Array | None, count: int, of: str) -> Array | None:
     if labels.dtype.kind not in "biuf":
         raise DataError(f"its labels must be numbers or text, not of type {labels.dtype}")
     whole = labels.dtype.kind != "f" or bool(((labels == labels.round()) & (np.abs(labels) < 2.0**15)).all())
-    return labels.astype(np.int64 if whole else np.float64)
+    return labels.astype(np.int64 if whole and _like_classes(labels) else np.float64)
+
+
+def _like_classes(whole_numbers: Array) -> bool:
+    """Classes are few, or numbered in turn from 0 or 1. Other whole numbers are measurements, such as ages."""
+    values = np.unique(whole_numbers)
+    return len(values) <= _MOST_UNNUMBERED_CLASSES or bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
 def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:

@@ -94,7 +94,7 @@ def label_targets(settings: TrainingSettings, labels: NDArray[Any], test_labels:
     """The input's own labels, as classes or as values."""
     numeric = labels.dtype.kind in "biuf"
     names = np.unique(labels)
-    looks_like_classes = not numeric or names.size == 2 or bool(np.all(names % 1 == 0))
+    looks_like_classes = labels.dtype.kind != "f" or names.size == 2
     as_classes = settings.target == "classes" or settings.loss == "cross_entropy"
     if not (as_classes or (settings.target == "auto" and looks_like_classes)):
         if not numeric:
