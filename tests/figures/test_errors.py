@@ -78,3 +78,17 @@ def test_a_bad_heat_map_is_refused_with_the_choices(store, options, message):
 
 def test_failed_rows_are_not_drawn(tmp_path):
     assert not list(build_figures(store_of(tmp_path, [row(results={"status": "failed"})])))
+
+
+def test_a_heat_map_names_a_parameter_that_follows_an_axis(tmp_path):
+    grid = product([2, 3], [("tanh", 0.5), ("relu", 4.0)])
+    rows = [row(results={"w1": gamma}, depth=depth, activation=name, gamma=gamma) for depth, (name, gamma) in grid]
+    plot = only_plot(store_of(tmp_path, rows), "heatmap", value="w1", axes=("depth", "activation"))
+    assert "also varying: γ" in plot.figure.get_suptitle()
+
+
+def test_rows_from_old_and_new_data_are_flagged(tmp_path):
+    rows = [row(results={"w1": 1 / n, "ks": 1 / n, "basis": basis}, n=n) for n, basis in [(40, "new"), (60, "old")]]
+    plot = only_plot(store_of(tmp_path, rows), "convergence")
+    assert "mixes old and new" in plot.figure.get_suptitle()
+    assert "different data" in plot.caption

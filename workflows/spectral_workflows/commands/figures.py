@@ -43,7 +43,11 @@ def main(args: argparse.Namespace) -> int:
         drawn = True
     if not drawn:
         matching = f" that match {' '.join(args.filters)}" if args.filters else ""
-        raise UsageError(f"{args.store} has no finished rows{matching} for {', '.join(kinds) or 'any figure'}")
+        needs = "; it needs two values of n with all else equal, so set grid.gamma and not grid.width"
+        raise UsageError(
+            f"{args.store} has no finished rows{matching} for {', '.join(kinds) or 'any figure'}"
+            + needs * (kinds == ("convergence",))
+        )
     return 0
 
 

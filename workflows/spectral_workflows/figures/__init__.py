@@ -12,6 +12,7 @@ from spectral_workflows.figures.style import STYLE, Plot, render
 from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
 from spectral_workflows.store.filters import Filters
 from spectral_workflows.store.reader import Store
+from spectral_workflows.store.summary import stale_warning
 
 __all__ = ["KINDS", "Options", "build_figures", "draw_figures", "render"]
 
@@ -39,10 +40,17 @@ def build_figures(
     view = View(store, rows, options or Options())
     if view.rows.empty:
         return
+    stale = stale_warning(rows, store.parameters)
     for kind in kinds or KINDS:
         with matplotlib.rc_context(STYLE):
-            plots = list(KINDS[kind](view))
+            plots = [_flagged(plot, stale) if stale else plot for plot in KINDS[kind](view)]
         yield from plots
+
+
+def _flagged(plot: Plot, warning: str) -> Plot:
+    """The title carries the warning too, because a picture travels without its caption."""
+    plot.figure.suptitle(f"{plot.figure.get_suptitle()}\nWarning: the store mixes old and new data or code")
+    return plot._replace(caption=f"{plot.caption} Warning: {warning}.")
 
 
 def draw_figures(

@@ -59,7 +59,10 @@ def heatmap(view: View) -> Iterator[Plot]:
     value_name = DISTANCE_NAMES.get(value, value.replace("_", " "))
     columns = _columns(len(groups), rows["kernel"].nunique())
     seeds = ("seed",) if "seed" not in names else ()
-    figure, axes = panels(-(-len(groups) // columns), columns, view.title(value_name, rows, seeds), (3.3, 2.7))
+    # A parameter that changes along with an axis, as in a zipped grid, would otherwise pass for that axis's effect.
+    tied = ", ".join(map(label, view.varying(rows, besides=(*names, "seed"))))
+    title = view.title(value_name + f" (also varying: {tied})" * bool(tied), rows, seeds)
+    figure, axes = panels(-(-len(groups) // columns), columns, title, (3.3, 2.7))
     for panel, (heading, _), table in zip(axes.ravel(), groups, tables, strict=False):
         image = _draw_table(panel, table, norm)
         panel.set(title=literal(heading, 3.0), xlabel=literal(label(x)), ylabel=literal(label(y)))
