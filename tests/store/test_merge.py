@@ -49,6 +49,15 @@ def test_the_better_row_wins_in_either_order(paths, order):
     assert open_store(out).cube().w1.values.tolist() == [[1.0] * 4]
 
 
+@pytest.mark.parametrize(("basis", "simulated"), [("same", 1), ("other", 0)])
+def test_later_theory_replaces_a_simulation_only_if_that_is_stale(paths, basis, simulated):
+    a, b, out = paths
+    write(a, [row(cell="plain", basis="same", simulated=1)])
+    write(b, [row(cell="with ridges", basis=basis)])
+    merge_stores([a, b], out)
+    assert open_store(out).table.simulated.values.tolist() == [simulated]
+
+
 def test_columns_and_arrays_of_one_store_alone_are_kept(paths):
     a, b, out = paths
     write(a, [row(train_loss="mse")])

@@ -126,7 +126,7 @@ def test_outputs_rates_and_precision(sweep):
     sweep("grid.outputs=1,3", "grid.learning_rates=1,2,[0,0,1]", "grid.dtype=float64,float32", "layers=last")
     store = open_store("out.zarr")
 
-    def values(kernel="ntk", outputs=1, rates="", dtype="float64"):
+    def values(kernel="ntk", outputs=1, rates="1", dtype="float64"):
         rows = store.frame([f"kernel={kernel}", f"outputs={outputs}", f"dtype={dtype}"])
         return store.eigenvalues(rows.index[rows.learning_rates == rates].item())
 

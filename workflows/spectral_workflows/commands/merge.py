@@ -15,7 +15,7 @@ def main(args: argparse.Namespace) -> int:
     print(f"{args.out}: {merged.added} rows added, {merged.skipped} skipped as duplicate or outdated")
     if merged.conflicts:
         print(
-            f"{merged.conflicts} cells had the same parameters but different data, code or numerics; "
-            "the latest run's rows count"
+            f"{merged.conflicts} cells had the same parameters but different data, code, numerics, spikes, ridges or "
+            "extras; the latest run's rows count, though a simulation outranks the theory alone on the same basis"
         )
     return 0

@@ -40,7 +40,7 @@ COLUMNS: dict[str, Column] = {
     "gamma0": _parameter(nan, "requested n / d0 of a synthetic input"),
     "remove_pcs": _parameter(0, "leading principal components removed from the input"),
     "outputs": _parameter(1, "number of outputs"),
-    "learning_rates": _parameter("", "learning rate of each layer, unless all are 1"),
+    "learning_rates": _parameter("1", "learning rate, or one for each layer"),
     "dtype": _parameter("float64", "precision of the simulation"),
     "normalize": _parameter(True, "whether the activation is centred and scaled"),
     "weight_scale": _parameter(1.0, "standard deviation of the weights"),

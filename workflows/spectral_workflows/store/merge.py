@@ -23,14 +23,16 @@ BATCH_VALUES = 2**24
 class Merged:
     added: int  # rows
     skipped: int  # rows for which the store has, or another source gave, one as good
-    conflicts: int  # cells that were computed from different data, code or numerics
+    conflicts: (
+        int  # cells that were computed from different data, code or numerics, or with other spikes, ridges or extras
+    )
 
 
 def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
     """Append to `target` each current row of the sources that is the best of its key, kernel, layer and epoch.
 
-    Among rows with different cell hashes, the hash of the latest run wins, as it would had all runs shared a store.
-    Among rows of one cell hash, ok beats failed, simulated beats theory alone, and otherwise the first one stays.
+    The basis of the latest run wins, as it would had all runs shared a store. Within a basis ok beats failed, simulated
+    beats theory alone, the latest run's cell hash beats others, and otherwise the first one stays.
     """
     snapshots = [Snapshot.open(source) for source in sources]
     layouts = [snapshot.layout for snapshot in snapshots]
@@ -63,7 +65,9 @@ def _check_types(layouts: Sequence[Layout]) -> None:
 def _candidates(snapshots: Sequence[Snapshot]) -> pd.DataFrame:
     frames = []
     for position, snapshot in enumerate(snapshots):
-        rows = snapshot.frame([*IDENTITY, "cell", "run", "status", "simulated"], snapshot.current).reset_index()
+        rows = snapshot.frame(
+            [*IDENTITY, "basis", "cell", "run", "status", "simulated"], snapshot.current
+        ).reset_index()
         started = pd.Series({run: record["started"] for run, record in snapshot.runs.items()}, dtype=object)
         frames.append(rows.assign(source=position, started=rows.run.map(started), ok=rows.status == "ok"))
     return pd.concat(frames, ignore_index=True)
@@ -71,9 +75,12 @@ def _candidates(snapshots: Sequence[Snapshot]) -> pd.DataFrame:
 
 def _winners(candidates: pd.DataFrame) -> pd.DataFrame:
     age = candidates.started.rank(method="dense")
-    latest = age.groupby([candidates[name] for name in (*IDENTITY, "cell")]).transform("max")
-    ranked = candidates.assign(latest=latest).sort_values(
-        ["latest", "ok", "simulated", "source"], ascending=[False, False, False, True]
+    latest = {
+        f"latest_{version}": age.groupby([candidates[name] for name in (*IDENTITY, version)]).transform("max")
+        for version in ("basis", "cell")
+    }
+    ranked = candidates.assign(**latest).sort_values(
+        ["latest_basis", "ok", "simulated", "latest_cell", "source"], ascending=[False, False, False, False, True]
     )
     return ranked.drop_duplicates(list(IDENTITY))
 

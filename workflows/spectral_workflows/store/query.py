@@ -67,7 +67,7 @@ def summarise(
         return group_means(rows, groups, values), remarks
     fits = group_rates(rows, groups, values)
     if len(fits) and fits.sizes.max() < 2:
-        remarks.append("a rate needs positive values at two or more n, and no group has them")
+        remarks.append("a rate needs positive values at two or more n, and no group has them; --group-by joins groups")
     return fits, remarks
 
 

@@ -19,8 +19,8 @@ from spectral_workflows.store.snapshot import Snapshot
 if TYPE_CHECKING:
     import xarray as xr
 
-    # A number, or a selection of one row of the table or the cube.
-    RowName = SupportsIndex | xr.DataArray | xr.Dataset
+    # A number, or a selection of one row of the table, the cube or a frame.
+    RowName = SupportsIndex | xr.DataArray | xr.Dataset | pd.Series
 
 
 def open_store(location: Location) -> "Store":
@@ -134,7 +134,7 @@ class Store:
             if len(numbers) != 1:
                 raise IndexError(f"select one row, not {len(numbers)}")
             row = numbers[0]
-        number = operator.index(row)
+        number = operator.index(row.name if isinstance(row, pd.Series) else row)
         if not 0 <= number < self._snapshot.layout.rows:
             raise IndexError(f"the store has no row {number}")
         return number
