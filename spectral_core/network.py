@@ -44,6 +44,8 @@ def layer_learning_rates(rates: ArrayLike | None, depth: int) -> Floats:
 
 
 def check_scales(normalize: bool, weight_scale: float, bias_scale: float) -> None:
+    if normalize not in (True, False):
+        raise ValueError(f"normalize must be True or False, got {normalize!r}")
     if not (0 < weight_scale < math.inf and 0 <= bias_scale < math.inf):
         raise ValueError(f"weight_scale must be above 0 and bias_scale 0 or more; got {weight_scale} and {bias_scale}")
     if normalize and (weight_scale, bias_scale) != (1, 0):

@@ -57,6 +57,8 @@ def limit_spectrum(
     check_scales(normalize, weight_scale, bias_scale)
     coefficients = kernel_coefficients(kernel, activations, rates)
     name = kernel if isinstance(kernel, str) else None
+    if learning_rates is not None and name is None:
+        raise ValueError("learning_rates set the NTK's coefficients, so they don't apply to a list of coefficients")
     if layer is not None and name != "ck":
         raise ValueError("layer applies to the kernel 'ck' only")
     if layer is None:

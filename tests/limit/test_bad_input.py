@@ -24,6 +24,8 @@ GOOD = {"kernel": "ntk", "inputs": sc.MarchenkoPastur(2.0), "gammas": [0.5, 0.5]
         ({"kernel": [0, 1, np.nan, 1]}, "coefficients.*NaN"),
         ({"kernel": "ck", "layer": 3}, "layer.*0 to 2"),
         ({"inputs": [1.0, 2.0]}, "MarchenkoPastur.*Empirical"),
+        ({"kernel": [0, 1, 1, 1], "learning_rates": [2, 2, 2]}, "don't apply"),
+        ({"normalize": "false"}, "True or False"),
         ({"bias_scale": 0.5}, "normalize"),
     ],
 )
