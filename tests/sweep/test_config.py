@@ -174,3 +174,13 @@ def test_a_users_activation(entry, settings_of, own_module):
         build_activation, settings_of(f"grid.activation=[{entry.format(name)},tanh]").grid.axes["activation"]
     )
     assert (own.b, own.a) == pytest.approx((tanh.b, tanh.a), rel=1e-12)  # The quadrature's stated accuracy.
+
+
+def test_an_activation_edited_within_a_session_is_read_again(settings_of, own_module):
+    name = own_module("f = lambda x: np.sin(1 * x)")
+    settings_of(f"grid.activation={name}:f")
+    file = Path(f"{name}.py")
+    file.write_text(file.read_text().replace("1 * x", "2 * x"))
+    (choice,) = settings_of(f"grid.activation={name}:f").grid.axes["activation"]
+    # b = E f′ / √Var f, for f = sin 2x.
+    assert build_activation(choice).b == pytest.approx(2 * np.exp(-2) / np.sqrt((1 - np.exp(-8)) / 2), rel=1e-10)

@@ -77,6 +77,20 @@ def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(swee
     assert len({values[-1] for values in direct.values()}) == len(direct)
 
 
+def test_a_run_that_asks_for_less_hides_no_result(sweep, capsys):
+    sweep("ridges=0.1,1")
+    assert counts(sweep("grid.seed=0,1")) == (1, 1, 0)
+    assert "5 rows" not in capsys.readouterr().err
+    store = open_store("out.zarr")
+    assert store.array(store.frame(["seed=0", "kernel=ntk"]).index.item(), "ridges").tolist() == [0.1, 1]
+    for seed in (0, 1):
+        with pytest.raises(UsageError, match="stored simulated"):
+            sweep("simulate=false", "ridges=2", f"grid.seed={seed}")
+    assert counts(sweep("simulate=false", "ridges=0.1,1")) == (0, 1, 0)
+    assert counts(sweep("ridges=2", "grid.seed=0,1")) == (2, 0, 0)
+    assert "supersedes 5 rows" in capsys.readouterr().err
+
+
 def test_rules_choose_the_cells_to_simulate(sweep, capsys):
     # No worker could simulate the largest.
     grid = ["grid.n=24,30,1000000", "grid.depth=1,2", "kernels=ck", "layers=last"]
@@ -192,6 +206,10 @@ def test_inputs_far_from_the_assumptions_are_warned_of(sweep, capsys):
     common = ("grid.input=aligned.npy", "grid.n=200", "kernels=ck", "layers=last")
     sweep(*common)
     assert "remove_pcs" in capsys.readouterr().err
+    sweep(*common, "simulate=false", "store=theory.zarr")
+    assert "remove_pcs" in capsys.readouterr().err
+    sweep(*common, "dry_run=true")
+    assert "200 samples of 400 features" in capsys.readouterr().err
     sweep(*common, "grid.remove_pcs=1")
     assert "warning" not in capsys.readouterr().err
 
@@ -232,7 +250,7 @@ def test_a_stored_row_can_be_run_again_from_another_folder(sweep, tmp_path, monk
     store = open_store(tmp_path / "out.zarr")
     row = store.frame(["seed=1", "kernel=ntk"]).index.item()
     monkeypatch.chdir(tmp_path.parent)
-    again = rerun(store, row)
+    again = rerun(store, store.cube().sel(seed=1, kernel="ntk"))
     np.testing.assert_allclose(np.linalg.eigvalsh(again.simulation.matrix("ntk")), store.eigenvalues(row), **ROUND_OFF)
     assert again.x.shape == (24, 30) and again.columns["ks"] == pytest.approx(store.table.ks.sel(spectrum=row).item())
     np.save(tmp_path / "x.npy", np.random.default_rng(1).normal(size=(40, 30)))

@@ -9,7 +9,8 @@ import pytest
 
 from spectral_workflows.driver.ledger import Ledger
 from spectral_workflows.driver.line import Line
-from spectral_workflows.driver.plan import make_plan, missing_jobs
+from spectral_workflows.driver.missing import Stored, missing_jobs
+from spectral_workflows.driver.plan import make_plan
 from spectral_workflows.grid.request import Request
 from spectral_workflows.store import Row, open_store, open_writer
 from spectral_workflows.tasks.rows import compute_rows
@@ -18,7 +19,7 @@ from spectral_workflows.tasks.rows import compute_rows
 @pytest.fixture
 def plan_of(cells_of):
     def plan(*overrides):
-        return make_plan(missing_jobs(cells_of(*overrides), Request(), {}), Request(), None)
+        return make_plan(missing_jobs(cells_of(*overrides), Request(), Stored()), Request(), None)
 
     return plan
 

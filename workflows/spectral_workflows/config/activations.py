@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 import numpy as np
@@ -22,6 +23,8 @@ from spectral_workflows.grid.activations import ActivationChoice
 
 # Irregular, so that no point falls on a kink.
 _PROBE = np.linspace(-4.1, 4.3, 41) + 1 / 173
+# The source of each of the user's modules when a sweep last used it, in this Python session.
+_SOURCES: WeakKeyDictionary[ModuleType, bytes] = WeakKeyDictionary()
 
 
 def activation_choice(setting: str, entry: Any) -> ActivationChoice:
@@ -71,11 +74,25 @@ def _resolve(setting: str, path: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        return pkgutil.resolve_name(path)
+        for module, source in list(_SOURCES.items()):
+            if path.startswith((f"{module.__name__}:", f"{module.__name__}.")):
+                _reload_if_edited(module, source)
+        found = pkgutil.resolve_name(path)
+        # A script can't be run again, and an edit doesn't change the one that is running.
+        if _is_users_own(module := _module_of(path)) and module.__name__ != "__main__":
+            _SOURCES[module] = Path(inspect.getfile(module)).read_bytes()
+        return found
     except Exception as error:
         raise UsageError(
             f"{setting}: can't import {path} ({_first_line(error)}); give module:function, or one of {', '.join(NAMES)}"
         ) from None
+
+
+def _reload_if_edited(module: ModuleType, before: bytes) -> None:
+    """From the source: `importlib.reload` takes cached bytecode if an edit kept the file's size and second."""
+    file = inspect.getfile(module)
+    if sys.modules.get(module.__name__) is module and (source := Path(file).read_bytes()) != before:
+        exec(compile(source, file, "exec"), vars(module))
 
 
 def _module_of(path: str) -> ModuleType:

@@ -11,12 +11,13 @@ from spectral_workflows.config.settings import Settings
 from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
 from spectral_workflows.driver.ledger import Ledger
 from spectral_workflows.driver.line import Line
-from spectral_workflows.driver.plan import Plan, make_plan, missing_jobs
+from spectral_workflows.driver.missing import check_replacements, missing_jobs, read_stored
+from spectral_workflows.driver.plan import Plan, make_plan
 from spectral_workflows.driver.progress import show_progress
 from spectral_workflows.driver.signals import Interrupts, children_deaf_to_ctrl_c
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
-from spectral_workflows.store import finished_cells, open_writer
+from spectral_workflows.store import open_writer
 from spectral_workflows.tasks.batch import Compute
 from spectral_workflows.tasks.rows import compute_rows
 
@@ -34,11 +35,16 @@ def fill_store(
     """Returns how many cells were computed, and how many failed."""
     request, memory = settings.request, worker_memory(settings.cluster)
     # Planned before the store is made, so that a sweep which is refused leaves nothing behind.
-    finished = finished_cells(settings.store)
-    plan = make_plan(missing_jobs(cells, request, finished), request, memory)
+    stored = read_stored(settings.store)
+    plan = make_plan(missing_jobs(cells, request, stored), request, memory)
+    warning = check_replacements(plan.jobs, stored)
     with open_writer(settings.store, {**provenance, "cells": len(cells)}) as writer:
-        if (under_lock := writer.finished()) != finished:
-            plan = make_plan(missing_jobs(cells, request, under_lock), request, memory)
+        if writer.finished() != stored.finished:
+            stored = read_stored(settings.store)
+            plan = make_plan(missing_jobs(cells, request, stored), request, memory)
+            warning = check_replacements(plan.jobs, stored)
+        if warning:
+            print(warning, file=sys.stderr)
         writer.plan([job.result_hash for job in plan.jobs])
         ledger = Ledger(writer, settings.sweep)
         if plan.tasks:

@@ -1,7 +1,7 @@
 """What is left to do, what it will cost, and how it is cut into tasks."""
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 import spectral_core as sc
 from spectral_core.simulation import Cost
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, Slot, describe
+from spectral_workflows.grid.cell import Cell, describe
 from spectral_workflows.grid.request import Request
-from spectral_workflows.store.progress import Finished
 from spectral_workflows.tasks.laws import LawKey, law_keys
 from spectral_workflows.tasks.rows import Job
 
@@ -63,19 +62,6 @@ class Plan:
         """How many tasks could ever run together in that much memory."""
         totals = np.cumsum(sorted(task.bytes for task in self.tasks))
         return max(1, len(totals) if memory is None else int((totals <= memory).sum()))
-
-
-def missing_jobs(cells: Mapping[str, Cell], request: Request, finished: Finished) -> list[Job]:
-    """A simulated row also serves a sweep of the theory alone, but not the other way round."""
-    jobs = []
-    shared_slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
-    for key, cell in cells.items():
-        result_hash = cell.result_hash(key, request)
-        stored = finished.get(result_hash, ())
-        have = {(kernel, layer) for kernel, layer, simulated in stored if simulated or not cell.simulate}
-        if slots := tuple(slot for slot in cell.slots(request) if slot not in have):
-            jobs.append(Job(cell, key, result_hash, shared_slots.setdefault(slots, slots)))
-    return jobs
 
 
 def make_plan(jobs: Sequence[Job], request: Request, memory: int | None) -> Plan:

@@ -4,7 +4,7 @@ import os
 import warnings
 from contextlib import chdir
 from dataclasses import dataclass
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -18,6 +18,9 @@ from spectral_workflows.store import Store, open_store
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.laws import LawKey, SolvedLaw, law_keys
 from spectral_workflows.tasks.rows import Job, compute_rows
+
+if TYPE_CHECKING:
+    from spectral_workflows.store.reader import RowName
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,20 @@ class Rerun:
     simulation: sc.Simulation | None
 
 
-def rerun(store: Store | str | os.PathLike[str], row: SupportsIndex) -> Rerun:
-    """Compute a row, named by its `spectrum` number, here and now. A failed cell raises its own exception.
+def rerun(store: Store | str | os.PathLike[str], row: "RowName") -> Rerun:
+    """Compute a row, named by its number or a point of the cube, here and now. A failed cell raises its own exception.
 
     Nothing is written. The run's config is taken from the store, and so its activations are imported: as with any
     code, rerun only what you trust. Relative paths start from the run's folder if that exists, else from this one.
     """
     store = store if isinstance(store, Store) else open_store(store)
-    found = store.frame([f"spectrum={int(row)}"], ["key", "cell", "run", "kernel", "layer", "epoch"])
+    try:
+        row = store._row_number(row)
+    except IndexError as error:
+        raise UsageError(f"{store.location} has no current row to run again: {error}") from None
+    found = store.frame([f"spectrum={row}"], ["key", "cell", "run", "kernel", "layer", "epoch"])
     if found.empty:
-        raise UsageError(f"{store.location} has no current row {int(row)}")
+        raise UsageError(f"{store.location} has no current row {row}")
     stored = found.iloc[0]
     run = store.runs[stored.run]
     with chdir(_if_folder(run["directory"]) or "."):
@@ -50,7 +57,7 @@ def rerun(store: Store | str | os.PathLike[str], row: SupportsIndex) -> Rerun:
         request = read_request(config.values)
         cell = expand_grid(read_sweep_grid(config)).get(stored.key)
         if cell is None:
-            raise UsageError(f"the config of row {int(row)} no longer gives its cell: has its input's YAML changed?")
+            raise UsageError(f"the config of row {row} no longer gives its cell: has its input's YAML changed?")
         experiment = Experiment(cell, load_dataset(cell.input))
     if cell.result_hash(stored.key, request) != stored.cell:
         warnings.warn("the data, the activation or the numerics have changed since this row was stored", stacklevel=2)

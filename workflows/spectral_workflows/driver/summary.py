@@ -24,6 +24,9 @@ _MOST_ROWS_DRAWN = 100_000
 
 def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
     to_do = len(plan.jobs)
+    for spec in dict.fromkeys(settings.grid.axes["input"]):
+        if not spec.synthetic:
+            print(spec.summary, file=sys.stderr)
     print(f"Dry run of {_cells(cells)} in {settings.store}: {cells - to_do:,} done, {to_do:,} to do.")
     if to_do:
         peak, memory = max(task.bytes for task in plan.tasks), worker_memory(settings.cluster)
@@ -37,9 +40,13 @@ def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
 def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, failed: int) -> None:
     """Of this sweep's cells only: the store may hold others."""
     store = open_store(settings.store)
-    rows = store.frame(columns=["key", "cell", "layer", "depth", "simulated", "status", "error", "note"])
+    rows = store.frame(columns=["key", "cell", "basis", "layer", "depth", "simulated", "status", "error", "note"])
     rows = rows[rows.key.isin(cells.keys())]
-    current = rows.cell.isin({cell.result_hash(key, settings.request) for key, cell in cells.items()})
+    request = settings.request
+    if request.spikes is None and not (request.ridges or request.extras):
+        current = rows.basis == rows.key.map(lambda key: cells[key].basis())
+    else:
+        current = rows.cell.isin({cell.result_hash(key, request) for key, cell in cells.items()})
     stale, rows = int((~current).sum()), rows[current]
 
     reused = len(cells) - computed - failed

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -63,12 +64,16 @@ def provenance_of(config: ComposedConfig, overrides: Sequence[str]) -> dict[str,
 
 
 def _dry_run(settings: Settings, cells: Mapping[str, Cell]) -> SweepResult:
-    from spectral_workflows.driver.plan import make_plan, missing_jobs
+    from spectral_workflows.driver.missing import check_replacements, missing_jobs, read_stored
+    from spectral_workflows.driver.plan import make_plan
     from spectral_workflows.driver.summary import print_estimate
-    from spectral_workflows.store import finished_cells
 
-    jobs = missing_jobs(cells, settings.request, finished_cells(settings.store))
+    stored = read_stored(settings.store)
+    jobs = missing_jobs(cells, settings.request, stored)
+    warning = check_replacements(jobs, stored)
     print_estimate(settings, len(cells), make_plan(jobs, settings.request, worker_memory(settings.cluster)))
+    if warning:
+        print(warning, file=sys.stderr)
     return SweepResult(settings.store, computed=0, reused=len(cells) - len(jobs), failed=0, to_do=len(jobs))
 
 

@@ -109,7 +109,7 @@ class Cell(NamedTuple):
 
     def result_hash(self, key: str, request: Request) -> str:
         """Identifies all that decides the result: the store's ``cell``."""
-        return hashlib.sha256((key + self.basis() + _request_digest(request)).encode()).hexdigest()[:_DIGITS]
+        return result_hash(key, self.basis(), request)
 
     def slots(self, request: Request) -> list[Slot]:
         """The rows that ``request`` wants of this cell. A trained cell has them at each recorded epoch."""
@@ -148,6 +148,10 @@ class Cell(NamedTuple):
 
     def _sample_identity(self) -> dict[str, Any]:
         return {**(self._input_parameters() if self.input.synthetic else {}), "n": self.n, "seed": self.seed}
+
+
+def result_hash(key: str, basis: str, request: Request) -> str:
+    return hashlib.sha256((key + basis + _request_digest(request)).encode()).hexdigest()[:_DIGITS]
 
 
 def compact(values: Sequence[T]) -> tuple[T, ...]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import spectral_core as sc
 from spectral_workflows.grid.activations import build_activation
 from spectral_workflows.grid.cell import Cell, each_layer
-from spectral_workflows.inputs import Dataset, Samples, draw_samples
+from spectral_workflows.inputs import Dataset, Samples, assumption_warning, draw_samples
 from spectral_workflows.tasks.laws import distribution_law, law_keys, limit_law, sample_law
 
 
@@ -32,6 +32,13 @@ class Experiment:
     def law_on(self, kernel: str, layer: int, inputs: sc.Empirical) -> sc.LimitLaw:
         """This network's limit law on other inputs."""
         return limit_law(next(law_keys(self.cell, [(kernel, layer)])), inputs)
+
+    def input_warning(self) -> str:
+        """Whether the samples that the simulation or the theory takes are too far from orthonormal; "" if not."""
+        run = self.simulation
+        if run is None and self.cell.has_own_input_law:
+            run = sc.simulate(self.samples.x, [1], "identity", kernels=["ck"])  # Only its layer 0 is read.
+        return assumption_warning(run.orthonormality(0), self.cell.n) if run else ""
 
     def simulate(self, kernels: Sequence[str]) -> sc.Simulation:
         cell = self.cell

@@ -11,7 +11,6 @@ import spectral_core as sc
 from spectral_workflows.extras import input_extras
 from spectral_workflows.grid.cell import Cell, Columns, Slot, as_text
 from spectral_workflows.grid.request import Request
-from spectral_workflows.inputs import assumption_warning
 from spectral_workflows.predictions import Predictions
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.experiment import Experiment
@@ -75,14 +74,14 @@ def _untrained_rows(
     predictions = Predictions(
         experiment.law_on, run, experiment.samples if spikes or request.ridges else None, spikes, request.ridges
     )
-    warning = assumption_warning(run.orthonormality(0), cell.n) if run else ""
+    warning = experiment.input_warning()
     for (kernel, layer), key in keys.items():
         row = _law_row(kernel, layer, laws[key])
         if run:
             # The simulator keeps the surrogate's shift apart. Adding it and taking it off again would lose the bulk.
             shifted = run.eigenvalues(kernel, shifted=True) if kernel == "surrogate" else None
             _extend(row, _comparison(laws[key].law, run.eigenvalues(kernel, layer), cell.dtype, shifted))
-            _extend(row, ({"note": warning}, {}))
+        _extend(row, ({"note": warning}, {}))
         if run and kernel == "ck":
             row.columns.update(asdict(run.orthonormality(layer)))
         if request.extras and (kernel, layer) == ("ck", 0):
