@@ -98,7 +98,7 @@ def hydra_multirun(cells):
 
 def simulation_seconds(workers):
     """The whole run by the clock, the cluster's start included."""
-    grid = ["grid.activation=tanh", "grid.depth=3", "grid.n=800", "grid.seed=range(40)"]
+    grid = ["grid.activation=tanh", "grid.depth=3", "grid.n=800", "grid.seed=range(80)"]
     started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
         run_sweep([f"store={workers}.zarr", "figures=false", f"cluster.workers={workers}", "cluster.threads=1", *grid])
@@ -122,7 +122,7 @@ def main():
                 print(f"  {peer:<27} {seconds * 1e3:7.2f} ms: {seconds / cost:.1f} times ours (target: {target})")
         if args.only != "overhead":
             one, two = simulation_seconds(1), simulation_seconds(2)
-            print(f"40 simulations at n = 800, on {os.cpu_count()} cores")
+            print(f"80 simulations at n = 800, on {os.cpu_count()} cores")
             print(f"  one worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f} times as fast (target: 1.7)")
 
 
