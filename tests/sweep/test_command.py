@@ -29,8 +29,8 @@ def stored_cells(location):
         return 0
 
 
-def test_a_built_wheel_runs_the_default_sweep_from_another_folder(tmp_path):
-    """The wheel's files are installed alone, and take their dependencies from this environment."""
+def test_a_built_wheel_holds_every_file(tmp_path):
+    """An ignore pattern can drop a folder silently. .ci/check-wheel runs the wheel."""
     uv = shutil.which("uv") or pytest.skip("building the wheel needs uv")
     subprocess.run([uv, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("*.whl")
@@ -44,19 +44,6 @@ def test_a_built_wheel_runs_the_default_sweep_from_another_folder(tmp_path):
     assert files(site / "spectral_core") == files(ROOT / "spectral_core")
     configs = {"conf" / path for path in files(ROOT / "conf")}
     assert files(site / "spectral_workflows") == files(ROOT / "workflows/spectral_workflows") | configs
-
-    folder = tmp_path / "elsewhere"
-    folder.mkdir()
-    options = {"cwd": folder, "env": {**os.environ, "PYTHONPATH": str(site)}, "capture_output": True, "text": True}
-    where = "from spectral_workflows.config.compose import CONF_DIR; print(CONF_DIR)"
-    assert Path(
-        subprocess.check_output([sys.executable, "-c", where], cwd=folder, env=options["env"], text=True)
-    ).is_relative_to(site)
-    run = subprocess.run([site / "bin/kernel-spectra", "run"], **options)
-    assert (run.returncode, "Traceback" in run.stderr, "warning" in run.stderr.lower()) == (0, False, False), run.stderr
-    assert "18 computed" in run.stdout and re.search(r"tanh +600 +0\.0", run.stdout)
-    figure = folder / run.stdout.splitlines()[-1].removeprefix("Figure: ")
-    assert figure.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     # A number, or a selection of one row of the table, the cube or a frame.
-    RowName = SupportsIndex | xr.DataArray | xr.Dataset | pd.Series
+    RowName: TypeAlias = SupportsIndex | xr.DataArray | xr.Dataset | pd.Series
 
 
 def open_store(location: Location) -> "Store":
