@@ -31,6 +31,7 @@ def _strip_edges() -> NDArray[np.float64]:
 
 
 _EDGES = _strip_edges()
+_STEPS = _EDGES * 2.0**-53
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
@@ -69,24 +70,31 @@ def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _St
 
 @compiled
 def _fill(out: Matrix, key: NDArray[np.uint64], first_row: int) -> None:
-    for i, row in enumerate(out):
-        state = (key[0] + np.uint64(first_row + i) * np.uint64(0x9E3779B97F4A7C15), key[1], key[2], np.uint64(1))
+    # Unsigned indices spare the test for a negative one.
+    columns, one = np.uint64(out.shape[1]), np.uint64(1)
+    for i in range(len(out)):
+        state = (key[0] + np.uint64(first_row + i) * np.uint64(0x9E3779B97F4A7C15), key[1], key[2], one)
         # Seeds that differ in one word must be stirred before their streams are unrelated.
         for _ in range(20):
             state = _next_bits(state)[1]
-        # Unsigned indices spare the test for a negative one.
-        filled, one = np.uint64(0), np.uint64(1)
-        while filled < np.uint64(row.size):
-            # The low 10 bits pick the strip, and the other 54 a signed place in it.
-            bits, state = _next_bits(state)
-            strip = bits & np.uint64(_STRIPS - 1)
-            x = float(np.int64(bits) >> 10) * 2.0**-53 * _EDGES[strip]
-            if abs(x) >= _EDGES[strip + one]:
-                x, state = _outside_core(x, strip, state)
-                if math.isnan(x):
-                    continue
-            row[filled] = x
-            filled += one
+        row, filled = out[i], np.uint64(0)
+        while filled < columns:
+            # The common case has a loop to itself, so that its state stays in registers.
+            while filled < columns:
+                # The low 10 bits pick the strip, and the other 54 a signed place in it.
+                bits, state = _next_bits(state)
+                strip = bits & np.uint64(_STRIPS - 1)
+                x = float(np.int64(bits) >> 10) * _STEPS[strip]
+                if abs(x) >= _EDGES[strip + one]:
+                    break
+                row[filled] = x
+                filled += one
+            else:
+                break
+            x, state = _outside_core(x, strip, state)
+            if not math.isnan(x):
+                row[filled] = x
+                filled += one
 
 
 class GaussianMatrix:

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 KERNELS = ("ck", "ntk", "surrogate")
 SAMPLERS = ("auto", "explicit", "wide")
 
-# Neurons handled at once: enough for BLAS to run at full speed.
-BLOCK_ROWS = 1024
+# Neurons handled at once: enough for BLAS to run at full speed, and for NumPy to ask for huge pages from n = 256.
+BLOCK_ROWS = 2048
 # Bytes of activations kept for the backward pass. The rest are computed again from their seeds.
 KEEP_BYTES = 2**30
 # Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.

@@ -9,6 +9,8 @@ from threadpoolctl import ThreadpoolController
 
 # Fewer entries than this take less time than starting a thread.
 _FEWEST_ENTRIES = 2**17
+# Idle BLAS threads spin on their cores, so splitting the work only in two costs more than it gains.
+_FEWEST_THREADS = 3
 
 
 @functools.cache
@@ -20,9 +22,9 @@ def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
     """Call `work` on slices that together cover the rows of a matrix."""
     rows, columns = shape
     count = min(rows, rows * columns // _FEWEST_ENTRIES)
-    if count > 1:
+    if count >= _FEWEST_THREADS:
         count = min(count, min((library.num_threads for library in _blas().lib_controllers), default=1))
-    if count <= 1:
+    if count < _FEWEST_THREADS:
         work(slice(0, rows))
         return
     first, *others = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))

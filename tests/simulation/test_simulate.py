@@ -51,6 +51,7 @@ def test_blocks_threads_and_recomputation_change_only_round_off(x, activation, m
     monkeypatch.setattr(plan, "BLOCK_ROWS", 32)
     monkeypatch.setattr(plan, "KEEP_BYTES", 15_000)
     monkeypatch.setattr(threads, "_FEWEST_ENTRIES", 200)
+    monkeypatch.setattr(threads, "_FEWEST_THREADS", 2)
     with threadpool_limits(2):
         # Projecting by a Gram matrix magnifies round-off by its condition number, here up to 1e5.
         assert_close(simulate(x, MIXED, activation, 0, **options).matrix("ntk"), expected, 1e-10)
