@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.compiled import compiled
-from spectral_core.simulation.linalg import Matrix
 
 _LOW, _HIGH = math.tan(math.pi / 8), math.tan(3 * math.pi / 8)
 

@@ -10,7 +10,7 @@ from spectral_core.simulation.plan import BLOCK_ROWS, KERNELS, Plan, layer_flops
 # Seconds on one core of a server with AVX2, in float64.
 _PER_FLOP = 1 / 37e9
 _PER_EIGENSOLVE_CUBE = 1e-10
-_PER_GAUSSIAN = 3e-9
+_PER_GAUSSIAN = 2.5e-9
 _PER_ACTIVATION = 15e-9
 _PER_LAYER = 5e-4
 
@@ -22,7 +22,7 @@ class Cost:
     seconds: float
     """On one core that does about 40 GFLOP/s in float64."""
     bytes: int
-    """The peak, with the samples but without Python and its libraries."""
+    """The peak, with the samples but without Python and its libraries. More threads add up to 0.14 GB."""
 
 
 def estimate_cost(
@@ -55,7 +55,7 @@ def _seconds(plan: Plan) -> float:
         passes = 1 + (backward and not plan.kept[layer]) * (1 + plan.feeds_wide(layer))
         flops += passes * forward_flops
         activations += passes * width * n
-        gaussians += (passes + backward) * width * (n if plan.wide[layer] else below)
+        gaussians += (passes + (backward and not plan.weights_kept[layer])) * width * (n if plan.wide[layer] else below)
         if backward:
             flops += width * columns**2 + (layer > 1) * backward_flops
             gaussians += 2 * plan.feeds_wide(layer) * width * columns
@@ -80,10 +80,11 @@ def _peak_entries(plan: Plan) -> int:
         below, width = plan.sizes[layer - 1 : layer + 1]
         wide, rows = plan.wide[layer], min(width, BLOCK_ROWS)
         basis = n * (n if wide else below)
-        blocks = rows * ((0 if wide else below) + (4 if backward else 2) * n)
+        blocks = rows * ((0 if wide else below) + (3 if backward else 1) * n)
         steps.append(basis + blocks + plan.feeds_explicit(layer) * width * n + wide * 4 * n * n)
         if backward:
             held += plan.kept[layer] * width * n * (1 + plan.feeds_wide(layer))
+            held += plan.weights_kept[layer] * width * below
             held += basis if wide or not plan.kept[layer] else 0
             arriving = width * columns if plan.feeds_explicit(layer) else min(width, 2 * rows) * columns
             pulled = (layer > 1) * basis * plan.outputs

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.compiled import compiled
-from spectral_core.simulation.linalg import Matrix
 from spectral_core.simulation.threads import over_rows
 
 _STRIPS = 1024
@@ -107,7 +107,10 @@ class GaussianMatrix:
         self._columns, self._dtype = columns, dtype
 
     def __getitem__(self, rows: slice) -> Matrix:
-        """Draw these rows into a new array."""
-        out = np.empty((rows.stop - rows.start, self._columns), self._dtype)
+        return self.draw(rows)
+
+    def draw(self, rows: slice, into: Matrix | None = None) -> Matrix:
+        """Draw these rows, into a new array unless one is given."""
+        out = np.empty((rows.stop - rows.start, self._columns), self._dtype) if into is None else into
         over_rows(lambda part: _fill(out[part], self._key, rows.start + part.start), out.shape)
         return out

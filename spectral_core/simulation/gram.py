@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.errors import PrecisionError
-from spectral_core.simulation import linalg
-from spectral_core.simulation.linalg import Matrix
+from spectral_core.simulation import blas, linalg
+from spectral_core.simulation.blas import Matrix
 
 # Rows of a kernel that are scanned at once.
 _STRIP_ROWS = 256
@@ -23,7 +23,7 @@ class Gram:
 
     @classmethod
     def of_features(cls, x: Matrix) -> "Gram":
-        return cls(x, factored=True) if len(x) < x.shape[1] else cls(linalg.gram(x), factored=False)
+        return cls(x, factored=True) if len(x) < x.shape[1] else cls(blas.gram(x), factored=False)
 
     @property
     def order(self) -> int:
@@ -31,7 +31,7 @@ class Gram:
 
     def upper(self) -> Matrix:
         """The upper triangle of G, not to be changed."""
-        return linalg.gram(self.data) if self.factored else self.data
+        return blas.gram(self.data) if self.factored else self.data
 
     def diagonal(self) -> Matrix:
         diagonal: Matrix = np.einsum("ia,ia->a", self.data, self.data) if self.factored else self.data.diagonal()
@@ -42,22 +42,22 @@ class Gram:
         for start in range(0, self.order - 1, _STRIP_ROWS):
             rows = slice(start, start + _STRIP_ROWS)
             if self.factored:
-                strip = linalg.product(self.data[:, rows], self.data[:, start:], transpose=True)
+                strip = blas.product(self.data[:, rows], self.data[:, start:], transpose=True)
             else:
                 strip = self.data[rows, start:]
             yield strip[~np.tri(*strip.shape, dtype=np.bool_)]
 
     def eigenvalues(self) -> NDArray[np.float64]:
         """Ascending. XXᵀ has the same ones, less the zeros."""
-        values = linalg.eigenvalues(linalg.gram(self.data, of_rows=True) if self.factored else self.data)
+        values = linalg.eigenvalues(blas.gram(self.data, of_rows=True) if self.factored else self.data)
         return np.concatenate([np.zeros(self.order - len(values)), values])
 
     def top_eigenpairs(self, count: int) -> tuple[Matrix, Matrix]:
         if self.factored and count <= len(self.data):
-            values, vectors = linalg.top_eigenpairs(linalg.gram(self.data, of_rows=True), count)
+            values, vectors = linalg.top_eigenpairs(blas.gram(self.data, of_rows=True), count)
             # Going from XXᵀ's vectors to G's divides by √λ, which loses accuracy for a small λ.
             if values[-1] > 1e-3 * values[0]:
-                return values, linalg.product(self.data, vectors, transpose=True) / np.sqrt(values)
+                return values, blas.product(self.data, vectors, transpose=True) / np.sqrt(values)
         return linalg.top_eigenpairs(self.upper(), count)
 
 

@@ -2,22 +2,24 @@
 
 A layer's preactivations are Z·B, with Z Gaussian. An explicit layer has Z = W and B = X_{ℓ-1}. A wide layer has
 Z = WQ and B = R, where X_{ℓ-1} = QR, so it costs O(dn²) and W is never drawn. Z is drawn a block of rows at a time,
-and again from its seed whenever it is needed, so memory doesn't grow with the width.
+and again from its seed unless the plan keeps it, so memory doesn't grow with the width.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from spectral_core.activations import Activation
-from spectral_core.simulation import linalg
+from spectral_core.simulation import blas, linalg
 from spectral_core.simulation.arctan import apply_arctan
+from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.gaussian import GaussianMatrix
 from spectral_core.simulation.gram import Gram, check_range
-from spectral_core.simulation.linalg import Matrix, Root
-from spectral_core.simulation.plan import Plan, row_blocks
+from spectral_core.simulation.lanes import added, in_lanes
+from spectral_core.simulation.linalg import Root
+from spectral_core.simulation.plan import Plan
 from spectral_core.simulation.threads import over_rows
 
 
@@ -39,6 +41,7 @@ class Network:
     normalize: bool
     weight_scale: float
     bias_scale: float
+    lanes: int
 
     def gaussians(self, layer: int, draw: Draw, columns: int) -> GaussianMatrix:
         """Layers count from 1. Layer L + 1 is the output."""
@@ -52,60 +55,75 @@ class Layer:
         plan = network.plan
         self.network, self.index, self.width = network, index, plan.sizes[index]
         self.basis: Matrix | Root | None = basis
-        self.weights = network.gaussians(index, Draw.WEIGHTS, plan.n if plan.wide[index] else plan.sizes[index - 1])
+        self._z = network.gaussians(index, Draw.WEIGHTS, plan.n if plan.wide[index] else plan.sizes[index - 1])
         self._biases = network.gaussians(index, Draw.BIASES, 1) if network.bias_scale else None
-        self._features: dict[int, Matrix] = {}
-        self._slopes: dict[int, Matrix] = {}
+        self._weights = np.empty((self.width, plan.sizes[index - 1]), plan.dtype) if plan.weights_kept[index] else None
+        self._features: Matrix | None = None
+        self._slopes: Matrix | None = None
 
     def run(self) -> tuple[Gram, Matrix | None]:
         """The first pass. Returns G_ℓ, and X_ℓ if the layer above needs it."""
         plan = self.network.plan
         kept, narrow = plan.kept[self.index], self.width < plan.n
-        whole = np.empty((self.width, plan.n), plan.dtype) if narrow or plan.feeds_explicit(self.index) else None
-        upper = None
-        for rows in row_blocks(self.width):
-            features, slopes = self._compute(rows, with_slopes=kept)
-            if kept:
-                self._slopes[rows.start] = slopes
-            if kept and plan.feeds_wide(self.index):
-                self._features[rows.start] = features
-            if whole is not None:
-                whole[rows] = features
-            if not narrow:
-                upper = linalg.gram(features, add_to=upper)
+        held = narrow or plan.feeds_explicit(self.index) or (kept and plan.feeds_wide(self.index))
+        whole = np.empty((self.width, plan.n), plan.dtype) if held else None
+        all_slopes = np.empty((self.width, plan.n * kept), plan.dtype)
+
+        def run_lane(blocks: Iterable[slice]) -> Matrix | None:
+            upper = None
+            for rows in blocks:
+                features = self._compute(rows, all_slopes[rows], None if whole is None else whole[rows])
+                if not narrow:
+                    upper = blas.gram(features, add_to=upper)
+            return upper
+
+        uppers = in_lanes(run_lane, self.width, self.network.lanes)
+        if kept:
+            self._slopes = all_slopes
+            self._features = whole if plan.feeds_wide(self.index) else None
         if kept and not plan.wide[self.index]:
             # Nothing is computed again, so the layer below can be freed.
             self.basis = None
-        if upper is not None:
-            return Gram(upper, factored=False), whole
+        if not narrow:
+            return Gram(added(uppers), factored=False), whole
         assert whole is not None
         return Gram(whole, factored=True), whole
 
+    def weights(self, rows: slice) -> Matrix:
+        """A block of Z."""
+        return self._z[rows] if self._weights is None else self._weights[rows]
+
     def features(self, rows: slice) -> Matrix:
         """A block of X_ℓ."""
-        return self._features[rows.start] if self._features else self._compute(rows, with_slopes=False)[0]
+        if self._features is not None:
+            return self._features[rows]
+        return self._compute(rows, slopes=np.empty((rows.stop - rows.start, 0), self.network.plan.dtype))
 
     def slopes(self, rows: slice) -> Matrix:
         """A block of σ′."""
-        return self._slopes[rows.start] if self._slopes else self._compute(rows, with_slopes=True)[1]
+        return self.features_and_slopes(rows)[1] if self._slopes is None else self._slopes[rows]
 
     def features_and_slopes(self, rows: slice) -> tuple[Matrix, Matrix]:
-        if self._features:
-            return self._features[rows.start], self._slopes[rows.start]
-        return self._compute(rows, with_slopes=True)
+        if self._features is not None and self._slopes is not None:
+            return self._features[rows], self._slopes[rows]
+        slopes = np.empty((rows.stop - rows.start, self.network.plan.n), self.network.plan.dtype)
+        return self._compute(rows, slopes), slopes
 
-    def _compute(self, rows: slice, with_slopes: bool) -> tuple[Matrix, Matrix]:
-        """Without `with_slopes`, the slopes have no columns."""
-        network, z = self.network, self.weights[rows]
+    def _compute(self, rows: slice, slopes: Matrix, out: Matrix | None = None) -> Matrix:
+        """A block of X_ℓ, in `out` if that is given. Fills `slopes`, which may have no columns."""
+        network = self.network
         assert self.basis is not None
-        h = self.basis.multiply(z) if isinstance(self.basis, Root) else linalg.product(z, self.basis)
+        if isinstance(self.basis, Root):
+            h = self.basis.multiply(self._z.draw(rows, out))
+        else:
+            z = self._z.draw(rows, None if self._weights is None else self._weights[rows])
+            h = blas.product(z, self.basis, out=out)
         if network.weight_scale != 1:
             h *= network.weight_scale
         if self._biases is not None:
             h += network.bias_scale * self._biases[rows]
-        slopes = np.empty((len(h), network.plan.n * with_slopes), h.dtype)
         over_rows(lambda part: self._activate(h[part], slopes[part]), h.shape)
-        return h, slopes
+        return h
 
     def _activate(self, h: Matrix, slopes: Matrix) -> None:
         sigma, normalize = self.network.activations[self.index - 1], self.network.normalize

@@ -1,9 +1,4 @@
-"""Symmetric and triangular BLAS on row-major arrays.
-
-BLAS reads a row-major array as its transpose, so each call is written for the transposed equation and copies nothing.
-All of it goes through SciPy: NumPy has its own copy of BLAS, and two thread pools that take turns slow each other.
-A symmetric matrix is held in its upper triangle, with zeros below.
-"""
+"""Eigenvalues and square roots of symmetric matrices, each held in its upper triangle with zeros below."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +7,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-Matrix = NDArray[np.floating[Any]]
+from spectral_core.simulation.blas import Matrix, multiply_by_triangle, product
 
 # An eigenvalue of a matrix of cosines is round-off if below this times √λ_max, which bounds the length of a row.
 # In float32, null spaces were seen at up to 3e-7 √λ_max. A share of λ_max itself would cut the bulk under a spike.
@@ -21,28 +16,8 @@ _RANK_TOLERANCE = {"float64": 1e-12, "float32": 2e-6}
 _LONG_EIGENSOLVE = 4000
 
 
-def _blas(name: str, like: Matrix) -> Any:
-    return scipy.linalg.get_blas_funcs(name, dtype=like.dtype)
-
-
 def _lapack(name: str, like: Matrix) -> Any:
     return scipy.linalg.get_lapack_funcs(name, dtype=like.dtype)
-
-
-def product(
-    a: Matrix, b: Matrix, *, transpose: bool = False, scale: float = 1.0, add_to: Matrix | None = None
-) -> Matrix:
-    """a·b, or aᵀ·b, scaled, and added in place to `add_to` if that is given."""
-    total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
-    result: Matrix = _blas("gemm", a)(scale, b.T, a.T, trans_b=transpose, **total).T
-    return result
-
-
-def gram(a: Matrix, *, of_rows: bool = False, scale: float = 1.0, add_to: Matrix | None = None) -> Matrix:
-    """The upper triangle of aᵀa, or of aaᵀ, scaled, and added in place to `add_to` if that is given."""
-    total = {} if add_to is None else {"beta": 1.0, "c": add_to.T, "overwrite_c": True}
-    result: Matrix = _blas("syrk", a)(scale, a.T, trans=of_rows, lower=True, **total).T
-    return result
 
 
 def mirrored(upper: Matrix) -> Matrix:
@@ -80,12 +55,11 @@ class TriangularRoot:
 
     def multiply(self, a: Matrix) -> Matrix:
         """a·R. Overwrites a."""
-        result: Matrix = _blas("trmm", a)(1.0, self.factor.T, a.T, lower=True, overwrite_b=True).T
-        return result
+        return multiply_by_triangle(a, self.factor)
 
     def solve(self, a: Matrix, *, transpose: bool = False) -> Matrix:
         """R⁻¹a, or R⁻ᵀa. Overwrites a."""
-        solve = _blas("trsm", a)
+        solve = scipy.linalg.get_blas_funcs("trsm", dtype=a.dtype)
         result: Matrix = solve(1.0, self.factor.T, a.T, side=1, lower=True, trans_a=transpose, overwrite_b=True).T
         return result
 
@@ -98,8 +72,8 @@ class SingularRoot:
     inverse: Matrix
 
     def multiply(self, a: Matrix) -> Matrix:
-        """a·R."""
-        return product(a, self.factor)
+        """a·R. Overwrites a."""
+        return product(a.copy(), self.factor, out=a)
 
     def solve(self, a: Matrix, *, transpose: bool = False) -> Matrix:
         """R⁻¹a, or R⁻ᵀa."""

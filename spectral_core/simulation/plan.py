@@ -1,6 +1,6 @@
 """How a network of given sizes is simulated: which sampler each layer uses, and what is kept for the backward pass."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -14,14 +14,16 @@ SAMPLERS = ("auto", "explicit", "wide")
 BLOCK_ROWS = 2048
 # Bytes of activations kept for the backward pass. The rest are computed again from their seeds.
 KEEP_BYTES = 2**30
+# How many of the bytes left over may go to explicit weights, which cost far less to draw again.
+_KEEP_WEIGHT_BYTES = 2**27
 # Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.
 _LARGEST_EXPLICIT = 2**26
 
 
-def row_blocks(rows: int) -> Iterator[slice]:
-    """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS."""
-    count = -(-rows // BLOCK_ROWS)
-    return (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
+def row_blocks(rows: int, lanes: int) -> list[slice]:
+    """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS, as many for each lane."""
+    count = lanes * -(-rows // (lanes * BLOCK_ROWS))
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
 
 def layer_flops(n: int, below: int, width: int, outputs: int, wide: bool) -> tuple[float, float]:
@@ -45,6 +47,7 @@ class Plan:
     kernels: tuple[str, ...]
     wide: tuple[bool, ...]
     kept: tuple[bool, ...]
+    weights_kept: tuple[bool, ...]
 
     @property
     def depth(self) -> int:
@@ -96,4 +99,9 @@ def make_plan(
         needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
         kept.append(needed <= room)
         room -= needed * kept[-1]
-    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept))
+    weights_kept, room = [False, False], min(room, _KEEP_WEIGHT_BYTES)
+    for layer in range(2, len(sizes)):
+        needed = sizes[layer - 1] * sizes[layer] * precision.itemsize
+        weights_kept.append(not wide[layer] and needed <= room)
+        room -= needed * weights_kept[-1]
+    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept), tuple(weights_kept))

@@ -16,9 +16,10 @@ from spectral_core.network import (
     surrogate_coefficients,
 )
 from spectral_core.simulation import linalg
+from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.gram import Gram, check_range
+from spectral_core.simulation.lanes import open_lanes
 from spectral_core.simulation.layers import Network, forward
-from spectral_core.simulation.linalg import Matrix
 from spectral_core.simulation.orthonormality import Orthonormality, measure_orthonormality
 from spectral_core.simulation.plan import KERNELS, make_plan
 from spectral_core.simulation.tangent import tangent_kernel
@@ -156,10 +157,10 @@ def simulate(
         raise NoLimitError("an uncentred network has no surrogate NTK: ask for the kernels ck and ntk")
     rates = layer_learning_rates(learning_rates, plan.depth)
     activations = layer_activations(activation, plan.depth)
-    network = Network(plan, activations, seed, normalize, float(weight_scale), float(bias_scale))
 
     # Every kernel is checked for overflow once formed, which names the layer.
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"), open_lanes(plan) as lanes:
+        network = Network(plan, activations, seed, normalize, float(weight_scale), float(bias_scale), lanes)
         grams, layers = forward(network, np.array(samples.T, dtype=plan.dtype, order="C"))
         ntk = tangent_kernel(network, grams, layers, rates.tolist()) if "ntk" in plan.kernels else None
     return Simulation(network, grams, ntk, rates)

@@ -6,19 +6,21 @@
 D_ℓ holds the slopes σ′. S_ℓ is d_ℓ × kn: the n columns of output 1, then those of output 2, and so on.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from spectral_core.simulation import linalg
+from spectral_core.simulation import blas, linalg
+from spectral_core.simulation.blas import Matrix
+from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.gram import Gram, check_range
+from spectral_core.simulation.lanes import added, in_lanes
 from spectral_core.simulation.layers import Draw, Layer, Network
-from spectral_core.simulation.linalg import Matrix, Root
-from spectral_core.simulation.plan import row_blocks
+from spectral_core.simulation.linalg import Root
 from spectral_core.simulation.threads import over_rows
 
-# For each block of a layer's neurons: what arrives from above (rows × kn, free to overwrite), and their slopes.
-_Signal = Iterator[tuple[Matrix, Matrix]]
+# Gives, for a block of a layer's neurons, what arrives from above (rows × kn, free to overwrite) and their slopes.
+_Signal = Callable[[slice], tuple[Matrix, Matrix]]
 
 
 def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer], rates: Sequence[float]) -> Gram:
@@ -33,40 +35,54 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer],
         layer = layers.pop()
         products, pulled = _absorb(layer, signal)
         check_range(products.diagonal(), f"the gradient at layer {layer.index}")
-        if pulled is not None:
-            if isinstance(layer.basis, Root):
-                signal = _through_wide(layers[-1], layer.basis, pulled, linalg.square_root(products))
-            else:
-                signal = _through_explicit(layers[-1], pulled)
-        _weigh(products, network, grams[layer.index - 1], rates[layer.index - 1])
-        kernel += products
-        del products
+        root = layer.basis if pulled and isinstance(layer.basis, Root) else None
+        roots = None if root is None else (root, linalg.square_root(products))
+        _add_layer(kernel, products, network, grams[layer.index - 1], rates[layer.index - 1])
+        del products, signal, layer
+        if roots is not None:
+            signal = _through_wide(layers[-1], added(pulled), *roots)
+        elif pulled:
+            signal = _through_explicit(layers[-1], pulled)
+        del pulled, roots
     check_range(kernel.diagonal(), "the NTK")
     return Gram(kernel, factored=False)
 
 
-def _weigh(products: Matrix, network: Network, below: Gram, rate: float) -> None:
-    """Multiply each n × n block of SᵀS, entry by entry, by τ(σ_w² G + σ_b²)."""
-    n, k = network.plan.n, network.plan.outputs
-    factor = (linalg.mirrored(below.upper()) if k > 1 else below.upper()) * (rate * network.weight_scale**2)
-    if network.bias_scale:
-        factor += rate * network.bias_scale**2
-    blocks = products.reshape(k, n, k, n)
-    blocks *= factor[:, None, :]
+def _add_layer(kernel: Matrix, products: Matrix, network: Network, below: Gram, rate: float) -> None:
+    """Add each n × n block of SᵀS, multiplied entry by entry by τ(σ_w² G + σ_b²)."""
+    gram = linalg.mirrored(below.upper()) if network.plan.outputs > 1 else below.upper()
+    _add_weighted(kernel, products, gram, rate * network.weight_scale**2, rate * network.bias_scale**2)
 
 
-def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, Matrix | None]:
-    """Form S_ℓ block by block. Returns the upper triangle of SᵀS, and ZᵀS unless this is the first layer."""
+@compiled
+def _add_weighted(kernel: Matrix, products: Matrix, gram: Matrix, gain: float, offset: float) -> None:
+    n = len(gram)
+    for i in range(len(kernel)):
+        for start in range(i - i % n, len(kernel), n):
+            first = max(i - start, 0)
+            total, term = kernel[i, start + first : start + n], products[i, start + first : start + n]
+            weights = gram[i % n, first:]
+            for j in range(len(weights)):
+                total[j] += term[j] * (gain * weights[j] + offset)
+
+
+def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, list[Matrix]]:
+    """Form S_ℓ block by block. Returns the upper triangle of SᵀS and, above layer 1, each lane's term of ZᵀS."""
     network = layer.network
     scale = (1.0 if layer.index == network.plan.depth else network.weight_scale) * layer.width**-0.5
-    products = pulled = None
-    for rows, (s, slopes) in zip(row_blocks(layer.width), signal, strict=True):
-        _multiply_each_output(s, slopes)
-        products = linalg.gram(s, scale=scale**2, add_to=products)
-        if layer.index > 1:
-            pulled = linalg.product(layer.weights[rows], s, transpose=True, scale=scale, add_to=pulled)
-    assert products is not None
-    return products, pulled
+
+    def absorb_lane(blocks: Iterable[slice]) -> tuple[Matrix | None, Matrix | None]:
+        products = pulled = None
+        for rows in blocks:
+            s, slopes = signal(rows)
+            _multiply_each_output(s, slopes)
+            products = blas.gram(s, scale=scale**2, add_to=products)
+            if layer.index > 1:
+                pulled = blas.product(layer.weights(rows), s, transpose=True, scale=scale, add_to=pulled)
+        return products, pulled
+
+    sums = in_lanes(absorb_lane, layer.width, network.lanes)
+    return added(products for products, _ in sums), [pulled for _, pulled in sums if pulled is not None]
 
 
 def _multiply_each_output(s: Matrix, slopes: Matrix) -> None:
@@ -81,17 +97,15 @@ def _multiply_each_output(s: Matrix, slopes: Matrix) -> None:
 def _from_output(layer: Layer) -> _Signal:
     plan = layer.network.plan
     w = layer.network.gaussians(layer.index + 1, Draw.WEIGHTS, plan.outputs)
-    for rows in row_blocks(layer.width):
-        yield np.repeat(w[rows], plan.n, axis=1), layer.slopes(rows)
+    return lambda rows: (np.repeat(w[rows], plan.n, axis=1), layer.slopes(rows))
 
 
-def _through_explicit(layer: Layer, pulled: Matrix) -> _Signal:
-    """With Z = W, `pulled` is already WᵀS."""
-    for rows in row_blocks(layer.width):
-        yield pulled[rows], layer.slopes(rows)
+def _through_explicit(layer: Layer, pulled: list[Matrix]) -> _Signal:
+    """With Z = W, the terms in `pulled` already add up to WᵀS."""
+    return lambda rows: (added(term[rows] for term in pulled), layer.slopes(rows))
 
 
-def _through_wide(layer: Layer, root: Root, pulled: Matrix, signal_root: Root) -> _Signal:
+def _through_wide(layer: Layer, pulled: Matrix, root: Root, signal_root: Root) -> _Signal:
     """Draw WᵀS for the wide layer above this one, given Z = WQ.
 
     The forward pass saw W only along the span of X = QR. The rest of W is independent of S, so WᵀS has the joint law
@@ -102,12 +116,19 @@ def _through_wide(layer: Layer, root: Root, pulled: Matrix, signal_root: Root) -
     This takes two passes over the neurons: one for XᵀN, and one for the sum.
     """
     fresh = layer.network.gaussians(layer.index + 1, Draw.COMPLEMENT, pulled.shape[1])
-    overlap = np.zeros_like(pulled)
-    for rows in row_blocks(layer.width):
-        overlap = linalg.product(layer.features(rows), fresh[rows], transpose=True, add_to=overlap)
+
+    def overlap_lane(blocks: Iterable[slice]) -> Matrix | None:
+        overlap = None
+        for rows in blocks:
+            overlap = blas.product(layer.features(rows), fresh[rows], transpose=True, add_to=overlap)
+        return overlap
+
+    overlap = added(in_lanes(overlap_lane, layer.width, layer.network.lanes))
     pulled -= root.solve(signal_root.multiply(overlap), transpose=True)
     correction = root.solve(pulled)
 
-    for rows in row_blocks(layer.width):
+    def signal(rows: slice) -> tuple[Matrix, Matrix]:
         features, slopes = layer.features_and_slopes(rows)
-        yield linalg.product(features, correction, add_to=signal_root.multiply(fresh[rows])), slopes
+        return blas.product(features, correction, add_to=signal_root.multiply(fresh[rows])), slopes
+
+    return signal

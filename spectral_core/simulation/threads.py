@@ -14,8 +14,12 @@ _FEWEST_THREADS = 3
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
+
+
+def blas_threads() -> int:
+    return min((library.num_threads for library in blas_libraries().lib_controllers), default=1)
 
 
 def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
@@ -23,7 +27,7 @@ def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
     rows, columns = shape
     count = min(rows, rows * columns // _FEWEST_ENTRIES)
     if count >= _FEWEST_THREADS:
-        count = min(count, min((library.num_threads for library in _blas().lib_controllers), default=1))
+        count = min(count, blas_threads())
     if count < _FEWEST_THREADS:
         work(slice(0, rows))
         return

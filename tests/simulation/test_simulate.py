@@ -198,6 +198,7 @@ def test_what_was_not_simulated_is_refused():
         simulate(samples(), [10], "relu", 0, kernels=["surrogate"], normalize=False)
 
 
+@threadpool_limits.wrap(limits=1)
 def traced_peak(n, d0, widths, **options):
     simulate(samples(), [30], "arctan", 0, **options)  # Loading the compiled code allocates too.
     tracemalloc.start()

@@ -1,0 +1,78 @@
+"""Deal a layer's blocks of neurons to threads that each run BLAS on one core.
+
+Threaded BLAS leaves the draws and activations to one core, and its idle threads spin on the others. In lanes all of
+the work is shared, at the price of a set of partial sums for each lane.
+"""
+
+import contextlib
+import contextvars
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from spectral_core.simulation.blas import Matrix
+from spectral_core.simulation.plan import Plan, row_blocks
+from spectral_core.simulation.threads import blas_libraries, blas_threads
+
+T = TypeVar("T")
+
+# A lane with fewer entries of a layer than this takes longer to start than it saves.
+_FEWEST_ENTRIES = 2**18
+# The most memory that the lanes after the first may take. Larger products keep threaded BLAS busy anyway.
+_EXTRA_BYTES = 2**27
+# BLAS's thread count belongs to the process, so only one simulation at a time may lower and restore it.
+_lowering = threading.Lock()
+
+
+def _lanes_pay(plan: Plan, count: int) -> bool:
+    n, columns = plan.n, plan.n * plan.outputs
+    for layer in range(1, plan.depth + 1):
+        below, width = plan.sizes[layer - 1 : layer + 1]
+        # Partial sums are added, and a wide layer's Gram matrices factored, on one core.
+        if width / count < max(_FEWEST_ENTRIES / n, columns * (4 if plan.wide[layer] else 0.5)):
+            return False
+        drawn, rows = n if plan.wide[layer] else below, row_blocks(width, count)[0].stop
+        entries = rows * (drawn + 2 * n + 2 * columns) + (drawn + columns) * columns
+        if (count - 1) * entries * plan.dtype.itemsize > _EXTRA_BYTES:
+            return False
+    return True
+
+
+@contextlib.contextmanager
+def open_lanes(plan: Plan) -> Iterator[int]:
+    """Yield the number of lanes: 1, or else all of BLAS's threads, which it then does without."""
+    with contextlib.ExitStack() as stack:
+        count = blas_threads()
+        if count > 1 and _lanes_pay(plan, count) and _lowering.acquire(blocking=False):
+            stack.callback(_lowering.release)
+            stack.enter_context(blas_libraries().limit(limits=1))
+            yield count
+        else:
+            yield 1
+
+
+def in_lanes(work: Callable[[Iterable[slice]], T], width: int, count: int) -> list[T]:
+    """Call `work` once for each lane, on its blocks. They are dealt in a fixed order, so that round-off repeats."""
+    blocks = row_blocks(width, count)
+    if count == 1:
+        return [work(blocks)]
+    abandoned = threading.Event()
+    first, *others = (itertools.takewhile(lambda _: not abandoned.is_set(), blocks[i::count]) for i in range(count))
+    with ThreadPoolExecutor(len(others)) as pool:
+        try:
+            # The context carries np.errstate.
+            futures = [pool.submit(contextvars.copy_context().run, work, lane) for lane in others]
+            return [work(first), *(future.result() for future in futures)]
+        finally:
+            # After Ctrl-C or an error, the other lanes stop at the end of their block.
+            abandoned.set()
+
+
+def added(parts: Iterable[Matrix | None]) -> Matrix:
+    """The sum of the lanes' partial sums, formed in the first."""
+    total, *others = (part for part in parts if part is not None)
+    for part in others:
+        total += part
+    return total
