@@ -5,16 +5,13 @@ the work is shared, at the price of a set of partial sums for each lane.
 """
 
 import contextlib
-import contextvars
-import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.plan import Plan, row_blocks
-from spectral_core.simulation.threads import blas_libraries, blas_threads
+from spectral_core.simulation.threads import blas_libraries, blas_threads, deal
 
 T = TypeVar("T")
 
@@ -54,20 +51,8 @@ def open_lanes(plan: Plan) -> Iterator[int]:
 
 
 def in_lanes(work: Callable[[Iterable[slice]], T], width: int, count: int) -> list[T]:
-    """Call `work` once for each lane, on its blocks. They are dealt in a fixed order, so that round-off repeats."""
-    blocks = row_blocks(width, count)
-    if count == 1:
-        return [work(blocks)]
-    abandoned = threading.Event()
-    first, *others = (itertools.takewhile(lambda _: not abandoned.is_set(), blocks[i::count]) for i in range(count))
-    with ThreadPoolExecutor(len(others)) as pool:
-        try:
-            # The context carries np.errstate.
-            futures = [pool.submit(contextvars.copy_context().run, work, lane) for lane in others]
-            return [work(first), *(future.result() for future in futures)]
-        finally:
-            # After Ctrl-C or an error, the other lanes stop at the end of their block.
-            abandoned.set()
+    """Call `work` once for each lane, on its blocks of a layer's neurons."""
+    return deal(work, row_blocks(width, count), count)
 
 
 def added(parts: Iterable[Matrix | None]) -> Matrix:

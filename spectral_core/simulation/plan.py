@@ -20,10 +20,13 @@ _KEEP_WEIGHT_BYTES = 2**27
 _LARGEST_EXPLICIT = 2**26
 
 
+def even_slices(rows: int, count: int) -> list[slice]:
+    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+
+
 def row_blocks(rows: int, lanes: int) -> list[slice]:
     """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS, as many for each lane."""
-    count = lanes * -(-rows // (lanes * BLOCK_ROWS))
-    return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
+    return even_slices(rows, lanes * -(-rows // (lanes * BLOCK_ROWS)))
 
 
 def layer_flops(n: int, below: int, width: int, outputs: int, wide: bool) -> tuple[float, float]:

@@ -38,6 +38,7 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer],
         root = layer.basis if pulled and isinstance(layer.basis, Root) else None
         roots = None if root is None else (root, linalg.square_root(products))
         _add_layer(kernel, products, network, grams[layer.index - 1], rates[layer.index - 1])
+        # Free these before a wide layer's signal makes its first pass.
         del products, signal, layer
         if roots is not None:
             signal = _through_wide(layers[-1], added(pulled), *roots)

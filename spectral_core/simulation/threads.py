@@ -1,11 +1,18 @@
-"""Spread entry-by-entry work over as many threads as BLAS has, so that it doesn't dominate on many cores."""
+"""Spread work on the rows of a matrix over as many threads as BLAS has."""
 
 import contextvars
 import functools
-from collections.abc import Callable
+import itertools
+import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
+
+from spectral_core.simulation.plan import even_slices
+
+T = TypeVar("T")
 
 # Fewer entries than this take less time than starting a thread.
 _FEWEST_ENTRIES = 2**17
@@ -22,8 +29,24 @@ def blas_threads() -> int:
     return min((library.num_threads for library in blas_libraries().lib_controllers), default=1)
 
 
-def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
-    """Call `work` on slices that together cover the rows of a matrix."""
+def deal(work: Callable[[Iterable[slice]], T], blocks: list[slice], count: int) -> list[T]:
+    """Call `work` in each of `count` threads, on its share of the blocks. Shares are fixed, so round-off repeats."""
+    if count == 1:
+        return [work(blocks)]
+    abandoned = threading.Event()
+    first, *others = (itertools.takewhile(lambda _: not abandoned.is_set(), blocks[i::count]) for i in range(count))
+    with ThreadPoolExecutor(len(others)) as pool:
+        try:
+            # The context carries np.errstate.
+            futures = [pool.submit(contextvars.copy_context().run, work, share) for share in others]
+            return [work(first), *(future.result() for future in futures)]
+        finally:
+            # After Ctrl-C or an error, the other threads stop at the end of their block.
+            abandoned.set()
+
+
+def over_rows(work: Callable[[slice], object], shape: tuple[int, ...]) -> None:
+    """Call `work` on slices that together cover a matrix, so that entrywise work doesn't dominate on many cores."""
     rows, columns = shape
     count = min(rows, rows * columns // _FEWEST_ENTRIES)
     if count >= _FEWEST_THREADS:
@@ -31,10 +54,4 @@ def over_rows(work: Callable[[slice], None], shape: tuple[int, ...]) -> None:
     if count < _FEWEST_THREADS:
         work(slice(0, rows))
         return
-    first, *others = (slice(rows * i // count, rows * (i + 1) // count) for i in range(count))
-    with ThreadPoolExecutor(len(others)) as pool:
-        # The context carries np.errstate.
-        futures = [pool.submit(contextvars.copy_context().run, work, part) for part in others]
-        work(first)
-        for future in futures:
-            future.result()
+    deal(lambda share: [work(part) for part in share], even_slices(rows, count), count)
