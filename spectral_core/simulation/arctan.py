@@ -18,18 +18,21 @@ _P = tuple(_TAYLOR.convert(kind=Chebyshev, domain=[0, _LOW**2]).truncate(11).con
 @compiled
 def apply_arctan(h: Matrix, slopes: Matrix, gain: float, slope_gain: float) -> None:
     """Overwrite the flat array h by gain·arctan h, after filling `slopes`, which may be empty, from it."""
+    # One float64 constant would halve the lanes of float32.
+    real = h.dtype.type
+    zero, one = real(0), real(1)
     for i in range(slopes.size):
-        slopes[i] = slope_gain / (1 + h[i] * h[i])
+        slopes[i] = real(slope_gain) / (one + h[i] * h[i])
     for i in range(h.size):
-        t: float = abs(np.float64(h[i]))
-        if t > _HIGH:
-            angle, above, below = math.pi / 2, -1.0, t
-        elif t > _LOW:
-            angle, above, below = math.pi / 4, t - 1, t + 1
+        t = abs(h[i])
+        if t > real(_HIGH):
+            angle, above, below = real(math.pi / 2), -one, t
+        elif t > real(_LOW):
+            angle, above, below = real(math.pi / 4), t - one, t + one
         else:
-            angle, above, below = 0.0, t, 1.0
+            angle, above, below = zero, t, one
         r = above / below
-        square, series = r * r, 0.0
+        square, series = r * r, zero
         for coefficient in _P:
-            series = series * square + coefficient
-        h[i] = gain * math.copysign(angle + (r + r * square * series), h[i])
+            series = series * square + real(coefficient)
+        h[i] = real(gain) * np.copysign(angle + (r + r * square * series), h[i])
