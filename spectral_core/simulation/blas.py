@@ -27,13 +27,14 @@ _SHORTEST_TILED, _FEWEST_TILED = 256, 2**28
 
 
 @functools.cache
-def _routine(name: str, arguments: int) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
+def routine(library: str, name: str, arguments: int) -> Callable[..., None]:
+    """A routine of SciPy's "blas" or "lapack", which takes everything by reference."""
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
 def _call(name: str, flags: str, sizes: tuple[int, ...], *operands: float | Matrix) -> None:
-    """Pass everything by reference, each matrix with its row length. The last operand is the result."""
+    """Pass each matrix with its row length. The last operand is the result."""
     prefix, scalar = _PREFIX_AND_SCALAR[np.asarray(operands[-1]).dtype.char]
     arguments: list[Any] = [flag.encode() for flag in flags] + [ctypes.byref(ctypes.c_int(size)) for size in sizes]
     for operand in operands:
@@ -41,7 +42,7 @@ def _call(name: str, flags: str, sizes: tuple[int, ...], *operands: float | Matr
             arguments += [operand.ctypes.data, ctypes.byref(ctypes.c_int(max(1, operand.shape[1])))]
         else:
             arguments.append(ctypes.byref(scalar(operand)))
-    _routine(prefix + name, len(arguments))(*arguments)
+    routine("blas", prefix + name, len(arguments))(*arguments)
 
 
 def _check(matrix: Matrix, like: Matrix, *shape: int) -> None:

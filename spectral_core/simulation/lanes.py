@@ -4,14 +4,13 @@ Threaded BLAS leaves the draws and activations to one core, and its idle threads
 the work is shared, at the price of a set of partial sums for each lane.
 """
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.plan import Plan, row_blocks
-from spectral_core.simulation.threads import blas_libraries, blas_threads, deal
+from spectral_core.simulation.threads import borrow_threads, deal
 
 T = TypeVar("T")
 
@@ -19,8 +18,6 @@ T = TypeVar("T")
 _FEWEST_ENTRIES = 2**18
 # The most memory that the lanes after the first may take. Larger products keep threaded BLAS busy anyway.
 _EXTRA_BYTES = 2**27
-# BLAS's thread count belongs to the process, so only one simulation at a time may lower and restore it.
-_lowering = threading.Lock()
 
 
 def _lanes_pay(plan: Plan, count: int) -> bool:
@@ -37,17 +34,9 @@ def _lanes_pay(plan: Plan, count: int) -> bool:
     return True
 
 
-@contextlib.contextmanager
-def open_lanes(plan: Plan) -> Iterator[int]:
-    """Yield the number of lanes: 1, or else all of BLAS's threads, which it then does without."""
-    with contextlib.ExitStack() as stack:
-        count = blas_threads()
-        if count > 1 and _lanes_pay(plan, count) and _lowering.acquire(blocking=False):
-            stack.callback(_lowering.release)
-            stack.enter_context(blas_libraries().limit(limits=1))
-            yield count
-        else:
-            yield 1
+def open_lanes(plan: Plan) -> AbstractContextManager[int]:
+    """Yield the number of lanes: 1, or else all of BLAS's threads."""
+    return borrow_threads(lambda count: _lanes_pay(plan, count))
 
 
 def in_lanes(work: Callable[[Iterable[slice]], T], width: int, count: int) -> list[T]:

@@ -7,13 +7,13 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from spectral_core.simulation.blas import Matrix, multiply_by_triangle, product
+from spectral_core.simulation.blas import Matrix, multiply_by_triangle, product, routine
 
 # An eigenvalue of a matrix of cosines is round-off if below this times √λ_max, which bounds the length of a row.
 # In float32, null spaces were seen at up to 3e-7 √λ_max. A share of λ_max itself would cut the bulk under a spike.
 _RANK_TOLERANCE = {"float64": 1e-12, "float32": 2e-6}
-# SciPy holds the GIL. Past this order that would stall the caller's other threads for seconds to minutes.
-_LONG_EIGENSOLVE = 4000
+# In float32 the eigensolver's own error grows with the order, to 2e-5 of λ_max at 5000.
+_LARGEST_IN_FLOAT32 = 4000
 
 
 def _lapack(name: str, like: Matrix) -> Any:
@@ -29,10 +29,17 @@ def mirrored(upper: Matrix) -> Matrix:
 
 def eigenvalues(upper: Matrix) -> NDArray[np.float64]:
     """The ascending eigenvalues of a positive semidefinite matrix, with its null space at exactly zero."""
-    if len(upper) > _LONG_EIGENSOLVE:
-        values = np.linalg.eigvalsh(upper.T)
-    else:
-        values = scipy.linalg.eigvalsh(upper.T, driver="evd", check_finite=False)
+    # SciPy's eigvalsh holds the GIL, and NumPy's always works in float64.
+    order = len(upper)
+    matrix = upper.astype(np.float64 if order > _LARGEST_IN_FLOAT32 else upper.dtype, order="C")
+    # Room for LAPACK's blocks of 32 columns.
+    values, work = np.empty(order, matrix.dtype), np.empty(34 * order, matrix.dtype)
+    size, work_size, spare, spare_size, failed = (np.array(x, np.intc) for x in (order, len(work), 0, 1, 0))
+    arguments = size, matrix, size, values, work, work_size, spare, spare_size, failed
+    name = "ssyevd" if matrix.dtype == np.float32 else "dsyevd"
+    routine("lapack", name, 2 + len(arguments))(b"N", b"L", *(array.ctypes.data for array in arguments))
+    if failed:
+        raise np.linalg.LinAlgError(f"LAPACK's {name} failed with status {failed}")
     # Round-off scatters a null space to both sides of zero, so the most negative value measures it.
     return np.where(values < -4 * values[0], 0.0, values).astype(np.float64)
 

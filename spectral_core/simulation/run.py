@@ -1,6 +1,6 @@
 """Draw one network and give its kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -23,6 +23,10 @@ from spectral_core.simulation.layers import Network, forward
 from spectral_core.simulation.orthonormality import Orthonormality, measure_orthonormality
 from spectral_core.simulation.plan import KERNELS, make_plan
 from spectral_core.simulation.tangent import tangent_kernel
+from spectral_core.simulation.threads import borrow_threads, deal
+
+# Sizes at which an eigensolve repays a thread of its own, and gains little from more.
+_PAIRED_ORDERS = range(300, 1501)
 
 
 class Simulation:
@@ -47,7 +51,7 @@ class Simulation:
         """
         key = self._key(kernel, layer)
         if key not in self._eigenvalues:
-            self._eigenvalues[key] = self._unshifted(*key).eigenvalues()
+            self._solve(key)
         return self._eigenvalues[key] + (0.0 if shifted else self._shift(kernel))
 
     def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
@@ -71,6 +75,23 @@ class Simulation:
         """How near to orthonormal the samples are at a layer."""
         _, layer = self._key("ck", layer)
         return measure_orthonormality(self._grams[layer], float(self.eigenvalues("ck", layer)[-1]))
+
+    def _solve(self, key: tuple[str, int]) -> None:
+        """The CK and the NTK, if both were asked for, are solved side by side where that is quicker than in turn."""
+        pair = [("ck", self.depth), ("ntk", self.depth)]
+
+        def pays(_: int) -> bool:
+            if key not in pair or any(other[0] not in self.kernels or other in self._eigenvalues for other in pair):
+                return False
+            ck, ntk = (len(self._unshifted(*other).data) for other in pair)
+            return ck == ntk and ck in _PAIRED_ORDERS
+
+        def solve(keys: Iterable[tuple[str, int]]) -> None:
+            self._eigenvalues.update({each: self._unshifted(*each).eigenvalues() for each in keys})
+
+        with borrow_threads(pays) as threads:
+            keys = pair if threads > 1 else [key]
+            deal(solve, keys, len(keys))
 
     def _key(self, kernel: str, layer: int | None) -> tuple[str, int]:
         if kernel not in KERNELS:

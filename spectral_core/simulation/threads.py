@@ -1,10 +1,11 @@
-"""Spread work on the rows of a matrix over as many threads as BLAS has."""
+"""Spread work over as many threads as BLAS has."""
 
+import contextlib
 import contextvars
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -13,11 +14,14 @@ from threadpoolctl import ThreadpoolController
 from spectral_core.simulation.plan import even_slices
 
 T = TypeVar("T")
+Block = TypeVar("Block")
 
 # Fewer entries than this take less time than starting a thread.
 _FEWEST_ENTRIES = 2**17
 # Idle BLAS threads spin on their cores, so splitting the work only in two costs more than it gains.
 _FEWEST_THREADS = 3
+# BLAS's thread count belongs to the process, so only one simulation at a time may lower and restore it.
+_lowering = threading.Lock()
 
 
 @functools.cache
@@ -29,7 +33,20 @@ def blas_threads() -> int:
     return min((library.num_threads for library in blas_libraries().lib_controllers), default=1)
 
 
-def deal(work: Callable[[Iterable[slice]], T], blocks: list[slice], count: int) -> list[T]:
+@contextlib.contextmanager
+def borrow_threads(pays: Callable[[int], bool]) -> Iterator[int]:
+    """Yield BLAS's number of threads, and hold it to one meanwhile, if that number pays. Otherwise yield 1."""
+    with contextlib.ExitStack() as stack:
+        count = blas_threads()
+        if count > 1 and pays(count) and _lowering.acquire(blocking=False):
+            stack.callback(_lowering.release)
+            stack.enter_context(blas_libraries().limit(limits=1))
+            yield count
+        else:
+            yield 1
+
+
+def deal(work: Callable[[Iterable[Block]], T], blocks: list[Block], count: int) -> list[T]:
     """Call `work` in each of `count` threads, on its share of the blocks. Shares are fixed, so round-off repeats."""
     if count == 1:
         return [work(blocks)]

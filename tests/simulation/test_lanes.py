@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from spectral_core import PrecisionError
-from spectral_core.simulation import lanes, plan, simulate
+from spectral_core.simulation import lanes, linalg, plan, simulate
 from spectral_core.simulation.threads import blas_threads
 
 # Narrow, explicit and wide layers, in every order.
@@ -80,3 +80,29 @@ def test_an_error_in_another_lane_reaches_the_caller():
     caller = threading.current_thread()
     with pytest.raises(ZeroDivisionError):
         lanes.in_lanes(work, 10, 2)
+
+
+@pytest.mark.parametrize(
+    ("threads", "widths", "options", "solved"),
+    [
+        (2, [300], {}, 2),
+        (1, [300], {}, 1),
+        (2, [300], {"kernels": ["ntk"]}, 1),
+        (2, [300], {"outputs": 2}, 1),
+        (2, [299], {}, 1),
+    ],
+)
+def test_the_ck_and_ntk_are_solved_side_by_side_if_both_are_wanted_and_of_one_size(
+    threads, widths, options, solved, monkeypatch
+):
+    solvers, solve = set(), linalg.eigenvalues
+    monkeypatch.setattr(linalg, "eigenvalues", lambda upper: solvers.add(threading.get_ident()) or solve(upper))
+    x = np.random.default_rng(0).normal(size=(300, 100)) / 10
+    with threadpool_limits(threads):
+        run = simulate(x, widths, "tanh", 0, **options)
+        run.eigenvalues("ntk")
+        assert (len(solvers), blas_threads()) == (solved, threads)
+        for kernel in ("ck", "ntk"):
+            expected = np.linalg.eigvalsh(run.matrix(kernel))
+            # Both solvers are backward stable: their errors are under n·ε of the largest eigenvalue.
+            np.testing.assert_allclose(run.eigenvalues(kernel), expected, rtol=0, atol=2e-13 * expected[-1])
