@@ -95,8 +95,14 @@ def _multiply(
                         target = (i * columns + j, columns, adding) if whole else (0, width, False)
                         _tile(left, strip, panels, p * held * width, terms, scale, out if whole else edge, target)
                         for r in range(i, i if whole else min(i + _ROWS, rows)):
-                            for c in range(max(j, r * upper), min(j + width, columns)):
-                                out[r, c] = edge[r - i, c - j] + (out[r, c] if adding else 0)
+                            skipped = max(r - j, 0) * upper
+                            _merge(out[r, j + skipped : j + width], edge[r - i, skipped:], adding)
+
+
+@numba.njit(inline="always")
+def _merge(total: _Array, term: _Array, add: bool) -> None:
+    for c in range(len(total)):
+        total[c] = total[c] + term[c] if add else term[c]
 
 
 @numba.njit(inline="always")
