@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from spectral_core.simulation.blas import Matrix
+from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.plan import Plan, row_blocks
 from spectral_core.simulation.threads import borrow_threads, deal
 
@@ -44,9 +45,20 @@ def in_lanes(work: Callable[[Iterable[slice]], T], width: int, count: int) -> li
     return deal(work, row_blocks(width, count), count)
 
 
-def added(parts: Iterable[Matrix | None]) -> Matrix:
-    """The sum of the lanes' partial sums, formed in the first."""
+def added(parts: Iterable[Matrix | None], *, upper: bool = False) -> Matrix:
+    """The sum of the lanes' partial sums, formed in the first. `upper` says that they are upper triangles."""
     total, *others = (part for part in parts if part is not None)
     for part in others:
-        total += part
+        if upper:
+            _add_upper(total, part)
+        else:
+            total += part
     return total
+
+
+@compiled
+def _add_upper(total: Matrix, part: Matrix) -> None:
+    for i in range(len(total)):
+        row, term = total[i, i:], part[i, i:]
+        for j in range(len(row)):
+            row[j] += term[j]

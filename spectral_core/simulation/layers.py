@@ -85,7 +85,7 @@ class Layer:
             # Nothing is computed again, so the layer below can be freed.
             self.basis = None
         if not narrow:
-            return Gram(added(uppers), factored=False), whole
+            return Gram(added(uppers, upper=True), factored=False), whole
         assert whole is not None
         return Gram(whole, factored=True), whole
 

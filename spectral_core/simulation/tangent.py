@@ -83,7 +83,8 @@ def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, list[Matrix]]:
         return products, pulled
 
     sums = in_lanes(absorb_lane, layer.width, network.lanes)
-    return added(products for products, _ in sums), [pulled for _, pulled in sums if pulled is not None]
+    total = added((products for products, _ in sums), upper=True)
+    return total, [pulled for _, pulled in sums if pulled is not None]
 
 
 def _multiply_each_output(s: Matrix, slopes: Matrix) -> None:
