@@ -1,4 +1,4 @@
-"""Matrix products on one core with AVX-512, where OpenBLAS reaches only two thirds of the peak.
+"""Matrix products on one core with AVX-512, where OpenBLAS reaches two thirds of an Ice Lake core's peak.
 
 A tile of the result, 8 rows by 3 vectors, is summed in 24 of the 32 registers. The right factor is copied into panels
 as wide as a tile, and a group of those stays in the L2 cache while the left factor streams past in strips of 8 rows.
