@@ -19,6 +19,7 @@ def drawn(store, kind):
     return plot.figure.axes
 
 
+@pytest.mark.slow
 def test_regression_figures_are_those_of_the_library(sweep):
     store, row = last_row(sweep("ridges=[0.1,1]", "kernels=ck"))
     again, labels = rerun(store, row.name), np.resize([-1, 1], 24)

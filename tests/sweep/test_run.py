@@ -59,6 +59,7 @@ def test_each_row_holds_its_own_cells_results(sweep, capsys):
     assert "sin,tanh" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(sweep):
     assert counts(sweep("simulate=false")) == (1, 0, 0)
     assert counts(sweep("kernels=ck", "layers=last")) == (1, 0, 0)
@@ -77,6 +78,7 @@ def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(swee
     assert len({values[-1] for values in direct.values()}) == len(direct)
 
 
+@pytest.mark.slow
 def test_a_run_that_asks_for_less_hides_no_result(sweep, capsys):
     sweep("ridges=0.1,1")
     assert counts(sweep("grid.seed=0,1")) == (1, 1, 0)
@@ -91,6 +93,7 @@ def test_a_run_that_asks_for_less_hides_no_result(sweep, capsys):
     assert "supersedes 5 rows" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_rules_choose_the_cells_to_simulate(sweep, capsys):
     # No worker could simulate the largest.
     grid = ["grid.n=24,30,1000000", "grid.depth=1,2", "kernels=ck", "layers=last"]

@@ -94,6 +94,7 @@ def train(activation=TANH, **settings):
     return train_network(TrainingSettings(**settings), three_clusters(), [16, 16], [activation] * 2, seed)
 
 
+@pytest.mark.slow
 def test_recording_an_epoch_changes_nothing_and_classes_are_learnt():
     short, long = train(epochs=3, loss="cross_entropy"), train(epochs=40, loss="cross_entropy", record=(3,))
     assert [(each.epoch, each.layer) for each in long] == [(epoch, layer) for epoch in (0, 3, 40) for layer in (1, 2)]
