@@ -1,10 +1,13 @@
 """Array types, and the checks that every numeric argument passes."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
+Matrix = NDArray[np.floating[Any]]
 
 
 def finite_vector(values: ArrayLike, name: str) -> Floats:

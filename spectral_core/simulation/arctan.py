@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from spectral_core.simulation.blas import Matrix
+from spectral_core.arrays import Matrix
 from spectral_core.simulation.compiled import compiled
 
 _LOW, _HIGH = math.tan(math.pi / 8), math.tan(3 * math.pi / 8)

@@ -14,12 +14,10 @@ from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
-from numpy.typing import NDArray
 
+from spectral_core.arrays import Matrix
 from spectral_core.simulation import tiles
 from spectral_core.simulation.threads import blas_threads
-
-Matrix = NDArray[np.floating[Any]]
 
 _PREFIX_AND_SCALAR = {"d": ("d", ctypes.c_double), "f": ("s", ctypes.c_float)}
 # With a shorter side, tiles are no faster than BLAS. With fewer multiplications, they don't repay compiling them.

@@ -55,7 +55,7 @@ def _seconds(plan: Plan) -> float:
         passes = 1 + (backward and not plan.kept[layer]) * (1 + plan.feeds_wide(layer))
         flops += passes * forward_flops
         activations += passes * width * n
-        gaussians += (passes + (backward and not plan.weights_kept[layer])) * width * (n if plan.wide[layer] else below)
+        gaussians += (1 if plan.weights_kept[layer] else passes + backward) * width * (n if plan.wide[layer] else below)
         if backward:
             flops += width * columns**2 + (layer > 1) * backward_flops
             gaussians += 2 * plan.feeds_wide(layer) * width * columns

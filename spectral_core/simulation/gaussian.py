@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from spectral_core.simulation.blas import Matrix
+from spectral_core.arrays import Matrix
 from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.threads import over_rows
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_core.arrays import Matrix
 from spectral_core.errors import PrecisionError
 from spectral_core.simulation import blas, linalg
-from spectral_core.simulation.blas import Matrix
 
 # Rows of a kernel that are scanned at once.
 _STRIP_ROWS = 256

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from spectral_core.simulation.blas import Matrix
+from spectral_core.arrays import Matrix
 from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.plan import Plan, row_blocks
 from spectral_core.simulation.threads import borrow_threads, deal

@@ -12,9 +12,9 @@ from enum import IntEnum
 import numpy as np
 
 from spectral_core.activations import Activation
+from spectral_core.arrays import Matrix
 from spectral_core.simulation import blas, linalg
 from spectral_core.simulation.arctan import apply_arctan
-from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.gaussian import GaussianMatrix
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import added, in_lanes
@@ -72,6 +72,8 @@ class Layer:
         def run_lane(blocks: Iterable[slice]) -> Matrix | None:
             upper = None
             for rows in blocks:
+                if self._weights is not None:
+                    self._z.draw(rows, self._weights[rows])
                 features = self._compute(rows, all_slopes[rows], None if whole is None else whole[rows])
                 if not narrow:
                     upper = blas.gram(features, add_to=upper)
@@ -116,8 +118,7 @@ class Layer:
         if isinstance(self.basis, Root):
             h = self.basis.multiply(self._z.draw(rows, out))
         else:
-            z = self._z.draw(rows, None if self._weights is None else self._weights[rows])
-            h = blas.product(z, self.basis, out=out)
+            h = blas.product(self.weights(rows), self.basis, out=out)
         if network.weight_scale != 1:
             h *= network.weight_scale
         if self._biases is not None:

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from spectral_core.simulation.blas import Matrix, multiply_by_triangle, product, routine
+from spectral_core.arrays import Matrix
+from spectral_core.simulation.blas import multiply_by_triangle, product, routine
 
 # An eigenvalue of a matrix of cosines is round-off if below this times √λ_max, which bounds the length of a row.
 # In float32, null spaces were seen at up to 3e-7 √λ_max. A share of λ_max itself would cut the bulk under a spike.

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from spectral_core.arrays import Floats
+from spectral_core.arrays import Floats, Matrix
 from spectral_core.errors import NoLimitError
 from spectral_core.network import (
     Activations,
@@ -16,7 +16,6 @@ from spectral_core.network import (
     surrogate_coefficients,
 )
 from spectral_core.simulation import linalg
-from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import open_lanes
 from spectral_core.simulation.layers import Network, forward

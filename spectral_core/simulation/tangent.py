@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from spectral_core.arrays import Matrix
 from spectral_core.simulation import blas, linalg
-from spectral_core.simulation.blas import Matrix
 from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import added, in_lanes

@@ -25,12 +25,12 @@ _lowering = threading.Lock()
 
 
 @functools.cache
-def blas_libraries() -> ThreadpoolController:
+def _blas_libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
 def blas_threads() -> int:
-    return min((library.num_threads for library in blas_libraries().lib_controllers), default=1)
+    return min((library.num_threads for library in _blas_libraries().lib_controllers), default=1)
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def borrow_threads(pays: Callable[[int], bool]) -> Iterator[int]:
         count = blas_threads()
         if count > 1 and pays(count) and _lowering.acquire(blocking=False):
             stack.callback(_lowering.release)
-            stack.enter_context(blas_libraries().limit(limits=1))
+            stack.enter_context(_blas_libraries().limit(limits=1))
             yield count
         else:
             yield 1

@@ -18,11 +18,9 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
+from spectral_core.arrays import Matrix
 from spectral_core.simulation.compiled import compiled
-
-_Array = NDArray[np.floating[Any]]
 
 _ROWS, _VECTORS, _VECTOR_BITS = 8, 3, 512
 # A group of this many panels, with this many terms of the sum, takes 0.75 MiB. Servers have 1 MiB of L2 or more.
@@ -42,7 +40,7 @@ def has_avx512() -> bool:
     return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
-def multiply(a: _Array, b: _Array, out: _Array, *, transpose: bool, scale: float, add: bool, upper: bool) -> None:
+def multiply(a: Matrix, b: Matrix, out: Matrix, *, transpose: bool, scale: float, add: bool, upper: bool) -> None:
     """Write scale·a·b or scale·aᵀ·b to `out`, or add it, or just its upper triangle.
 
     Nothing is checked: the arrays must be row-major, not empty, of one dtype and of matching shapes.
@@ -58,7 +56,7 @@ def _even_share(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most))
 
 
-def _scratch(count: int, terms: int, width: int, like: _Array) -> _Array:
+def _scratch(count: int, terms: int, width: int, like: Matrix) -> Matrix:
     """Panels that start on a cache line."""
     raw = np.empty(count * terms * width + 16, like.dtype)
     panels = raw[-raw.ctypes.data % 64 // raw.itemsize :][: count * terms * width].reshape(count, terms, width)
@@ -69,7 +67,7 @@ def _scratch(count: int, terms: int, width: int, like: _Array) -> _Array:
 
 @compiled
 def _multiply(
-    a: _Array, b: _Array, out: _Array, left: _Array, panels: _Array, edge: _Array, scale: float, add: bool, upper: bool
+    a: Matrix, b: Matrix, out: Matrix, left: Matrix, panels: Matrix, edge: Matrix, scale: float, add: bool, upper: bool
 ) -> None:
     """`left` is a itself, or else room for the strips of aᵀ."""
     width = _VECTORS * _VECTOR_BITS // np.finfo(out.dtype).bits
@@ -100,13 +98,13 @@ def _multiply(
 
 
 @numba.njit(inline="always")
-def _merge(total: _Array, term: _Array, add: bool) -> None:
+def _merge(total: Matrix, term: Matrix, add: bool) -> None:
     for c in range(len(total)):
         total[c] = total[c] + term[c] if add else term[c]
 
 
 @numba.njit(inline="always")
-def _pack(source: _Array, first: int, terms: int, low: int, high: int, panels: _Array, width: int) -> None:
+def _pack(source: Matrix, first: int, terms: int, low: int, high: int, panels: Matrix, width: int) -> None:
     """Copy source[first : first + terms, low:high] into panels, eight rows at a time to fill whole cache lines."""
     for band in range(0, terms, 8):
         for j in range(low, high, width):
