@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 import spectral_core as sc
-from spectral_core.network import surrogate_coefficients
+from spectral_core.model.network import surrogate_coefficients
 
 POINTS, ETA = 1000, 1e-3
 MP, GAMMAS = sc.MarchenkoPastur(3.0), [0.5] * 5

@@ -1,14 +1,14 @@
 """Limit spectra and finite simulations of the conjugate kernel and the neural tangent kernel."""
 
-from spectral_core.activations import Activation
 from spectral_core.errors import ConvergenceError, NoLimitError, PrecisionError
-from spectral_core.limit.distances import ks_distance, wasserstein_distance
-from spectral_core.limit.inputs import Empirical, MarchenkoPastur
 from spectral_core.limit.law import LimitLaw
-from spectral_core.limit.outliers import Outlier, outliers, sinking_layer
-from spectral_core.limit.regression import predict_ridge
 from spectral_core.limit.spectrum import limit_spectrum
-from spectral_core.ridge import RidgeFigures, measure_ridge
+from spectral_core.model.activations import Activation
+from spectral_core.model.inputs import Empirical, MarchenkoPastur
+from spectral_core.predictions.distances import ks_distance, wasserstein_distance
+from spectral_core.predictions.outliers import Outlier, outliers, sinking_layer
+from spectral_core.predictions.regression import predict_ridge
+from spectral_core.predictions.ridge import RidgeFigures, measure_ridge
 from spectral_core.simulation import Simulation, estimate_cost, simulate
 
 NUMERICS_VERSION = 1

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from numpy.typing import ArrayLike
 
-from spectral_core.activations import Activation
 from spectral_core.arrays import Complexes
 from spectral_core.errors import ConvergenceError
-from spectral_core.limit.inputs import Empirical, MarchenkoPastur
 from spectral_core.limit.spectrum import check_gammas, kernel_coefficients
-from spectral_core.network import layer_activations, layer_learning_rates
+from spectral_core.model.activations import Activation
+from spectral_core.model.inputs import Empirical, MarchenkoPastur
+from spectral_core.model.network import build_network
 
 __all__ = ["appendix_a", "pennington_worah"]
 
@@ -39,8 +39,8 @@ def appendix_a(
     points = _upper_points(z)
     ratios = check_gammas(gammas, inputs).tolist()
     depth = len(ratios)
-    activations = layer_activations(activation, depth)
-    c = kernel_coefficients(kernel, activations, layer_learning_rates(learning_rates, depth))
+    network = build_network(activation, gammas=ratios, learning_rates=learning_rates)
+    activations, c = [layer.activation for layer in network.layers], kernel_coefficients(kernel, network)
     b2 = activations[0].b ** 2
     if b2 == 0 or c[-1] == 0 or any(sigma.b**2 != b2 for sigma in activations):
         raise ValueError("Appendix A needs one activation with b other than 0, and a last coefficient other than 0")
@@ -105,7 +105,7 @@ def pennington_worah(z: ArrayLike, gamma0: float, gamma1: float, activation: str
     """
     points = _upper_points(z)
     check_gammas([gamma1], MarchenkoPastur(gamma0))
-    zeta = layer_activations(activation, 1)[0].b ** 2
+    zeta = build_network(activation, gammas=[gamma1]).layers[0].activation.b ** 2
     excess = Polynomial([0, 1])  # P - 1
     p_phi, p_psi = 1 + excess / gamma0, 1 + excess * gamma1 / gamma0
     m = np.empty_like(points)

@@ -7,12 +7,14 @@ error is below 3e-15. That holds for the imaginary part too, which is a linear f
 """
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.jit import entry_point
+from spectral_core.model.inputs import Empirical
 
 PROXIES = 20
 SEPARATION = 3.0
@@ -33,7 +35,17 @@ class AtomTree(NamedTuple):
     links: NDArray[np.int64]  # (box, 3): the range of its points, and the box that follows its descendants.
 
 
-def build_tree(atoms: Floats, weights: Floats) -> AtomTree:
+_trees: WeakKeyDictionary[Empirical, AtomTree] = WeakKeyDictionary()
+
+
+def tree_of(inputs: Empirical) -> AtomTree:
+    """Built once, since the laws of all layers and kernels share their input."""
+    if inputs not in _trees:
+        _trees[inputs] = _build_tree(inputs.eigenvalues, inputs.weights)
+    return _trees[inputs]
+
+
+def _build_tree(atoms: Floats, weights: Floats) -> AtomTree:
     """`atoms` are distinct and ascending."""
     boxes: list[tuple[float, float]] = []
     links: list[list[int]] = []

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
-from spectral_core.limit.inputs import Empirical, MarchenkoPastur
+from spectral_core.limit.atom_tree import tree_of
+from spectral_core.model.inputs import Empirical, MarchenkoPastur
 
 _POINT_MASS = Empirical([1.0])
 _TIE = 1e-14  # Ranks this close are equal: 1/3 + 1/3 + 1/3 is 1.
@@ -46,7 +47,7 @@ class Chain:
     @functools.cached_property
     def arrays(self) -> tuple[Any, ...]:
         """What the compiled solver reads: (layers, atoms)."""
-        tree = self.base._tree
+        tree = tree_of(self.base)
         atoms = np.stack([tree.points, tree.weights, self.coefficients[0] * tree.points])
         return (self.gammas, self.coefficients, self.types, self.first_type), (atoms, tree.boxes, tree.links)
 

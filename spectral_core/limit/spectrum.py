@@ -1,25 +1,17 @@
 """From a network and a kernel to its limit law."""
 
 import numbers
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spectral_core.activations import Activation
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.errors import NoLimitError
 from spectral_core.limit.chain import build_chain
-from spectral_core.limit.inputs import Empirical, MarchenkoPastur
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.uncentred import uncentred_chain
-from spectral_core.network import (
-    Activations,
-    check_scales,
-    layer_activations,
-    layer_learning_rates,
-    surrogate_coefficients,
-)
+from spectral_core.model.inputs import Empirical, MarchenkoPastur
+from spectral_core.model.network import Activations, Network, build_network
 
 _MOST_LAYERS = 10_000
 _LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
@@ -50,15 +42,26 @@ def limit_spectrum(
         layer: for the CK, the layer from 0 (the input) to L (the default).
         normalize: False uses σ as it is, in layers σ(weight_scale·Wx + bias_scale·b). Only the CK has a limit then.
     """
-    ratios = check_gammas(gammas, inputs)
-    depth = len(ratios)
-    activations = layer_activations(activation, depth)
-    rates = layer_learning_rates(learning_rates, depth)
-    check_scales(normalize, weight_scale, bias_scale)
-    coefficients = kernel_coefficients(kernel, activations, rates)
-    name = kernel if isinstance(kernel, str) else None
-    if learning_rates is not None and name is None:
+    network = build_network(
+        activation,
+        gammas=gammas,
+        learning_rates=learning_rates,
+        normalize=normalize,
+        weight_scale=weight_scale,
+        bias_scale=bias_scale,
+    )
+    if learning_rates is not None and not isinstance(kernel, str):
         raise ValueError("learning_rates set the NTK's coefficients, so they don't apply to a list of coefficients")
+    return network_law(kernel, inputs, network, layer)
+
+
+def network_law(
+    kernel: str | ArrayLike, inputs: MarchenkoPastur | Empirical, network: Network, layer: int | None = None
+) -> LimitLaw:
+    """`limit_spectrum`, for a network that is described already."""
+    ratios, depth = check_gammas([each.gamma for each in network.layers], inputs), network.depth
+    coefficients = kernel_coefficients(kernel, network)
+    name = kernel if isinstance(kernel, str) else None
     if layer is not None and name != "ck":
         raise ValueError("layer applies to the kernel 'ck' only")
     if layer is None:
@@ -66,18 +69,18 @@ def limit_spectrum(
     if not isinstance(layer, numbers.Integral) or not 0 <= layer <= depth:
         raise ValueError(f"layer must be a whole number from 0 to {depth}, got {layer!r}")
 
-    if not normalize and layer > 0:
+    if not network.centred and layer > 0:
         if name != "ck":
             raise NoLimitError(
                 f"no limit law is known for the {'NTK' if name else 'sum of Gram matrices'} of an uncentred network"
                 " (normalize=False); only its CK has one"
             )
-        chain, coarser, overlap = uncentred_chain(inputs, ratios[:layer], activations[:layer], weight_scale, bias_scale)
+        chain, coarser, overlap = uncentred_chain(inputs, network.layers[:layer])
         return LimitLaw(chain, 0.0, overlap, coarser)
 
     if name == "ck":
         coefficients = np.roll(coefficients, layer - depth)
-    types = [[(1.0, sigma.b**2, sigma.nonlinearity)] for sigma in activations]
+    types = [[(1.0, each.activation.b**2, each.activation.nonlinearity)] for each in network.layers]
     return LimitLaw(build_chain(inputs, ratios, types, coefficients[1:]), float(coefficients[0]))
 
 
@@ -95,13 +98,13 @@ def check_gammas(gammas: ArrayLike, inputs: object) -> Floats:
     return ratios
 
 
-def kernel_coefficients(kernel: str | ArrayLike, activations: Sequence[Activation], rates: Floats) -> Floats:
+def kernel_coefficients(kernel: str | ArrayLike, network: Network) -> Floats:
     """(c₋₁, c₀, …, c_L)."""
-    depth = len(activations)
+    depth = network.depth
     if isinstance(kernel, str):
         if kernel not in ("ck", "ntk", "surrogate"):
             raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
-        return np.append(np.zeros(depth + 1), 1) if kernel == "ck" else surrogate_coefficients(activations, rates)
+        return np.append(np.zeros(depth + 1), 1) if kernel == "ck" else network.surrogate_coefficients()
     coefficients = finite_vector(kernel, "the kernel's coefficients")
     if len(coefficients) != depth + 2:
         raise ValueError(

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spectral_core.activations import Activation
 from spectral_core.arrays import Floats
 from spectral_core.errors import PrecisionError
 from spectral_core.limit import solver
 from spectral_core.limit.chain import Chain, build_chain
-from spectral_core.limit.inputs import Empirical, MarchenkoPastur
-from spectral_core.quadrature import gaussian_density
+from spectral_core.model.activations import Activation
+from spectral_core.model.inputs import Empirical, MarchenkoPastur
+from spectral_core.model.network import Layer
+from spectral_core.model.quadrature import gaussian_density
 
 CDF_TOLERANCE = 1e-5
 _LAST_TOLERANCE = 2e-4  # On the finest grid. ReLU layers narrower than n converge only as the spacing^1.5.
@@ -35,21 +36,16 @@ class Uncentred(NamedTuple):
     overlap: float
 
 
-def uncentred_chain(
-    inputs: MarchenkoPastur | Empirical,
-    gammas: Floats,
-    activations: Sequence[Activation],
-    weight_scale: float,
-    bias_scale: float,
-) -> Uncentred:
+def uncentred_chain(inputs: MarchenkoPastur | Empirical, layers: Sequence[Layer]) -> Uncentred:
     """The CK of the last layer. The grid of types is refined until the cdf settles."""
-    coefficients = np.append(np.zeros(len(gammas)), 1)
+    gammas, coefficients = np.array([layer.gamma for layer in layers]), np.append(np.zeros(len(layers)), 1)
     coarser, coarser_cdf, points, change = None, np.empty(0), np.empty(0), np.inf
     for level, spacing in enumerate(_SPACINGS):
         types, overlap, spread = [], 0.0, 1.0
-        for activation in activations:
+        for layer in layers:
+            weight_scale, bias_scale = layer.weight_scale, layer.bias_scale
             common, own = np.sqrt(weight_scale**2 * overlap + bias_scale**2), weight_scale * np.sqrt(spread)
-            rows, overlap, spread = _layer(activation, common, own, spacing, reach=5.7 + 0.1 * level)
+            rows, overlap, spread = _layer(layer.activation, common, own, spacing, reach=5.7 + 0.1 * level)
             types.append(rows * [1, weight_scale**2, 1])
         chain = build_chain(inputs, gammas, types, coefficients)
         if all(len(rows) == 1 for rows in types):

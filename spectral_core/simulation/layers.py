@@ -11,8 +11,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from spectral_core.activations import Activation
 from spectral_core.arrays import Matrix
+from spectral_core.model.activations import Activation
 from spectral_core.simulation import blas, linalg
 from spectral_core.simulation.arctan import apply_arctan
 from spectral_core.simulation.gaussian import GaussianMatrix
@@ -32,7 +32,7 @@ class Draw(IntEnum):
 
 
 @dataclass(frozen=True)
-class Network:
+class RandomNetwork:
     """One random network: everything but its input."""
 
     plan: Plan
@@ -51,7 +51,7 @@ class Network:
 class Layer:
     """A hidden layer. It gives any block of its neurons from memory if the plan keeps them, or else from the seed."""
 
-    def __init__(self, network: Network, index: int, basis: Matrix | Root) -> None:
+    def __init__(self, network: RandomNetwork, index: int, basis: Matrix | Root) -> None:
         plan = network.plan
         self.network, self.index, self.width = network, index, plan.sizes[index]
         self.basis: Matrix | Root | None = basis
@@ -136,7 +136,7 @@ class Layer:
             h *= self.width**-0.5
 
 
-def forward(network: Network, x: Matrix) -> tuple[list[Gram], list[Layer]]:
+def forward(network: RandomNetwork, x: Matrix) -> tuple[list[Gram], list[Layer]]:
     """G₀..G_L for the samples in the columns of x, and the hidden layers if a backward pass is to follow."""
     plan = network.plan
     grams = [Gram.of_features(x)]

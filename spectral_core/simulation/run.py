@@ -8,17 +8,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.errors import NoLimitError
-from spectral_core.network import (
-    Activations,
-    check_scales,
-    layer_activations,
-    layer_learning_rates,
-    surrogate_coefficients,
-)
+from spectral_core.model.network import Activations, Network, build_network
 from spectral_core.simulation import linalg
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import open_lanes
-from spectral_core.simulation.layers import Network, forward
+from spectral_core.simulation.layers import RandomNetwork, forward
 from spectral_core.simulation.orthonormality import Orthonormality, measure_orthonormality
 from spectral_core.simulation.plan import KERNELS, make_plan
 from spectral_core.simulation.tangent import tangent_kernel
@@ -35,12 +29,12 @@ class Simulation:
     default. Eigenvalues are computed when first asked for.
     """
 
-    def __init__(self, network: Network, grams: list[Gram], ntk: Gram | None, rates: Floats) -> None:
+    def __init__(self, network: RandomNetwork, grams: list[Gram], ntk: Gram | None, surrogate: Floats) -> None:
         self.n = network.plan.n
         self.depth = network.plan.depth
         self.kernels = network.plan.kernels
         self._grams, self._ntk = grams, ntk
-        self._surrogate: list[float] = surrogate_coefficients(network.activations, rates).tolist()
+        self._surrogate: list[float] = surrogate.tolist()
         self._eigenvalues: dict[tuple[str, int], Floats] = {}
 
     def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
@@ -163,27 +157,48 @@ def simulate(
     >>> run.eigenvalues("ntk").shape
     (100,)
     """
+    network = build_network(
+        activation,
+        widths=widths,
+        learning_rates=learning_rates,
+        outputs=outputs,
+        normalize=normalize,
+        weight_scale=weight_scale,
+        bias_scale=bias_scale,
+    )
+    return simulate_network(x, network, seed, kernels=kernels, dtype=dtype, sampler=sampler)
+
+
+def simulate_network(
+    x: ArrayLike,
+    network: Network,
+    seed: int | np.random.SeedSequence,
+    *,
+    kernels: Sequence[str] | None = None,
+    dtype: DTypeLike = "float64",
+    sampler: str = "auto",
+) -> Simulation:
+    """`simulate`, for a network that is described already."""
     samples = _checked_samples(x)
-    check_scales(normalize, weight_scale, bias_scale)
     if not isinstance(seed, np.random.SeedSequence):
         if not isinstance(seed, Integral) or int(seed) < 0:
             raise ValueError(f"seed must be an integer of 0 or more, or a SeedSequence, not {seed!r}")
         seed = np.random.SeedSequence(int(seed))
 
     if kernels is None:
-        kernels = KERNELS if normalize else ("ck", "ntk")
-    plan = make_plan(samples.shape[0], samples.shape[1], widths, kernels, outputs, dtype, sampler)
-    if "surrogate" in plan.kernels and not normalize:
+        kernels = KERNELS if network.centred else ("ck", "ntk")
+    plan = make_plan(samples.shape[0], samples.shape[1], network.widths, kernels, network.outputs, dtype, sampler)
+    if "surrogate" in plan.kernels and not network.centred:
         raise NoLimitError("an uncentred network has no surrogate NTK: ask for the kernels ck and ntk")
-    rates = layer_learning_rates(learning_rates, plan.depth)
-    activations = layer_activations(activation, plan.depth)
+    rates = [*(layer.learning_rate for layer in network.layers), network.output_rate]
+    activations, first = [layer.activation for layer in network.layers], network.layers[0]
 
     # Every kernel is checked for overflow once formed, which names the layer.
     with np.errstate(over="ignore", invalid="ignore"), open_lanes(plan) as lanes:
-        network = Network(plan, activations, seed, normalize, float(weight_scale), float(bias_scale), lanes)
-        grams, layers = forward(network, np.array(samples.T, dtype=plan.dtype, order="C"))
-        ntk = tangent_kernel(network, grams, layers, rates.tolist()) if "ntk" in plan.kernels else None
-    return Simulation(network, grams, ntk, rates)
+        drawn = RandomNetwork(plan, activations, seed, first.normalize, first.weight_scale, first.bias_scale, lanes)
+        grams, layers = forward(drawn, np.array(samples.T, dtype=plan.dtype, order="C"))
+        ntk = tangent_kernel(drawn, grams, layers, rates) if "ntk" in plan.kernels else None
+    return Simulation(drawn, grams, ntk, network.surrogate_coefficients())
 
 
 def _checked_samples(x: ArrayLike) -> Matrix:

@@ -15,7 +15,7 @@ from spectral_core.simulation import blas, linalg
 from spectral_core.simulation.compiled import compiled
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import added, in_lanes
-from spectral_core.simulation.layers import Draw, Layer, Network
+from spectral_core.simulation.layers import Draw, Layer, RandomNetwork
 from spectral_core.simulation.linalg import Root
 from spectral_core.simulation.threads import over_rows
 
@@ -23,7 +23,7 @@ from spectral_core.simulation.threads import over_rows
 _Signal = Callable[[slice], tuple[Matrix, Matrix]]
 
 
-def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer], rates: Sequence[float]) -> Gram:
+def tangent_kernel(network: RandomNetwork, grams: Sequence[Gram], layers: list[Layer], rates: Sequence[float]) -> Gram:
     """The kn × kn NTK. Empties `layers` on the way down, to free their memory."""
     n, k, dtype = network.plan.n, network.plan.outputs, network.plan.dtype
     kernel = np.zeros((k * n, k * n), dtype)
@@ -49,7 +49,7 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], layers: list[Layer],
     return Gram(kernel, factored=False)
 
 
-def _add_layer(kernel: Matrix, products: Matrix, network: Network, below: Gram, rate: float) -> None:
+def _add_layer(kernel: Matrix, products: Matrix, network: RandomNetwork, below: Gram, rate: float) -> None:
     """Add each n × n block of SᵀS, multiplied entry by entry by τ(σ_w² G + σ_b²)."""
     gram = linalg.mirrored(below.upper()) if network.plan.outputs > 1 else below.upper()
     _add_weighted(kernel, products, gram, rate * network.weight_scale**2, rate * network.bias_scale**2)

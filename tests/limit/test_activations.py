@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import spectral_core as sc
-from spectral_core.activations import NAMES
+from spectral_core.model.activations import NAMES
 
 EXACT = {
     "arctan": mp.atan,

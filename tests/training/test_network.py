@@ -5,7 +5,7 @@ import pytest
 from scipy.special import logsumexp
 
 import spectral_core as sc
-from spectral_core.activations import NAMES
+from spectral_core.model.activations import NAMES
 from spectral_workflows.inputs import Samples
 from spectral_workflows.training import train_network
 from spectral_workflows.training.activations import jax_activation

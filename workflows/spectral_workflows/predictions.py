@@ -12,9 +12,9 @@ from scipy.optimize import linear_sum_assignment
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
-from spectral_core.limit.inputs import eigenvalue_round_off
-from spectral_core.limit.regression import predict_from_spectrum
-from spectral_core.ridge import label_weights, measure_from_spectrum
+from spectral_core.model.inputs import eigenvalue_round_off
+from spectral_core.predictions.regression import predict_from_spectrum
+from spectral_core.predictions.ridge import label_weights, measure_from_spectrum
 from spectral_workflows.inputs import Samples
 
 LawAt = Callable[[str, int, sc.Empirical], sc.LimitLaw]

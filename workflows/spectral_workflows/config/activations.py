@@ -16,8 +16,8 @@ import cloudpickle
 import numpy as np
 
 import spectral_core as sc
-from spectral_core.activations import NAMES
-from spectral_workflows.config import checks
+from spectral_core.model.activations import NAMES
+from spectral_workflows import checks
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.activations import ActivationChoice
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from spectral_workflows.config import checks
+from spectral_workflows import checks
 from spectral_workflows.config.activations import activation_choice
 from spectral_workflows.config.compose import group_options, read_option
 from spectral_workflows.config.entries import axis_entries, combinations, listed

@@ -14,7 +14,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from spectral_workflows.config.checks import one_of
+from spectral_workflows.checks import one_of
 from spectral_workflows.config.grammar import names_a_file, parse_path, parse_value
 from spectral_workflows.errors import UsageError
 

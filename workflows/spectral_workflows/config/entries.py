@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from itertools import product
 from typing import Any
 
-from spectral_workflows.config.checks import rounded
-from spectral_workflows.config.grammar import Spaced, expand_range, names_a_file, parse_value
+from spectral_workflows.checks import Spaced, rounded
+from spectral_workflows.config.grammar import expand_range, names_a_file, parse_value
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import MAX_CELLS
 

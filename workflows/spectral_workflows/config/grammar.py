@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Glob, QuotedString, RangeSweep, Sweep
 from hydra.errors import HydraException
 
+from spectral_workflows.checks import Spaced
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import MAX_CELLS
 
@@ -65,10 +66,6 @@ def expand_range(setting: str, text: str) -> list[Any] | None:
             f"{setting}: can't read {text}; write range(stop), range(start,stop,step), linspace(first,last,count), "
             "geomspace(first,last,count) with ends above 0, or logspace(exponent,exponent,count)"
         ) from None
-
-
-class Spaced(float):
-    """A point of a spaced range. An integer axis rounds it, where it would refuse a typed fraction."""
 
 
 def _refuse_huge(setting: str, text: str, count: int) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spectral_workflows import checks
 from spectral_workflows.clusters import ClusterSettings, cluster_settings
-from spectral_workflows.config import checks
 from spectral_workflows.config.axes import GRID_KEYS, read_grid
 from spectral_workflows.config.compose import ComposedConfig
 from spectral_workflows.config.entries import axis_entries, listed

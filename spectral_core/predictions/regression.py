@@ -8,7 +8,7 @@ from spectral_core.errors import ConvergenceError
 from spectral_core.limit import solver
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.survey import NO_MASS
-from spectral_core.ridge import RidgeFigures, check_ridges, label_weights
+from spectral_core.predictions.ridge import RidgeFigures, check_ridges, label_weights
 
 
 def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeFigures:

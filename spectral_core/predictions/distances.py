@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.errors import PrecisionError
-from spectral_core.limit.inputs import eigenvalue_round_off
 from spectral_core.limit.law import LimitLaw
+from spectral_core.model.inputs import eigenvalue_round_off
 
 _WIDEST_MARGIN = 0.01  # Of the law's standard deviation.
 

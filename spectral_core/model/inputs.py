@@ -1,6 +1,5 @@
 """The law μ₀ of the eigenvalues of the input's Gram matrix."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import finite_vector
-from spectral_core.limit.atom_tree import AtomTree, build_tree
 
 
 class Empirical:
@@ -41,10 +39,6 @@ class Empirical:
         self.eigenvalues = values[(starts + np.append(starts[1:], len(values)) - 1) // 2]
         self.weights = np.add.reduceat(masses, starts) / masses.sum()
         self.eigenvalues.flags.writeable = self.weights.flags.writeable = False
-
-    @functools.cached_property
-    def _tree(self) -> AtomTree:
-        return build_tree(self.eigenvalues, self.weights)
 
     def __repr__(self) -> str:
         low, high = self.eigenvalues[[0, -1]]

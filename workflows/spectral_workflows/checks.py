@@ -5,10 +5,13 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from spectral_workflows.config.grammar import Spaced
 from spectral_workflows.errors import UsageError
 
 _LARGEST_INTEGER = 2**63 - 1  # What the store's columns hold.
+
+
+class Spaced(float):
+    """A point of a spaced range. An integer axis rounds it, where it would refuse a typed fraction."""
 
 
 def integer(setting: str, value: Any, least: int, most: int = _LARGEST_INTEGER) -> int:

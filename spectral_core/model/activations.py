@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from spectral_core.arrays import Floats
-from spectral_core.quadrature import adapted_rule
+from spectral_core.model.quadrature import adapted_rule
 
 Elementwise = Callable[[Any], Any]
 

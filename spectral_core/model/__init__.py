@@ -1,0 +1,1 @@
+"""What the solver and the simulator share: activations, the network, and the laws of inputs."""

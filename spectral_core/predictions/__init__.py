@@ -1,0 +1,1 @@
+"""What follows from a limit law, or from a law and a finite kernel."""
