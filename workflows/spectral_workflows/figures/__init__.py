@@ -7,7 +7,18 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.figures import convergence, heatmap, predictions, samples, spectra, training
+from spectral_workflows.figures import (
+    conditioning,
+    convergence,
+    heatmap,
+    images,
+    inner_products,
+    layers,
+    outliers,
+    regression,
+    spectra,
+    training,
+)
 from spectral_workflows.figures.style import STYLE, Plot, render
 from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
 from spectral_workflows.store.filters import Filters
@@ -18,16 +29,16 @@ __all__ = ["KINDS", "Options", "build_figures", "draw_figures", "render"]
 
 # Each kind yields the figures that the rows allow, or none. The most particular comes first, as the headline.
 KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
-    "inner-products": samples.inner_products,
-    "images": samples.images,
+    "inner-products": inner_products.inner_products,
+    "images": images.images,
     "training": training.training,
-    "outliers": predictions.outliers,
-    "regression": predictions.regression,
+    "outliers": outliers.outliers,
+    "regression": regression.regression,
     "spectra": spectra.spectra,
-    "layers": spectra.layers,
+    "layers": layers.layers,
     "convergence": convergence.convergence,
     "heatmap": heatmap.heatmap,
-    "conditioning": predictions.conditioning,
+    "conditioning": conditioning.conditioning,
 }
 
 

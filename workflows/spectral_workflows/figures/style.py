@@ -86,6 +86,18 @@ def wrapped_panels(count: int, per_row: int, title: str, **options: Any) -> tupl
     return figure, list(axes.ravel()[:count])
 
 
+def name_line(axes: Axes, text: str) -> None:
+    """Name a line of panels, to the left of its first."""
+    if text:
+        place: dict[str, Any] = {
+            "xycoords": (axes.yaxis.label, "axes fraction"),
+            "xytext": (-6, 0),
+            "textcoords": "offset points",
+        }
+        name = literal(text, 2.3)
+        axes.annotate(name, (0, 0.5), rotation=90, ha="right", va="center", ma="center", fontsize=8, **place)
+
+
 def shared_legend(figure: Figure, columns: int = 5) -> None:
     """One legend under the panels, with each label once."""
     entries = {

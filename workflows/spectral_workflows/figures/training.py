@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from spectral_workflows.figures.spectra import PANEL, name_line
 from spectral_workflows.figures.spectrum import axis_limits, draw_spectrum
+from spectral_workflows.figures.spectrum_grid import PANEL
 from spectral_workflows.figures.style import (
     BLUE,
     COLOURS,
@@ -16,6 +16,7 @@ from spectral_workflows.figures.style import (
     ORANGE,
     Plot,
     literal,
+    name_line,
     panels,
     plain_log_ticks,
     shared_legend,

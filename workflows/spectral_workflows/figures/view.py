@@ -29,6 +29,7 @@ USUAL = {name: column.default for name, column in COLUMNS.items()} | {
     "train_output": "linear",
     "train_target": "auto",
 }
+SAMPLE_PARAMETERS = ("input", "gamma0", "remove_pcs", "n", "seed")  # and the input's own, input_*
 LONGEST_VALUE = 30  # characters; a per-layer list may have thousands
 
 
@@ -52,6 +53,11 @@ class View:
     @cached_property
     def parameters(self) -> list[str]:
         return self.store.parameters
+
+    @cached_property
+    def network_parameters(self) -> list[str]:
+        """All but those that decide the samples, so that a figure of the input leaves out any new axis too."""
+        return [name for name in self.parameters if name not in SAMPLE_PARAMETERS and not name.startswith("input_")]
 
     def array(self, row: int, name: str) -> NDArray[np.float64]:
         """A row's named array, empty if it has none."""
