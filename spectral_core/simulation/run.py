@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.errors import NoLimitError
 from spectral_core.model.network import Activations, Network, build_network
+from spectral_core.orthonormality import Orthonormality, measure_orthonormality
 from spectral_core.simulation import linalg
 from spectral_core.simulation.gram import Gram, check_range
 from spectral_core.simulation.lanes import open_lanes
 from spectral_core.simulation.layers import RandomNetwork, forward
-from spectral_core.simulation.orthonormality import Orthonormality, measure_orthonormality
 from spectral_core.simulation.plan import KERNELS, make_plan
 from spectral_core.simulation.tangent import tangent_kernel
 from spectral_core.simulation.threads import borrow_threads, deal
@@ -67,7 +67,8 @@ class Simulation:
     def orthonormality(self, layer: int | None = None) -> Orthonormality:
         """How near to orthonormal the samples are at a layer."""
         _, layer = self._key("ck", layer)
-        return measure_orthonormality(self._grams[layer], float(self.eigenvalues("ck", layer)[-1]))
+        gram = self._grams[layer]
+        return measure_orthonormality(gram.diagonal(), gram.off_diagonal(), float(self.eigenvalues("ck", layer)[-1]))
 
     def _solve(self, key: tuple[str, int]) -> None:
         """The CK and the NTK, if both were asked for, are solved side by side where that is quicker than in turn."""

@@ -1,15 +1,16 @@
 """How near a layer's samples are to the (ε, B)-orthonormal ones that the limit laws assume."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from spectral_core.simulation.gram import Gram
+from spectral_core.arrays import Matrix
 
 
 @dataclass(frozen=True)
 class Orthonormality:
-    """The samples x_α, columns of X, are (ε, B)-orthonormal if ε bounds the first two figures and B the next two."""
+    """The samples x_α, columns of X, are (ε, B)-orthonormal if ε bounds the first two numbers and B the next two."""
 
     norm_error: float
     """max |‖x_α‖² - 1|"""
@@ -25,16 +26,17 @@ class Orthonormality:
     """Its standard deviation: 1/√d for Gaussian samples of d features."""
 
 
-def measure_orthonormality(gram: Gram, top_eigenvalue: float) -> Orthonormality:
+def measure_orthonormality(diagonal: Matrix, strips: Iterable[Matrix], top_eigenvalue: float) -> Orthonormality:
+    """From a Gram matrix, whose entries above the diagonal come in `strips`."""
     pairs, mean, scatter, largest = 0, 0.0, 0.0, 0.0
-    for strip in gram.off_diagonal():
+    for strip in strips:
         values = strip.astype(np.float64)
         # Chan's update: deep uncentred layers have a spread far below their mean, which E x² - (E x)² would lose.
         step, pairs = float(values.mean()) - mean, pairs + values.size
         mean += step * values.size / pairs
         scatter += float(values.var()) * values.size + step * step * values.size * (1 - values.size / pairs)
         largest = max(largest, float(np.abs(values).max()))
-    errors = gram.diagonal().astype(np.float64) - 1
+    errors = diagonal.astype(np.float64) - 1
     return Orthonormality(
         norm_error=float(np.abs(errors).max()),
         max_inner_product=largest,
