@@ -40,39 +40,30 @@ _trees: WeakKeyDictionary[Empirical, AtomTree] = WeakKeyDictionary()
 
 def tree_of(inputs: Empirical) -> AtomTree:
     """Built once, since the laws of all layers and kernels share their input."""
-    if inputs not in _trees:
-        _trees[inputs] = _build_tree(inputs.eigenvalues, inputs.weights)
-    return _trees[inputs]
-
-
-def _build_tree(atoms: Floats, weights: Floats) -> AtomTree:
-    """`atoms` are distinct and ascending."""
+    if inputs in _trees:
+        return _trees[inputs]
+    atoms, weights = inputs.eigenvalues, inputs.weights
     boxes: list[tuple[float, float]] = []
     links: list[list[int]] = []
     points, all_weights = [atoms], [weights]
-    pending, open_boxes = [(0, len(atoms))], list[tuple[int, int]]()
-    while pending:
-        start, stop = pending.pop()
-        while open_boxes and open_boxes[-1][1] <= start:
-            links[open_boxes.pop()[0]][2] = len(links)
+
+    def add_box(start: int, stop: int) -> None:
         centre, half = (atoms[start] + atoms[stop - 1]) / 2, (atoms[stop - 1] - atoms[start]) / 2
-        if stop - start <= _LEAF:
-            boxes.append((centre, 0.0))
-            links.append([start, stop, len(links) + 1])
-            continue
-        first = len(atoms) + PROXIES * (len(points) - 1)
-        moments = np.zeros(PROXIES)
-        _add_chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop].copy(), moments)
-        points.append(centre + half * np.cos(_ANGLES))
-        all_weights.append(moments @ _MOMENTS_TO_WEIGHTS)
-        open_boxes.append((len(links), stop))
-        boxes.append((centre, half))
-        links.append([first, first + PROXIES, 0])
-        middle = int(np.searchsorted(atoms, centre))
-        pending += [(middle, stop), (start, middle)]
-    for box, _ in open_boxes:
-        links[box][2] = len(links)
-    return AtomTree(np.concatenate(points), np.concatenate(all_weights), np.array(boxes), np.array(links, np.int64))
+        leaf, first = stop - start <= _LEAF, len(atoms) + PROXIES * (len(points) - 1)
+        boxes.append((centre, 0.0 if leaf else half))
+        links.append(link := [start, stop] if leaf else [first, first + PROXIES])
+        if not leaf:
+            points.append(centre + half * np.cos(_ANGLES))
+            moments = np.zeros(PROXIES)
+            _add_chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop].copy(), moments)
+            all_weights.append(moments @ _MOMENTS_TO_WEIGHTS)
+            add_box(start, middle := int(np.searchsorted(atoms, centre)))
+            add_box(middle, stop)
+        link.append(len(links))
+
+    add_box(0, len(atoms))
+    tree = AtomTree(np.concatenate(points), np.concatenate(all_weights), np.array(boxes), np.array(links, np.int64))
+    return _trees.setdefault(inputs, tree)
 
 
 @entry_point

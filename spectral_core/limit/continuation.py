@@ -30,7 +30,7 @@ _WORTH_SHARING = 48  # Points; a lane that joins in pays for a descent.
 _FAILED, _UNDECIDED, _SOLVED = range(3)
 _DESCENDING = -1
 
-STRAND = np.dtype(
+LANE_PROGRESS = np.dtype(
     [(name, np.int64) for name in ("index", "stop", "climbs", "tries", "steps", "setbacks")]
     + [(name, np.float64) for name in ("ratio", "step", "step_imag")]
     + [(name, np.complex128) for name in ("goal", "z", "last_z", "last_h", "m", "m_slope")]
@@ -39,40 +39,40 @@ STRAND = np.dtype(
 
 
 @inlined
-def _verdict(strand: Any, work: Floats, lane: int, polish: bool) -> int:
+def _verdict(progress: Any, work: Floats, lane: int, polish: bool) -> int:
     """Judge the lane's state. With `polish` the state itself must be exact, and not just the state plus its step."""
     shared = len(work) - 1
     step, residual = read(work, shared, at.STEP_SIZES, lane), read(work, shared, at.RESIDUAL_SIZES, lane)
     m, dm = read(work, shared, at.M, lane), read(work, shared, at.DM, lane)
-    strand.steps += 1
+    progress.steps += 1
     if not math.isfinite(dm.real):
         return _FAILED
     if step.real <= _SETTLED:
         worst = max(residual.real, residual.imag)
         settled = step.imag <= _SETTLED and worst <= 10 * _SETTLED
         # Next to an edge, round-off keeps the imaginary step from shrinking. The residual still tells.
-        stalled = step.imag > strand.step_imag / 3 and worst <= _SETTLED / 10
-        if (settled or stalled) and not (polish and strand.step > _SETTLED):
+        stalled = step.imag > progress.step_imag / 3 and worst <= _SETTLED / 10
+        if (settled or stalled) and not (polish and progress.step > _SETTLED):
             least_pivot, highest = work[shared, at.MARGINS, 0, lane], work[shared, at.MARGINS, 1, lane]
-            # Only the true solution has these signs.
+            # `equations.in_half_planes`, away from a singular system.
             if not (m.imag > 0 and highest <= UNDERFLOW and least_pivot >= _SINGULAR):
                 return _FAILED
-            strand.m, strand.m_slope = m + dm if settled else m, read(work, shared, at.M_SLOPE, lane)
+            progress.m, progress.m_slope = m + dm if settled else m, read(work, shared, at.M_SLOPE, lane)
             return _SOLVED
-    elif step.real > 0.9 * strand.step:
-        strand.setbacks += 1
-    strand.step, strand.step_imag = step.real, step.imag
-    return _FAILED if strand.setbacks > 3 or strand.steps == _MOST_STEPS else _UNDECIDED
+    elif step.real > 0.9 * progress.step:
+        progress.setbacks += 1
+    progress.step, progress.step_imag = step.real, step.imag
+    return _FAILED if progress.setbacks > 3 or progress.steps == _MOST_STEPS else _UNDECIDED
 
 
 @inlined
-def _aim(strand: Any, work: Floats, lane: int, z: complex, h: complex, from_last: float) -> None:
+def _aim(progress: Any, work: Floats, lane: int, z: complex, h: complex, from_last: float) -> None:
     """Start on z from the last solution carried a distance h, or with `from_last` 0 from the state at infinity."""
     shared = len(work) - 1
-    strand.z, strand.steps, strand.setbacks, strand.step, strand.step_imag = z, 0, 0, np.inf, np.inf
-    strand.tries += 1
+    progress.z, progress.steps, progress.setbacks, progress.step, progress.step_imag = z, 0, 0, np.inf, np.inf
+    progress.tries += 1
     # Hermite extrapolation from the last two solutions and their tangents; s = 0 leaves the last tangent alone.
-    s = h * inverse(strand.last_h) if 0 < size(h) <= 3 * size(strand.last_h) else 0j
+    s = h * inverse(progress.last_h) if 0 < size(h) <= 3 * size(progress.last_h) else 0j
     work[shared, at.REMEMBER_RESTART, 1, lane] = 1
     write(work, shared, at.Z, lane, z)
     write(work, shared, at.FROM_LAST, lane, from_last)
@@ -82,63 +82,63 @@ def _aim(strand: Any, work: Floats, lane: int, z: complex, h: complex, from_last
 
 
 @inner
-def _detour(strand: Any, work: Floats, lane: int, solved: bool) -> bool:
+def _detour(progress: Any, work: Floats, lane: int, solved: bool) -> bool:
     """Choose the next z on the way down to the goal. False if there is none."""
-    goal = strand.goal
-    strand.last_h = 0j
-    if strand.climbs != _DESCENDING and not solved:
+    goal = progress.goal
+    progress.last_h = 0j
+    if progress.climbs != _DESCENDING and not solved:
         # The last solution is a good start at a height near its distance.
-        jump = size(goal - strand.last_z)
-        strand.climbs = max(strand.climbs + 1, 1 if jump < 1 else 3)
-        warm = strand.climbs < 3
-        height = goal.imag + jump * 8 ** (strand.climbs - 1) if warm else max(goal.imag, 4.0 ** (strand.climbs - 2))
-        _aim(strand, work, lane, complex(goal.real, height), 0j, 1.0 if warm else 0.0)
-        return bool(strand.climbs < _MOST_CLIMBS)
+        jump = size(goal - progress.last_z)
+        progress.climbs = max(progress.climbs + 1, 1 if jump < 1 else 3)
+        warm = progress.climbs < 3
+        height = goal.imag + jump * 8 ** (progress.climbs - 1) if warm else max(goal.imag, 4.0 ** (progress.climbs - 2))
+        _aim(progress, work, lane, complex(goal.real, height), 0j, 1.0 if warm else 0.0)
+        return bool(progress.climbs < _MOST_CLIMBS)
 
-    reached = strand.last_z.imag
-    if strand.climbs != _DESCENDING:
-        strand.climbs, strand.ratio = _DESCENDING, 0.25
+    reached = progress.last_z.imag
+    if progress.climbs != _DESCENDING:
+        progress.climbs, progress.ratio = _DESCENDING, 0.25
     elif not solved:
-        strand.ratio = math.sqrt(strand.z.imag / reached)
-    elif strand.steps <= 4:
-        strand.ratio *= strand.ratio
-    if strand.ratio > 0.999:
+        progress.ratio = math.sqrt(progress.z.imag / reached)
+    elif progress.steps <= 4:
+        progress.ratio *= progress.ratio
+    if progress.ratio > 0.999:
         # A descent stalls where the state has a pole in a gap. m is smooth there, with Im m = Im z · m′.
-        smooth = abs(strand.m.imag - reached * strand.m_slope.real) <= 1e-7 * strand.m.imag
-        if not (smooth and reached**2 * size(strand.m_slope) < 1e-12) or strand.goal == strand.last_z:
+        smooth = abs(progress.m.imag - reached * progress.m_slope.real) <= 1e-7 * progress.m.imag
+        if not (smooth and reached**2 * size(progress.m_slope) < 1e-12) or progress.goal == progress.last_z:
             return False
-        strand.goal = strand.last_z
-    height = max(strand.goal.imag, reached * strand.ratio)
-    _aim(strand, work, lane, complex(goal.real, height), complex(0, height - reached), 1.0)
-    return bool(strand.tries < _MOST_TRIES)
+        progress.goal = progress.last_z
+    height = max(progress.goal.imag, reached * progress.ratio)
+    _aim(progress, work, lane, complex(goal.real, height), complex(0, height - reached), 1.0)
+    return bool(progress.tries < _MOST_TRIES)
 
 
 @inlined
-def _begin(strands: Any, work: Floats, lane: int, points: Complexes) -> bool:
+def _begin(all_progress: Any, work: Floats, lane: int, points: Complexes) -> bool:
     """Set a lane on its next point. One with none left takes half of the longest queue, or stops."""
-    strand = strands[lane]
-    if strand.index == strand.stop:
-        longest = strand
-        for other in strands:
+    progress = all_progress[lane]
+    if progress.index == progress.stop:
+        longest = progress
+        for other in all_progress:
             if other.stop - other.index > longest.stop - longest.index:
                 longest = other
         if longest.stop - longest.index < _WORTH_SHARING:
             write(work, len(work) - 1, at.ACTIVE, lane, 0j)
             return False
-        strand.index, strand.stop, strand.last_z = (longest.index + longest.stop) // 2, longest.stop, np.inf
-        longest.stop = strand.index
-    strand.goal, strand.climbs, strand.tries = points[strand.index], 0, 0
-    if math.isfinite(strand.last_z.real):
-        _aim(strand, work, lane, strand.goal, strand.goal - strand.last_z, 1.0)
+        progress.index, progress.stop, progress.last_z = (longest.index + longest.stop) // 2, longest.stop, np.inf
+        longest.stop = progress.index
+    progress.goal, progress.climbs, progress.tries = points[progress.index], 0, 0
+    if math.isfinite(progress.last_z.real):
+        _aim(progress, work, lane, progress.goal, progress.goal - progress.last_z, 1.0)
     else:
-        _detour(strand, work, lane, False)
+        _detour(progress, work, lane, False)
     return True
 
 
 def _compile(digest: int) -> Callable[..., None]:
     @jit.entry_point
     def solve_points(
-        layers: Any, base: Any, level: int, points: Complexes, strands: Any, work: Floats, out: Complexes
+        layers: Any, base: Any, level: int, points: Complexes, all_progress: Any, work: Floats, out: Complexes
     ) -> None:
         """Fill a row of `out` for each point of the upper half-plane: m alone, or all that `describe` gives.
 
@@ -146,34 +146,35 @@ def _compile(digest: int) -> Callable[..., None]:
         """
         shared, described, active = len(work) - 1, out.shape[1] > 1, 0
         for lane in range(LANES if digest else 0):
-            strand = strands[lane]
-            strand.index, strand.stop = lane * len(points) // LANES, (lane + 1) * len(points) // LANES
-            strand.last_z = np.inf
+            progress = all_progress[lane]
+            progress.index, progress.stop = lane * len(points) // LANES, (lane + 1) * len(points) // LANES
+            progress.last_z = np.inf
             write(work, shared, at.ACTIVE, lane, 1.0)
-            active += _begin(strands, work, lane, points)
+            active += _begin(all_progress, work, lane, points)
         while active:
             newton_step(layers, base, work)
             for lane in range(LANES):
-                strand = strands[lane]
-                if strand.index == strand.stop:
+                progress = all_progress[lane]
+                if progress.index == progress.stop:
                     continue
-                arrived = strand.z == strand.goal
-                verdict = _verdict(strand, work, lane, described and arrived)
+                arrived = progress.z == progress.goal
+                verdict = _verdict(progress, work, lane, described and arrived)
                 write(work, shared, at.REMEMBER_RESTART, lane, 1.0 if verdict == _SOLVED else 0.0)
                 if verdict == _UNDECIDED:
                     continue
                 if verdict == _SOLVED:
-                    strand.last_z, strand.last_h = strand.z, strand.z - strand.last_z if strand.climbs == 0 else 0j
+                    progress.last_h = progress.z - progress.last_z if progress.climbs == 0 else 0j
+                    progress.last_z = progress.z
                 if verdict == _SOLVED and arrived:
-                    i, m = strand.index, strand.m
-                    out[i, M] = complex(m.real, m.imag * (points[i].imag / strand.z.imag))
+                    i, m = progress.index, progress.m
+                    out[i, M] = complex(m.real, m.imag * (points[i].imag / progress.z.imag))
                     if described:
                         describe(layers, base, level, work, lane, out[i])
-                        out[i, POTENTIAL] -= m * (points[i] - strand.z)
-                elif _detour(strand, work, lane, verdict == _SOLVED):
+                        out[i, POTENTIAL] -= m * (points[i] - progress.z)
+                elif _detour(progress, work, lane, verdict == _SOLVED):
                     continue
-                strand.index += 1
-                active -= not _begin(strands, work, lane, points)
+                progress.index += 1
+                active -= not _begin(all_progress, work, lane, points)
 
     return solve_points
 

@@ -19,7 +19,7 @@ _CURVE_POINTS = 96
 Indices = NDArray[np.intp]
 
 
-class Distribution:
+class PiecewiseLaw:
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
         self.pieces = cut_into_pieces(chain)
@@ -139,7 +139,7 @@ class Distribution:
 
     def _in_bulk(self, x: Floats, piece: Indices) -> tuple[Floats, Floats]:
         pieces = self.pieces
-        solution = solver.solve(self.chain, solver.just_above(x))
+        solution = solver.on_axis(self.chain, x)
         pdf, cdf = solution.m.imag / np.pi, solution.cdf
         failed = np.flatnonzero(np.isnan(cdf))
         if len(failed):

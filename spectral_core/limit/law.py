@@ -12,7 +12,7 @@ from spectral_core.arrays import Complexes, Floats
 from spectral_core.errors import ConvergenceError, PrecisionError
 from spectral_core.limit import moments, solver
 from spectral_core.limit.chain import Chain
-from spectral_core.limit.distribution import Distribution
+from spectral_core.limit.distribution import PiecewiseLaw
 from spectral_core.limit.pieces import Kind
 
 _HIGHEST_MOMENT = 200
@@ -33,8 +33,12 @@ class LimitLaw:
     """
 
     def __init__(self, chain: Chain, shift: float, overlap: float = 0.0, coarser: Chain | None = None) -> None:
-        self.shift, self.overlap = shift, overlap
-        self._chain, self._coarser = chain, coarser
+        """`coarser` has fewer neuron types, rare ones too: what agrees between the two chains has settled."""
+        self.chain, self.shift, self.overlap, self.coarser = chain, shift, overlap, coarser
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        old_names = {"_chain": "chain", "_coarser": "coarser"}  # In pickles of release 0.1.0.
+        self.__dict__.update({old_names.get(name, name): value for name, value in state.items()})
 
     def shifted(self) -> "LimitLaw":
         """The law of the kernel less `shift`·I, which stays resolved however large the shift is."""
@@ -50,7 +54,7 @@ class LimitLaw:
         magnitude = np.abs(upper)
         ordinary = (upper.imag > solver.I0 * magnitude) & (magnitude > solver.FLOOR) & (magnitude < _FAR)
         m = np.empty_like(upper)
-        m[ordinary] = solver.stieltjes(self._chain, upper[ordinary])
+        m[ordinary] = solver.stieltjes(self.chain, upper[ordinary])
         if not ordinary.all():
             m[~ordinary] = self._extreme_stieltjes(upper[~ordinary], given.ravel()[~ordinary])
         if np.isnan(m).any():
@@ -59,7 +63,7 @@ class LimitLaw:
                 " equations within about 1e-14 of an edge, or within the last 1e-9 of mass at a hard edge"
             )
         np.conjugate(m, out=m, where=offsets.imag < 0)
-        return (m / self._chain.unit).reshape(given.shape)[()]
+        return (m / self.chain.unit).reshape(given.shape)[()]
 
     def pdf(self, x: ArrayLike) -> Any:
         """The density of the continuous part; infinite at a hard edge."""
@@ -75,31 +79,31 @@ class LimitLaw:
         outside = (levels < 0) | (levels > 1)
         if outside.any():
             raise ValueError(f"q must be from 0 to 1, got {levels[outside][0]}")
-        self._refuse_if_swamped()
-        return self._restore(self._distribution.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
+        self.refuse_if_swamped()
+        return self._restore(self.piecewise.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
 
     @property
     def support(self) -> list[tuple[float, float]]:
         """The intervals (low, high) of the continuous part, ascending."""
-        self._refuse_if_swamped()
-        self._refuse_unknown_edges(np.arange(len(self._distribution.pieces.kind)))
-        intervals = self._distribution.pieces.intervals()
+        self.refuse_if_swamped()
+        self._refuse_unknown_edges(np.arange(len(self.piecewise.pieces.kind)))
+        intervals = self.piecewise.pieces.intervals()
         self._refuse_unsettled(intervals, slice(None))
         return [(low, high) for low, high in self._restore(intervals).tolist()]
 
     @property
     def atoms(self) -> list[tuple[float, float]]:
         """The point masses (location, mass), ascending."""
-        places, masses, _ = self._chain.anchors
+        places, masses, _ = self.chain.anchors
         atoms = list(zip(self._restore(places[masses > 0]).tolist(), masses[masses > 0].tolist(), strict=True))
         if len(atoms) > 1:
-            self._refuse_if_swamped()
+            self.refuse_if_swamped()
         return atoms
 
     @property
     def condition_number(self) -> float:
         """The greatest |x| over the least, on the support and atoms. Outliers can make a real kernel's larger."""
-        pieces = self._distribution.pieces
+        pieces = self.piecewise.pieces
         low, high = self._restore(pieces.low), self._restore(pieces.high)
         least = np.where((low <= 0) & (high >= 0), 0, np.minimum(np.abs(low), np.abs(high)))
         self._refuse_unknown_edges(np.array([least.argmin()]))
@@ -111,16 +115,16 @@ class LimitLaw:
     @property
     def residual(self) -> float:
         """The largest relative residual of the equations, over the points that map the support."""
-        return self._distribution.pieces.residual
+        return self.piecewise.pieces.residual
 
     def mean(self) -> float:
-        return self.shift + self._chain.unit * self._chain.mean
+        return self.shift + self.chain.unit * self.chain.mean
 
     def var(self) -> float:
-        return self._chain.unit**2 * self._scaled_variance
+        return self.chain.unit**2 * self._scaled_variance
 
     def std(self) -> float:
-        return self._chain.unit * math.sqrt(self._scaled_variance)
+        return self.chain.unit * math.sqrt(self._scaled_variance)
 
     def moment(self, order: ArrayLike) -> Any:
         """E xᵏ for whole k from 0 to 200, from the series of m at infinity."""
@@ -130,57 +134,57 @@ class LimitLaw:
             if not (orders.dtype.kind in "iuf" and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
                 raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
             with np.errstate(all="ignore"):
-                scaled = moments.moment(self._chain, int(k), self._scaled_shift)
-                values[index] = np.ldexp(scaled, int(k) * (math.frexp(self._chain.unit)[1] - 1))
+                scaled = moments.moment(self.chain, int(k), self._scaled_shift)
+                values[index] = np.ldexp(scaled, int(k) * (math.frexp(self.chain.unit)[1] - 1))
             if not math.isfinite(values[index]):
                 raise PrecisionError(f"moment {k} is too large for float64")
         return values[()]
 
     def curve(self) -> tuple[Floats, Floats, Floats]:
         """(x, pdf, cdf) at a few hundred ascending points that follow the support, ready to plot."""
-        self._refuse_if_swamped()
-        x, pdf, cdf = self._distribution.curve()
-        return self._restore(x), pdf / self._chain.unit, cdf
+        self.refuse_if_swamped()
+        x, pdf, cdf = self.piecewise.curve()
+        return self._restore(x), pdf / self.chain.unit, cdf
 
     def __repr__(self) -> str:
         return f"<LimitLaw: mean {self.mean():.6g}, shift {self.shift:.6g}>"
 
     @functools.cached_property
-    def _distribution(self) -> Distribution:
-        return Distribution(self._chain)
+    def piecewise(self) -> PiecewiseLaw:
+        return PiecewiseLaw(self.chain)
 
     @functools.cached_property
     def _scaled_variance(self) -> float:
-        return max(0.0, moments.moment(self._chain, 2, -self._chain.mean))
+        return max(0.0, moments.moment(self.chain, 2, -self.chain.mean))
 
     @property
     def _scaled_shift(self) -> float:
-        return self.shift / self._chain.unit
+        return self.shift / self.chain.unit
 
     def _restore(self, offsets: Floats) -> Floats:
-        return self.shift + self._chain.unit * offsets
+        return self.shift + self.chain.unit * offsets
 
     def _offsets(self, x: Any) -> Any:
         """Points in the chain's units. An atom's location, as `atoms` rounds it, maps back to the atom."""
         with np.errstate(all="ignore"):
-            offsets = (x - self.shift) * (1 / self._chain.unit)
+            offsets = (x - self.shift) * (1 / self.chain.unit)
         if self.shift:
             if not abs(self._scaled_shift) < 1e3 and not (np.abs(offsets) > 1e-3 * abs(self._scaled_shift)).all():
-                self._refuse_if_swamped()
-            if self._chain.coefficients[0]:
-                places = self._chain.anchors.places
+                self.refuse_if_swamped()
+            if self.chain.coefficients[0]:
+                places = self.chain.anchors.places
                 nearest = places[np.maximum(np.searchsorted(self._restore(places), x.real, side="right") - 1, 0)]
                 np.copyto(offsets.real, nearest, where=self._restore(nearest) == x.real)
         return offsets
 
     def _pdf_and_cdf(self, x: ArrayLike) -> tuple[Floats, Floats]:
         given = _without_nan(x, np.float64, "x")
-        pdf, cdf = self._distribution.pdf_and_cdf(self._offsets(given.ravel()))
-        return (pdf / self._chain.unit).reshape(given.shape), cdf.reshape(given.shape)
+        pdf, cdf = self.piecewise.pdf_and_cdf(self._offsets(given.ravel()))
+        return (pdf / self.chain.unit).reshape(given.shape), cdf.reshape(given.shape)
 
     def _extreme_stieltjes(self, z: Complexes, given: Complexes) -> Complexes:
         """m far away, or so close to the real axis that it is m(x + i0)."""
-        chain = self._chain
+        chain = self.chain
         far = ~(np.abs(z) < _FAR)
         m = np.zeros_like(z)
         np.divide(-1, z, out=m, where=far & np.isfinite(z))
@@ -200,7 +204,7 @@ class LimitLaw:
         m[~far] = solution.m.real + 1j * (solution.m.imag * height)
         return m
 
-    def _refuse_if_swamped(self) -> None:
+    def refuse_if_swamped(self) -> None:
         shift = abs(self._scaled_shift)
         if shift > 1e3 and 0 < _SWAMPED * math.sqrt(self._scaled_variance) < shift * np.finfo(float).eps:
             raise PrecisionError(
@@ -209,15 +213,14 @@ class LimitLaw:
             )
 
     def _refuse_unknown_edges(self, piece: Any) -> None:
-        distribution = self._distribution
-        unknown = piece[distribution.pieces.kind[piece] == Kind.UNRESOLVED]
-        distribution.refuse_unresolved(distribution.wider_than_round_off(unknown, self._scaled_shift))
+        unknown = piece[self.piecewise.pieces.kind[piece] == Kind.UNRESOLVED]
+        self.piecewise.refuse_unresolved(self.piecewise.wider_than_round_off(unknown, self._scaled_shift))
 
     def _refuse_unsettled(self, intervals: Floats, edges: slice | list[int]) -> None:
         """Rare neuron types give an uncentred CK a thin tail, whose end moves with the grid of types."""
-        if self._coarser is not None:
-            coarse = Distribution(self._coarser).pieces.intervals().ravel()[edges] * self._coarser.unit
-            fine = intervals.ravel()[edges] * self._chain.unit
+        if self.coarser is not None:
+            coarse = PiecewiseLaw(self.coarser).pieces.intervals().ravel()[edges] * self.coarser.unit
+            fine = intervals.ravel()[edges] * self.chain.unit
             if coarse.shape != fine.shape or not np.allclose(coarse, fine, rtol=1e-4, atol=0):
                 raise PrecisionError(
                     "this uncentred CK's density fades in a thin tail, with no edge that settles; use ppf in its place"

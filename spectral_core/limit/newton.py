@@ -1,8 +1,4 @@
-"""The chain's fixed-point equations, and one Newton step for them in O(L), at a point z in each vector lane.
-
-docs/method.md derives both. Imaginary parts are formed as sums of terms of one sign, so they keep their relative
-accuracy however small Im z is.
-"""
+"""One Newton step for `equations.sweep` in O(L), at a point z in each vector lane. docs/method.md derives it."""
 
 from typing import Any
 
@@ -108,28 +104,22 @@ def _move(depth: int, work: Floats) -> None:
     shared = depth + 2
     orders = load(work, shared, at.REMEMBER_RESTART)
     for k in range(depth + 1):
-        x = load(work, k, at.X) + load(work, k, at.STEP)
-        last, last_tangent = load(work, k, at.LAST), load(work, k, at.LAST_TANGENT)
-        earlier = where(orders.real, last, load(work, k, at.EARLIER))
-        earlier_tangent = where(orders.real, last_tangent, load(work, k, at.EARLIER_TANGENT))
-        last = where(orders.real, x, last)
-        last_tangent = where(orders.real, load(work, k, at.TANGENT), last_tangent)
-        store(work, k, at.LAST, last)
-        store(work, k, at.LAST_TANGENT, last_tangent)
-        store(work, k, at.EARLIER, earlier)
-        store(work, k, at.EARLIER_TANGENT, earlier_tangent)
+        x, tangent = load(work, k, at.X) + load(work, k, at.STEP), load(work, k, at.TANGENT)
+        for value, kept, older in (x, at.LAST, at.EARLIER), (tangent, at.LAST_TANGENT, at.EARLIER_TANGENT):
+            store(work, k, older, where(orders.real, load(work, k, kept), load(work, k, older)))
+            store(work, k, kept, where(orders.real, value, load(work, k, kept)))
         start = (
-            load(work, shared, at.FROM_LAST).real * last
-            + load(work, shared, at.FROM_EARLIER) * (earlier - last)
-            + load(work, shared, at.FROM_LAST_TANGENT) * last_tangent
-            + load(work, shared, at.FROM_EARLIER_TANGENT) * earlier_tangent
+            load(work, shared, at.FROM_LAST).real * load(work, k, at.LAST)
+            + load(work, shared, at.FROM_EARLIER) * (load(work, k, at.EARLIER) - load(work, k, at.LAST))
+            + load(work, shared, at.FROM_LAST_TANGENT) * load(work, k, at.LAST_TANGENT)
+            + load(work, shared, at.FROM_EARLIER_TANGENT) * load(work, k, at.EARLIER_TANGENT)
         )
         store(work, k, at.X, where(orders.imag, start, x))
 
 
 @inner
 def newton_step(layers: Any, base: Any, work: Floats) -> None:
-    """Move each lane's state, then find its next step, its derivative in z, and the figures that judge it."""
+    """Move each lane's state, then find its next step, its derivative in z, and the sizes that judge it."""
     depth = len(layers[0])
     _move(depth, work)
     m, g, i0, i1, i2 = base_sums(base, layers[1][0], work)

@@ -103,28 +103,26 @@ def _spread_evenly(low: float, high: float, cdf_low: float, cdf_high: float) -> 
 
 
 def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float, hard: bool) -> Iterator[_Piece]:
-    rest = b[CDF] - a[CDF] - mass
+    rest, start = b[CDF] - a[CDF] - mass, a[CDF]
     if not (a[BULK] or b[BULK]) and rest <= 2 * NO_MASS:
-        if mass:
-            yield place, place, a[CDF], b[CDF], 0, 0, 0, Kind.ATOM
+        end = b[CDF]
     elif hard and (a[BULK] or b[BULK]) and 0 < rest <= _MOST_IN_HARD_TIP:
         below, above = a[PDF] * (place - a[X]), b[PDF] * (b[X] - place)
         power = float(Fraction((below + above) / rest).limit_denominator(64))  # The law is algebraic.
-        cdf = a[CDF] + rest * below / (below + above)
-        if mass:
-            yield place, place, cdf, cdf + mass, 0, 0, 0, Kind.ATOM
+        start += rest * below / (below + above)
+        end = start + mass
         if a[BULK]:
-            yield a[X], place, a[CDF], cdf, a[PDF], np.inf, power, Kind.FALLING
+            yield a[X], place, a[CDF], start, a[PDF], np.inf, power, Kind.FALLING
         if b[BULK]:
-            yield place, b[X], cdf + mass, b[CDF], np.inf, b[PDF], power, Kind.RISING
+            yield place, b[X], end, b[CDF], np.inf, b[PDF], power, Kind.RISING
     elif place == 0 and (chain.coefficients >= 0).all():
-        if mass:
-            yield place, place, 0, mass, 0, 0, 0, Kind.ATOM
-        if rest < chain.faint_mass:
-            yield _spread_evenly(place, b[X], min(mass, b[CDF]), b[CDF])
-            return
+        start, end = 0, mass
         # One Gram matrix has a single interval at its hard edge; a sum may have gaps at every scale.
-        filled = hard and b[BULK] and np.count_nonzero(chain.coefficients) == 1
-        yield place, b[X], min(mass, b[CDF]), b[CDF], 0, b[PDF], 0, Kind.FILLED if filled else Kind.UNRESOLVED
+        kind = Kind.FILLED if hard and b[BULK] and np.count_nonzero(chain.coefficients) == 1 else Kind.UNRESOLVED
+        ends = place, b[X], min(mass, b[CDF]), b[CDF]
+        yield _spread_evenly(*ends) if rest < chain.faint_mass else (*ends, 0, b[PDF], 0, kind)
     else:
         yield a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
+        return
+    if mass:
+        yield place, place, start, end, 0, 0, 0, Kind.ATOM

@@ -1,4 +1,4 @@
-"""What a converged lane says beyond m: the log-potential V = tr log(M - z), and the resolvent's u and α₀."""
+"""What a converged lane says beyond m: the potential V of `equations.sweep`, and the resolvent's u and α₀."""
 
 import cmath
 import math

@@ -1,6 +1,6 @@
 """The compiled solver behind typed functions. Points are in the chain's units, with the shift taken out."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from spectral_core.arrays import Complexes, Floats
 from spectral_core.limit import potential
 from spectral_core.limit.chain import Chain
-from spectral_core.limit.continuation import STRAND, solve_points
+from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
 from spectral_core.limit.lanes import LANES
 from spectral_core.limit.workspace import new_workspace
 
@@ -16,8 +16,7 @@ FLOOR = 1e-100  # The closest approach to 0. The equations square 1/z, and multi
 I0 = 1e-30  # x + i0 is x + i·I0·|x|: far below round-off, yet it selects the branch and is checked like any Im z.
 
 
-@dataclass(frozen=True)
-class Solution:
+class Solution(NamedTuple):
     """Everything the solver knows at each point; NaN where it failed. A slope is a derivative in z."""
 
     z: Complexes
@@ -52,8 +51,11 @@ def stieltjes(chain: Chain, z: Complexes) -> Complexes:
 
 def solve(chain: Chain, z: Complexes) -> Solution:
     *values, radius, residual = _run(chain, z, potential.OUTPUTS).T
-    m, m_slope, v, u, u_slope, alpha, alpha_slope = values
-    return Solution(z, m, m_slope, v, u, u_slope, alpha, alpha_slope, radius.real, residual.real)
+    return Solution._make([z, *values, radius.real, residual.real])
+
+
+def on_axis(chain: Chain, x: Floats) -> Solution:
+    return solve(chain, just_above(x))
 
 
 def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
@@ -64,6 +66,6 @@ def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
         out[order] = _run(chain, z[order], rows)
         return out
     out = np.full((len(z), rows), complex(np.nan, np.nan))
-    strands, work = np.zeros(LANES, STRAND), new_workspace(chain.depth)
-    solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), strands, work, out)
+    all_progress, work = np.zeros(LANES, LANE_PROGRESS), new_workspace(chain.depth)
+    solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), all_progress, work, out)
     return out

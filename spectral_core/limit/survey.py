@@ -44,7 +44,7 @@ def survey(chain: Chain) -> Floats:
 
 
 def _solve_nodes(chain: Chain, x: Floats) -> Floats:
-    solution = solver.solve(chain, solver.just_above(x))
+    solution = solver.on_axis(chain, x)
     height, bulk = solution.m.imag, solution.in_bulk
     with np.errstate(all="ignore"):
         scale = height / solution.m_slope.imag

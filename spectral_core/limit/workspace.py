@@ -1,8 +1,7 @@
 """The solver's scratch table, which holds a complex number for each row, column and lane; and complex helpers.
 
-Row k holds entry k of the state, and layer k's part of the Newton system. The state is x[0] = Σ π ν p over all
-layers, so that u = x[0] - z, and x[k + 1] = Σ π β p of layer k, so that α_k = c_k + x[k + 1]. The top layer's entry
-stays 0. The last row passes values between the vector code and the code that steers each lane.
+Row k holds entry k of the state X, as in `equations`, and layer k's part of the Newton system. The last row passes
+values between the vector code and the code that steers each lane.
 """
 
 import numpy as np

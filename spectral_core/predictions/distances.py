@@ -19,10 +19,10 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
     their own.
     """
     x = _sorted_offsets(law, eigenvalues)
-    places = law._chain.anchors.places
-    round_off = max(eigenvalue_round_off(eigenvalues) / law._chain.unit, eigenvalue_round_off(x.astype(dtype)))
+    places = law.chain.anchors.places
+    round_off = max(eigenvalue_round_off(eigenvalues) / law.chain.unit, eigenvalue_round_off(x.astype(dtype)))
     margin = max(4 * round_off, 1e-50)
-    spread = law.std() / law._chain.unit
+    spread = law.std() / law.chain.unit
     if 0 < _WIDEST_MARGIN * spread < margin:
         raise PrecisionError(
             f"round-off in eigenvalues as large as {np.abs(eigenvalues).max():.3g} hides a law of standard deviation"
@@ -30,9 +30,9 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
         )
     nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]
     close = np.abs(x - nearest) <= margin
-    cdf_above = law._distribution.pdf_and_cdf(np.where(close, np.maximum(x, nearest) + margin, x))[1]
+    cdf_above = law.piecewise.pdf_and_cdf(np.where(close, np.maximum(x, nearest) + margin, x))[1]
     cdf_below = cdf_above.copy()
-    cdf_below[close] = law._distribution.pdf_and_cdf(np.minimum(x, nearest)[close] - margin)[1]
+    cdf_below[close] = law.piecewise.pdf_and_cdf(np.minimum(x, nearest)[close] - margin)[1]
     levels = np.arange(len(x) + 1) / len(x)
     return float(max(0.0, (levels[1:] - cdf_above).max(), (cdf_below - levels[:-1]).max()))
 
@@ -45,16 +45,16 @@ def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
     x = _sorted_offsets(law, eigenvalues)
     if law.overlap and len(x) > 1:
         x = x[:-1]
-    distribution = law._distribution
+    distribution = law.piecewise
     first, last = distribution.spline.x[[0, -1]]
     # F - F_n changes sign only at an eigenvalue or at a quantile i/n.
     grid = np.sort(np.concatenate([x, distribution.rough_ppf(np.arange(1, len(x)) / len(x)), [first, last]]))
     area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)
     empirical = np.searchsorted(x, grid[:-1], side="right") / len(x)
-    return float(law._chain.unit * np.abs(np.diff(area) - empirical * np.diff(grid)).sum())
+    return float(law.chain.unit * np.abs(np.diff(area) - empirical * np.diff(grid)).sum())
 
 
 def _sorted_offsets(law: LimitLaw, eigenvalues: ArrayLike) -> Floats:
     values = np.sort(finite_vector(eigenvalues, "eigenvalues"))
-    law._refuse_if_swamped()
-    return (values - law.shift) / law._chain.unit
+    law.refuse_if_swamped()
+    return (values - law.shift) / law.chain.unit

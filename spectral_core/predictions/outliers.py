@@ -40,8 +40,8 @@ def outliers(law: LimitLaw, spikes: ArrayLike) -> list[Outlier]:
     values = finite_vector(np.atleast_1d(spikes), "spikes")
     if (values < 0).any():
         raise ValueError(f"spikes are eigenvalues of a Gram matrix, so they can't be negative; got {values.min()}")
-    chain = law._chain
-    gaps = [solver.solve(chain, solver.just_above(x)) for x in _gap_samples(law, float(values.max()))]
+    chain = law.chain
+    gaps = [solver.on_axis(chain, x) for x in _gap_samples(law, float(values.max()))]
     found = [
         Outlier(spike, law.shift + chain.unit * x, overlap)
         for spike in values.tolist()
@@ -61,11 +61,11 @@ def sinking_layer(law_at: Callable[[int], LimitLaw], spike: float, depth: int) -
 
 def _gap_samples(law: LimitLaw, largest_spike: float) -> Iterator[Floats]:
     """Ascending points in each gap, crowded towards its ends."""
-    chain, pieces = law._chain, law._distribution.pieces
+    chain, pieces = law.chain, law.piecewise.pieces
     # Far out h is Σ c_ℓ q_ℓ λ - x to first order, so it has the sign of -x from some point on.
     reach = 2 * max(-pieces.low[0], pieces.high[-1]) + 1
     while True:
-        ends = solver.solve(chain, solver.just_above(np.array([-reach, reach])))
+        ends = solver.on_axis(chain, np.array([-reach, reach]))
         if not (np.abs(ends.u + ends.z) + np.abs(ends.alpha) * largest_spike > reach / 2).any():
             break
         reach *= 4
@@ -78,7 +78,7 @@ def _gap_samples(law: LimitLaw, largest_spike: float) -> Iterator[Floats]:
 
 def _roots(chain: Chain, gap: solver.Solution, spike: float) -> Iterator[tuple[float, float]]:
     def at(x: float) -> tuple[float, float]:
-        solution = solver.solve(chain, solver.just_above(np.array([x])))
+        solution = solver.on_axis(chain, np.array([x]))
         if np.isnan(solution.m[0]):
             raise ConvergenceError(f"the solver did not converge at x = {x * chain.unit!r}, looking for an outlier")
         return (solution.u + solution.alpha * spike)[0].real, (solution.u_slope + solution.alpha_slope * spike)[0].real

@@ -1,32 +1,34 @@
-"""Ridge regression figures from the limit law, with no network drawn."""
+"""Ridge regression statistics from the limit law, with no network drawn."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats
 from spectral_core.errors import ConvergenceError
+from spectral_core.gram import Gram
 from spectral_core.limit import solver
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.survey import NO_MASS
-from spectral_core.predictions.ridge import RidgeFigures, check_ridges, label_weights
+from spectral_core.predictions.ridge import RidgeStatistics, check_ridges, label_weights
 
 
-def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeFigures:
-    """The figures that a kernel with limit `law` will have on the samples `x` (n × d₀). The labels are centred first.
+def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeStatistics:
+    """The statistics of a kernel with limit `law` on the samples `x` (n × d₀). The labels are centred first.
 
     At z = -κ, yᵀ(K + κ)⁻¹y = Σ_i (v_iᵀy)² / (u + α₀λ_i) over the eigenpairs of the input's Gram matrix. The labels
     must not depend on the network's weights.
     """
-    samples = np.asarray(x, dtype=np.float64)
-    if samples.ndim != 2 or not np.isfinite(samples).all():
-        raise ValueError(f"x must be a finite matrix of n samples by d0 features, got shape {samples.shape}")
-    values, vectors = np.linalg.eigh(samples @ samples.T)
+    if not np.isfinite(np.asarray(x, dtype=np.float64)).all():
+        raise ValueError("x must be finite")
+    values, vectors = Gram.of_samples(x).eigenpairs()
     return predict_from_spectrum(law, values, label_weights(vectors, labels), ridges)
 
 
-def predict_from_spectrum(law: LimitLaw, input_eigenvalues: Floats, weights: Floats, ridges: ArrayLike) -> RidgeFigures:
-    kappa, n, unit = check_ridges(ridges), len(weights), law._chain.unit
-    at = solver.solve(law._chain, solver.just_above((-kappa - law.shift) / unit))
+def predict_from_spectrum(
+    law: LimitLaw, input_eigenvalues: Floats, weights: Floats, ridges: ArrayLike
+) -> RidgeStatistics:
+    kappa, n, unit = check_ridges(ridges), len(weights), law.chain.unit
+    at = solver.on_axis(law.chain, (-kappa - law.shift) / unit)
     if np.isnan(at.m).any():
         raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(at.m)][0]}")
     indefinite = at.in_bulk | (at.cdf > NO_MASS)
@@ -39,6 +41,6 @@ def predict_from_spectrum(law: LimitLaw, input_eigenvalues: Floats, weights: Flo
     # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
     lift = 1 + n * law.overlap * trace
     trace = trace - law.overlap * (at.m_slope.real / unit / unit) / lift
-    return RidgeFigures.from_resolvent(
+    return RidgeStatistics.from_resolvent(
         n, kappa, trace, log_determinant + np.log(lift), weights @ resolvent, weights @ squared
     )

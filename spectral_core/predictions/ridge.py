@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats, finite_vector
+from spectral_core.gram import Gram
 
 
 @dataclass(frozen=True)
-class RidgeFigures:
+class RidgeStatistics:
     """One entry for each ridge κ, for n samples with centred labels y.
 
     Attributes:
@@ -30,37 +31,32 @@ class RidgeFigures:
     @classmethod
     def from_resolvent(
         cls, n: int, ridges: Floats, trace: Floats, log_determinant: Floats, fit: Floats, squared_fit: Floats
-    ) -> "RidgeFigures":
+    ) -> "RidgeStatistics":
         """From R = (K + κ)⁻¹: `trace` is Tr R / n, `fit` is yᵀRy and `squared_fit` is yᵀR²y."""
-        return cls(
-            ridges,
-            n * (1 - ridges * trace),
-            log_determinant,
-            ridges**2 * squared_fit / n,
-            squared_fit / (n * trace**2),
-            -(fit + log_determinant + n * np.log(2 * np.pi)) / 2,
-        )
+        error, evidence = ridges**2 * squared_fit / n, -(fit + log_determinant + n * np.log(2 * np.pi)) / 2
+        return cls(ridges, n * (1 - ridges * trace), log_determinant, error, squared_fit / (n * trace**2), evidence)
 
 
-def measure_ridge(matrix: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeFigures:
-    """The exact figures of a symmetric kernel matrix. The labels are centred first."""
-    kernel = np.asarray(matrix, dtype=np.float64)
-    if kernel.ndim != 2 or kernel.shape[0] != kernel.shape[1] or not np.isfinite(kernel).all():
-        raise ValueError(f"matrix must be square and finite, got shape {kernel.shape}")
-    if np.abs(kernel - kernel.T).max() > 1e-6 * np.abs(kernel).max():
-        raise ValueError("matrix must be symmetric")
-    values, vectors = np.linalg.eigh(kernel)
+RidgeFigures = RidgeStatistics  # Its name in release 0.1.0.
+
+
+def measure_ridge(matrix: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeStatistics:
+    """The exact statistics of a symmetric kernel matrix. The labels are centred first."""
+    gram = Gram.of_matrix(np.asarray(matrix, dtype=np.float64))
+    if not np.isfinite(gram.data).all() or np.abs(gram.data - gram.data.T).max() > 1e-6 * np.abs(gram.data).max():
+        raise ValueError("matrix must be finite and symmetric")
+    values, vectors = gram.eigenpairs()
     return measure_from_spectrum(values, label_weights(vectors, labels), ridges)
 
 
-def measure_from_spectrum(eigenvalues: Floats, weights: Floats, ridges: ArrayLike) -> RidgeFigures:
+def measure_from_spectrum(eigenvalues: Floats, weights: Floats, ridges: ArrayLike) -> RidgeStatistics:
     kappa = check_ridges(ridges)
     shifted = eigenvalues + kappa[:, None]
     if shifted.min() <= 0:
         raise ValueError(f"the kernel plus the ridge {kappa.min()} is not positive definite")
     resolvent = 1 / shifted
     trace, log_determinant = resolvent.mean(axis=1), np.log(shifted).sum(axis=1)
-    return RidgeFigures.from_resolvent(
+    return RidgeStatistics.from_resolvent(
         len(eigenvalues), kappa, trace, log_determinant, resolvent @ weights, resolvent**2 @ weights
     )
 

@@ -10,8 +10,8 @@ import pytest
 
 import spectral_core as sc
 from law_tools import activation_with
-from spectral_core.limit import workspace
-from spectral_core.limit.continuation import STRAND, solve_points
+from spectral_core.limit import equations, workspace
+from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
 from spectral_core.limit.lanes import LANES
 
 
@@ -37,34 +37,18 @@ def solved_states(chain, z):
     states = []
     for point in z.reshape(-1, 1):
         work = workspace.new_workspace(chain.depth)
-        solve_points(*chain.arrays, 0, point, np.zeros(LANES, STRAND), work, np.zeros((1, 1), complex))
+        solve_points(*chain.arrays, 0, point, np.zeros(LANES, LANE_PROGRESS), work, np.zeros((1, 1), complex))
         x = work[:-2, workspace.X, :, -1] + work[:-2, workspace.STEP, :, -1]
         states.append(np.append(x[:, 0] + 1j * x[:, 1], 0))
     return np.array(states, np.clongdouble).T
 
 
-def sweep(chain, z, state):
-    """m and the next state, with every atom summed and no care for cancellation beyond the extra digits."""
-    atoms, c = chain.base.eigenvalues[:, None], chain.coefficients
-    resolvent = chain.base.weights[:, None] / ((c[0] * atoms - z) + state[0] + atoms * state[1])
-    m, g = resolvent.sum(axis=0), (atoms * resolvent).sum(axis=0)
-    new = np.zeros_like(state)
-    for k, (gamma, (_, beta, nu)) in enumerate(zip(chain.gammas, chain.types, strict=True)):
-        alpha, phi = c[k + 1] + state[k + 2], nu * m + beta * g
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p = np.where(alpha == 0, 0, 1 / (1 / alpha + gamma * phi))
-        g = 1 / (1 / phi + gamma * alpha)
-        new[0] += nu * p
-        new[k + 1] = beta * p
-    return m, new
-
-
 def check_transform(law, rng):
     x = np.append(law.mean() + 2 * law.std() * rng.normal(size=12), abs(law.mean()) * 10 ** rng.uniform(-12, 1, 12))
     z = x + 1j * 10 ** rng.choice([-12, -12, -12, -9, -6, -3, 0.0], len(x))
-    chain, m = law._chain, law.stieltjes(z)
+    chain, m = law.chain, law.stieltjes(z)
     state = solved_states(chain, z / chain.unit)
-    plain_m, new = sweep(chain, z / chain.unit, state)
+    new, plain_m, _ = equations.sweep(chain, z / chain.unit, state)
     assert (m.imag > 0).all()
     assert (state.imag <= 1e-180).all()  # The half-plane check; the solver treats smaller parts as underflow.
     # A root of the wrong sheet has a residual of order 1 in Im. Round-off next to poles and edges stays below these.
@@ -74,7 +58,7 @@ def check_transform(law, rng):
 
 
 def check_distribution(law, rng):
-    spline, unit = law._distribution.spline, law._chain.unit
+    spline, unit = law.piecewise.spline, law.chain.unit
     mean = unit * (spline.x[-1] - spline.integrate(*spline.x[[0, -1]]))
     assert mean == pytest.approx(law.mean(), abs=1e-7 * law.std())  # The spline is good to 1e-8 over several widths.
     q = rng.random(12)

@@ -1,0 +1,50 @@
+"""The equations of the limit law in plain NumPy. The compiled solver solves these, and is tested against them.
+
+They are Fan and Wang's recursion (11)-(15), unrolled into a chain in which α runs down the layers and g runs up. A
+layer's neurons come in types, with shares π, slopes β and noises ν.
+
+The unknowns form a `state` of shape (depth + 2, point). Row 0 is Σ π ν p over all layers, so that u = state[0] - z.
+Row k + 1 is Σ π β p of layer k, so that α_k = c_k + state[k + 1]; the last row is 0.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_core.arrays import Complexes
+from spectral_core.errors import ConvergenceError
+from spectral_core.limit.chain import Chain
+
+
+def sweep(chain: Chain, z: Complexes, state: Complexes) -> tuple[Complexes, Complexes, Complexes]:
+    """The next state, m = tr (M - z)⁻¹ and V = tr log(M - z). The last two hold once the state is a fixed point."""
+    x, weights, c = chain.base.eigenvalues[:, None], chain.base.weights, chain.coefficients
+    u_plus_alpha_x = (c[0] * x - z) + state[0] + state[1] * x  # c₀x - z cancels near an atom, so it comes first.
+    m, g, potential = weights @ (1 / u_plus_alpha_x), weights @ (x / u_plus_alpha_x), weights @ np.log(u_plus_alpha_x)
+    new = np.zeros_like(state)
+    for k, gamma in enumerate(chain.gammas):
+        share, beta, nu = chain.layer_types(k).T
+        alpha, phi = c[k + 1] + state[k + 2], np.outer(nu, m) + np.outer(beta, g)
+        d = 1 + gamma * alpha * phi
+        # p = α / D and g = Σ π φ / D, written so that nothing cancels in their imaginary parts.
+        p = (alpha + gamma * abs(alpha) ** 2 * phi.conj()) / abs(d) ** 2
+        g = share @ ((phi + gamma * abs(phi) ** 2 * alpha.conj()) / abs(d) ** 2)
+        new[0] += (share * nu) @ p
+        new[k + 1] = (share * beta) @ p
+        potential += share @ (np.log(d) / gamma - p * phi)
+    return new, m, potential
+
+
+def in_half_planes(state: Complexes, m: Complexes) -> NDArray[np.bool_]:
+    """For Im z > 0, only the true fixed point has these signs. Any tolerance would let wrong ones through."""
+    return np.asarray((state.imag <= 0).all(axis=0) & (m.imag > 0))
+
+
+def iterate(chain: Chain, z: Complexes, most_sweeps: int = 100_000) -> tuple[Complexes, Complexes, Complexes]:
+    """`sweep` at its fixed point, by damped iteration. It can't leave the half-planes, but is slow for small Im z."""
+    state = np.zeros((chain.depth + 2, len(z)), z.dtype)
+    for _ in range(most_sweeps):
+        new, m, potential = sweep(chain, z, state)
+        if (abs(new - state) <= 1e-14 * abs(new)).all() and in_half_planes(new, m).all():
+            return new, m, potential
+        state = (state + new) / 2
+    raise ConvergenceError(f"the damped iteration did not settle in {most_sweeps} sweeps")
