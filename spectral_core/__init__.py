@@ -1,5 +1,6 @@
 """Limit spectra and finite simulations of the conjugate kernel and the neural tangent kernel."""
 
+from spectral_core import aliases as aliases
 from spectral_core.errors import ConvergenceError, NoLimitError, PrecisionError
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.spectrum import limit_spectrum
@@ -8,7 +9,7 @@ from spectral_core.model.inputs import Empirical, MarchenkoPastur
 from spectral_core.predictions.distances import ks_distance, wasserstein_distance
 from spectral_core.predictions.outliers import Outlier, outliers, sinking_layer
 from spectral_core.predictions.regression import predict_ridge
-from spectral_core.predictions.ridge import RidgeFigures, measure_ridge
+from spectral_core.predictions.ridge import RidgeFigures, RidgeStatistics, measure_ridge
 from spectral_core.simulation import Simulation, estimate_cost, simulate
 
 NUMERICS_VERSION = 1
@@ -24,6 +25,7 @@ __all__ = [
     "Outlier",
     "PrecisionError",
     "RidgeFigures",
+    "RidgeStatistics",
     "Simulation",
     "estimate_cost",
     "ks_distance",

@@ -1,0 +1,19 @@
+"""Modules and classes under the paths that they had in release 0.1.0, for the imports and pickles that name those."""
+
+import inspect
+import pkgutil
+import sys
+
+ALIASES = {
+    **{name: f"model.{name}" for name in ("activations", "network", "quadrature")},
+    **{f"limit.{name}": f"predictions.{name}" for name in ("distances", "outliers", "regression")},
+    "ridge": "predictions.ridge",
+    "limit.inputs": "model.inputs",
+    "limit.distribution.Distribution": "limit.distribution.PiecewiseLaw",
+}
+
+for _old, _new in ALIASES.items():
+    _parent, _, _name = f"spectral_core.{_old}".rpartition(".")
+    setattr(pkgutil.resolve_name(_parent), _name, _target := pkgutil.resolve_name(f"spectral_core.{_new}"))
+    if inspect.ismodule(_target):
+        sys.modules[f"spectral_core.{_old}"] = _target
