@@ -76,7 +76,7 @@ assert signal.getsignal(signal.SIGINT) is print
 
 
 def test_an_unknown_option_is_named():
-    with pytest.raises(UsageError, match=r"cluster\.options\.ncpus is not a setting.*job_mem"):
+    with pytest.raises(UsageError, match=r"unknown setting cluster\.options\.ncpus.*job_mem"):
         job_script(settings_for("slurm", "interface=lo", "options.ncpus=3"))
     with pytest.raises(UsageError, match=r"check cluster\.options"):
         job_script(settings_for("htcondor", "interface=lo", "options.disk=plenty"))

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from spectral_workflows.clusters import cluster_settings, worker_memory
+from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.local import share_cores
-from spectral_workflows.clusters.network import choose_interface, uses_tls
-from spectral_workflows.clusters.settings import LocalSettings, Network
+from spectral_workflows.clusters.settings import LocalSettings, SchedulerSettings
 from spectral_workflows.errors import UsageError
 
 SLURM = {"kind": "slurm", "walltime": "1h", "memory": "8GB", "directory": "jobs"}
@@ -27,9 +27,9 @@ def test_wall_times_and_the_lifetimes_inside_them(typed, seconds):
     ("values", "message"),
     [
         ({"kind": "cloud"}, "cluster.kind must be one of local, address, slurm"),
-        ({"kind": "local", "workers": 0}, "cluster.workers must be a whole number"),
-        ({"kind": "local", "threads": True}, "cluster.threads must be a whole number"),
-        ({"kind": "local", "worker": 2}, "cluster.worker is not a setting; the settings are kind, workers"),
+        ({"kind": "local", "workers": 0}, "cluster.workers must be an integer"),
+        ({"kind": "local", "threads": True}, "cluster.threads must be an integer"),
+        ({"kind": "local", "worker": 2}, "unknown setting cluster.worker .*allowed here: workers"),
         ({"kind": "local", "memory": 16}, "cluster.memory must be a size with its unit"),
         ({"kind": "address"}, "cluster.address must be a scheduler's address"),
         ({"kind": "address", "address": "node1:port"}, "cluster.address must be a scheduler's address"),
@@ -40,6 +40,8 @@ def test_wall_times_and_the_lifetimes_inside_them(typed, seconds):
         ({**SLURM, "walltime": 30}, "cluster.walltime must be a time"),
         ({**SLURM, "walltime": "30:00"}, "cluster.walltime must be a time"),
         ({**SLURM, "lifetime": "1h"}, "cluster.lifetime must be at most 3300s"),
+        ({**SLURM, "memory": None}, "cluster.memory must be a size .*, not null"),
+        ({**SLURM, "kind": "htcondor", "queue": "long"}, "unknown setting cluster.queue"),
         ({**SLURM, "queue": "a b"}, "cluster.queue must be a name"),
         ({**SLURM, "options": {"job_directives_skip": "--mem"}}, "job_directives_skip must be a list"),
         ({**SLURM, "directory": "100%"}, "job headers can't hold"),
@@ -85,8 +87,8 @@ def test_the_default_interface_is_reachable_and_gets_tls(named, expected, monkey
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: entries)
     monkeypatch.setattr(psutil, "net_if_stats", lambda: dict.fromkeys(addresses, SimpleNamespace(isup=True)))
     monkeypatch.setattr(socket, "gethostbyname", lambda _: named)
-    default = Network(None, None)
+    default = SchedulerSettings()
     assert choose_interface(default) == (expected, addresses[expected])
     assert [uses_tls(default, ip) for ip in addresses.values()] == [False, True, True]
     with pytest.raises(UsageError, match="must be one of lo, eth0, ib0"):
-        choose_interface(Network("ib1", None))
+        choose_interface(SchedulerSettings(interface="ib1"))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spectral_workflows import open_store, run_sweep
-from spectral_workflows.inputs.official import cache_folder
+from spectral_workflows.inputs.readers.official import cache_folder
 
 
 @pytest.fixture

@@ -57,9 +57,11 @@ def test_layout_and_number_type_do_not_matter(array):
     ids=["x and y", "unnamed", "keras", "one-hot", "words", "bytes"],
 )
 def test_samples_and_labels_are_found_in_an_archive(content):
-    data = load_dataset(describe(content))
+    spec = describe(content)
+    data = load_dataset(spec)
     np.testing.assert_array_equal(data.x, X)
-    assert (data.labels.tolist(), data.image_shape) == (Y.tolist(), (4, 5, 3))
+    assert data.labels.tolist() == Y.tolist()
+    assert spec.image_shape == data.image_shape == (4, 5, 3)
 
 
 def test_a_chosen_array_gets_only_its_own_labels():

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs import describe_input, load_dataset, official
+from spectral_workflows.inputs import describe_input, load_dataset
+from spectral_workflows.inputs.readers import official
 
 RNG = np.random.default_rng(0)
 COLOUR = RNG.integers(256, size=(24, 32, 32, 3), dtype=np.uint8)

@@ -63,9 +63,10 @@ def test_power_law_quadrature_matches_a_large_covariance(exponent, condition):
 
 def test_mixture_plants_its_spikes_where_bbp_says():
     gamma0, spike = 2.0, 5.0
-    samples = draw(named("mixture", components=3, spike=spike), 900, gamma0)
+    spec = named("mixture", components=3, spike=spike)
+    samples = draw(spec, 900, gamma0)
     values, vectors = np.linalg.eigh(samples.x.T @ samples.x)
-    assert (samples.spikes, np.bincount(samples.labels).tolist()) == (2, [300] * 3)
+    assert (spec.distribution.spikes(gamma0), np.bincount(samples.labels).tolist()) == (2, [300] * 3)
     # An outlier fluctuates by about 2 / √(nθ), or 3%; the edge by less.
     np.testing.assert_allclose(values[-2:], (1 + spike) * (gamma0 + 1 / spike), rtol=0.09)
     assert values[-3] == pytest.approx((1 + np.sqrt(gamma0)) ** 2, rel=0.05)
@@ -73,17 +74,17 @@ def test_mixture_plants_its_spikes_where_bbp_says():
     means = np.array([scores[samples.labels == label].mean(axis=0) for label in range(3)])
     # The means are 5.5 standard deviations apart.
     assert np.mean(np.linalg.norm(scores[:, None] - means, axis=2).argmin(axis=1) == samples.labels) > 0.97
-    assert draw(named("mixture", spike=0.7), 50, gamma0).spikes == 0
+    assert named("mixture", spike=0.7).distribution.spikes(gamma0) == 0
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("student_t", {"dof": 2}, "dof must be above 2"),
+        ("student_t", {"dof": 2}, "dof must be a number above 2"),
         ("student_t", {"dof": "many"}, "dof must be a number"),
-        ("mixture", {"components": 2.5}, "components must be a whole number"),
-        ("two_level", {"share": 1}, "share must be between 0 and 1"),
-        ("power_law", {"alpha": 1}, "no setting 'alpha'; use exponent, condition"),
+        ("mixture", {"components": 2.5}, "components must be an integer"),
+        ("two_level", {"share": 1}, "share must be a number between 0 and 1"),
+        ("power_law", {"alpha": 1}, "unknown setting alpha; allowed here: exponent, condition"),
         ("gaussian", {"kind": "cauchy"}, "kind must be one of gaussian"),
         ("mnist", {"center": "yes"}, "center must be one of samples, features, none"),
     ],
@@ -135,7 +136,7 @@ def test_a_distribution_less_its_pcs_has_fresh_held_out_samples_and_no_closed_la
     spec = named("mixture")
     samples = draw(spec, 60, 2.0, remove_pcs=1)
     both = np.vstack([samples.x, samples.held_out()[0]])
-    assert (len(np.unique(both, axis=0)), np.linalg.matrix_rank(both), samples.spikes) == (120, 29, 0)
+    assert (len(np.unique(both, axis=0)), np.linalg.matrix_rank(both)) == (120, 29)
     assert input_law(spec, 2.0, remove_pcs=1) is None
 
 

@@ -152,7 +152,7 @@ def test_an_ambiguity_is_named_with_the_setting_that_settles_it(read, text, mess
         (HEADED, {"label_column": 3}, "no column 3"),
         (PLAIN, {"label_column": "y"}, "no header"),
         (PLAIN, {"classes": [0]}, "classes needs labels"),
-        (PLAIN, {"lable_column": 0}, "no setting 'lable_column'; use header"),
+        (PLAIN, {"lable_column": 0}, "unknown setting lable_column .did you mean label_column.*header"),
         (PLAIN, {"header": "yes"}, "header must be true or false"),
     ],
 )

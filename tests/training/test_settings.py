@@ -10,20 +10,20 @@ from spectral_workflows.training.settings import training_settings
 @pytest.mark.parametrize(
     ("given", "named"),
     [
-        ({"epochs": 0}, "epochs must be a whole number"),
-        ({"epochs": 2.5}, "epochs must be a whole number"),
-        ({"batch_size": True}, "batch_size must be a whole number"),
-        ({"learning_rate": "fast"}, "learning_rate must be a positive number"),
-        ({"learning_rate": float("nan")}, "learning_rate must be a positive number"),
+        ({"epochs": 0}, "epochs must be an integer of at least 1"),
+        ({"epochs": 2.5}, "epochs must be an integer of at least 1"),
+        ({"batch_size": True}, "batch_size must be an integer of at least 1"),
+        ({"learning_rate": "fast"}, "learning_rate must be a number above 0"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a number above 0"),
         ({"biases": "no"}, "biases must be true or false"),
         ({"loss": "hinge"}, "loss must be one of squared, cross_entropy"),
-        ({"record": [1, -2]}, "record must be a list of epochs"),
+        ({"record": [1, -2]}, "record must be an integer of at least 0, not -2"),
         ({"loss": "cross_entropy", "target": "teacher"}, "target must be auto or classes"),
-        ({"epoch": 3}, "epoch is not a setting; choose from epochs"),
+        ({"epoch": 3}, "epoch .did you mean grid.train.epochs"),
     ],
 )
 def test_a_bad_setting_is_named(given, named):
-    with pytest.raises(UsageError, match=f"^grid.train.{named}"):
+    with pytest.raises(UsageError, match=f"grid.train.{named}"):
         training_settings(given)
 
 

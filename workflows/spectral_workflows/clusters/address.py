@@ -12,7 +12,7 @@ from spectral_workflows.clusters.base import Cluster
 from spectral_workflows.clusters.settings import AddressSettings
 from spectral_workflows.errors import UsageError
 
-_SURVEY_SECONDS = 2
+_RECOUNT_SECONDS = 2
 
 
 class JoinedCluster(Cluster):
@@ -22,21 +22,21 @@ class JoinedCluster(Cluster):
         super().__init__(client, 1, None)
         self._settings = settings
         self._checked: set[str] = set()
-        self._next_survey = 0.0
+        self._next_recount = 0.0
         self._waiting_for = ""
 
     def poll(self, tasks_left: int) -> str:
-        if time.monotonic() >= self._next_survey:
-            self._next_survey = time.monotonic() + _SURVEY_SECONDS
+        if time.monotonic() >= self._next_recount:
+            self._next_recount = time.monotonic() + _RECOUNT_SECONDS
             try:
                 if self.client.status != "running":
                     raise ConnectionError
-                self._survey()
+                self._recount_workers()
             except OSError:
                 raise UsageError(f"lost the connection to the Dask scheduler at {self._settings.address}") from None
         return self._waiting_for
 
-    def _survey(self) -> None:
+    def _recount_workers(self) -> None:
         workers = self.client.run_on_scheduler(
             lambda dask_scheduler: {name: (w.nthreads, w.memory_limit) for name, w in dask_scheduler.workers.items()}
         )
@@ -63,7 +63,8 @@ def open_address(settings: AddressSettings) -> Iterator[Cluster]:
 
 
 def _connect(settings: AddressSettings) -> Client:
-    files = {"tls_ca_file": settings.ca_file, "tls_client_cert": settings.cert, "tls_client_key": settings.key}
+    tls = settings.tls
+    files = {"tls_ca_file": tls.ca_file, "tls_client_cert": tls.cert, "tls_client_key": tls.key}
     security = Security(**{name: str(path) for name, path in files.items() if path})
     if settings.address.startswith("tls://") and not security.get_tls_config_for_role("client")["cert"]:
         raise UsageError(f"{settings.address} needs cluster.tls.ca_file, cluster.tls.cert and cluster.tls.key")

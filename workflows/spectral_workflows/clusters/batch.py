@@ -14,10 +14,10 @@ import dask
 from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
 
 from spectral_workflows.clusters.base import DASK_CONFIG, NO_DASHBOARD, Cluster
-from spectral_workflows.clusters.fleet import Fleet
+from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.jobs import CERTIFICATE_FILE, KEY_FILE, example_script
-from spectral_workflows.clusters.nannies import Nannies
-from spectral_workflows.clusters.network import choose_interface, uses_tls
+from spectral_workflows.clusters.nannies import NannyMonitor
+from spectral_workflows.clusters.scaling import JobScaler
 from spectral_workflows.clusters.settings import BatchSettings, worker_memory
 from spectral_workflows.errors import UsageError
 
@@ -25,31 +25,31 @@ from spectral_workflows.errors import UsageError
 class BatchCluster(Cluster):
     def __init__(self, client: Client, settings: BatchSettings, host: Any, folder: Path) -> None:
         super().__init__(client, settings.jobs * settings.workers, worker_memory(settings))
-        self._nannies = Nannies(host.scheduler)
-        self._fleet = Fleet(settings, host.scheduler, self._nannies, folder)
+        self._nannies = NannyMonitor(host.scheduler)
+        self._scaler = JobScaler(settings, host.scheduler, self._nannies, folder)
         self._loop = host.loop.asyncio_loop
-        self._tending = asyncio.run_coroutine_threadsafe(self._fleet.run(), self._loop)
+        self._scaling = asyncio.run_coroutine_threadsafe(self._scaler.run(), self._loop)
 
     def poll(self, tasks_left: int) -> str:
-        self._fleet.tasks_left = tasks_left
-        if self._tending.done():
-            self._tending.result()
-        return self._fleet.waiting_for
+        self._scaler.tasks_left = tasks_left
+        if self._scaling.done():
+            self._scaling.result()
+        return self._scaler.waiting_for
 
     def interrupted(self, death: KilledWorker) -> bool:
-        asking = self._nannies.was_taken_away(death.last_worker.address)
+        asking = self._nannies.was_interrupted(death.last_worker.address)
         return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
 
     def cancel_jobs(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._fleet.stop(), self._loop)
-        wait([self._tending])
+        asyncio.run_coroutine_threadsafe(self._scaler.stop(), self._loop)
+        wait([self._scaling])
 
 
 @contextmanager
 def open_batch(settings: BatchSettings) -> Iterator[Cluster]:
     example_script(settings)  # Refuses bad options before anything is created.
-    _, address = choose_interface(settings.network)
-    tls = uses_tls(settings.network, address)
+    _, address = choose_interface(settings)
+    tls = uses_tls(settings, address)
     folder = _run_folder(settings.directory)
     with _credentials(folder, tls) as security, dask.config.set(DASK_CONFIG):
         options = {"host": address, "port": 0, "protocol": "tls" if tls else "tcp", "security": security}

@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from spectral_workflows.checks import known_keys
 from spectral_workflows.clusters.base import thread_variables
-from spectral_workflows.clusters.network import choose_interface, uses_tls
+from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
 
@@ -63,7 +64,7 @@ async def run_command(command: list[str], stdin: str = "") -> str:
 
 
 class _Adjustments:
-    """Where we differ from dask-jobqueue's jobs."""
+    """Where we differ from dask-jobqueue's jobs. It has no public hook for how a command is run."""
 
     # A worker runs one cell at a time, and its cores go to BLAS.
     worker_process_threads = 1
@@ -98,15 +99,13 @@ def make_job(settings: BatchSettings, scheduler: str, folder: Path, name: str) -
     }
     base = _JOB_CLASSES[settings.system]
     parameters = {*inspect.signature(base).parameters, *inspect.signature(core.Job).parameters}
-    allowed = parameters & _OPTIONS
-    for option in settings.options.keys() - allowed:
-        raise UsageError(f"cluster.options.{option} is not a setting; the settings are {', '.join(sorted(allowed))}")
+    known_keys("cluster.options.", settings.options, sorted(parameters & _OPTIONS))
     return type(base.__name__, (_Adjustments, base), {})(scheduler, **{**arguments, **settings.options})
 
 
 def example_script(settings: BatchSettings) -> str:
-    _, address = choose_interface(settings.network)
-    scheduler = f"{'tls' if uses_tls(settings.network, address) else 'tcp'}://{address}:PORT"
+    _, address = choose_interface(settings)
+    scheduler = f"{'tls' if uses_tls(settings, address) else 'tcp'}://{address}:PORT"
     try:
         return str(make_job(settings, scheduler, settings.directory / "RUN", "job1").job_script())
     except (TypeError, ValueError, AttributeError) as error:
@@ -118,8 +117,8 @@ def _worker_flags(settings: BatchSettings, scheduler: str, folder: Path) -> list
     stagger = min(settings.lifetime // 20, 120)
     flags = ["--nworkers", str(settings.workers), "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     flags += ["--lifetime", f"{settings.lifetime - stagger}s", "--lifetime-stagger", f"{stagger}s"]
-    if settings.worker_interface:
-        flags += ["--interface", settings.worker_interface]
+    if interface := settings.worker_interface or settings.interface:
+        flags += ["--interface", interface]
     if scheduler.startswith("tls://"):
         certificate, key = str(folder / CERTIFICATE_FILE), str(folder / KEY_FILE)
         flags += ["--protocol", "tls", "--tls-ca-file", certificate, "--tls-cert", certificate, "--tls-key", key]

@@ -12,7 +12,7 @@ from distributed import Client, Security
 from distributed.utils import silence_logging_cmgr
 
 from spectral_workflows.clusters.base import NO_DASHBOARD, Cluster
-from spectral_workflows.clusters.network import choose_interface, uses_tls
+from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.settings import MpiSettings
 from spectral_workflows.clusters.worker import PRELOAD, spawning_workers
 from spectral_workflows.errors import UsageError
@@ -26,7 +26,7 @@ _START_SECONDS = 300
 def driver_rank(settings: MpiSettings) -> Iterator[None]:
     """Enter the block on the driver's rank alone. The others serve until it ends, then exit."""
     world = _world()
-    interface, tls_config = _agree_on_network(world, settings)
+    interface, tls_config = _agree_on_connection(world, settings)
     if world.rank != _DRIVER_RANK:
         # mpirun passes a signal to every rank. The driver commits its results, then ends the others.
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -78,17 +78,17 @@ def _world() -> Any:
     return MPI.COMM_WORLD
 
 
-def _agree_on_network(world: Any, settings: MpiSettings) -> tuple[str, dict[str, Any]]:
+def _agree_on_connection(world: Any, settings: MpiSettings) -> tuple[str, dict[str, Any]]:
     """This rank's interface, and Dask's TLS config. Every rank takes part even if it fails, so that none hangs."""
     interface, address, problem = "", "", ""
     try:
-        interface, address = choose_interface(settings.network)
+        interface, address = choose_interface(settings)
     except UsageError as error:
         problem = str(error)
     if problems := [text for text in world.allgather(problem) if text]:
         raise UsageError(problems[0]) if world.rank == _DRIVER_RANK else SystemExit(0)
     config: dict[str, Any] = {}
-    if world.rank == 0 and uses_tls(settings.network, address):
+    if world.rank == 0 and uses_tls(settings, address):
         security = Security.temporary()
         config = {"distributed.comm.require-encryption": True, "distributed.comm.tls.ca-file": security.tls_ca_file}
         for role in ("scheduler", "worker", "client"):

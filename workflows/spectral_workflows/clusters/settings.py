@@ -1,13 +1,22 @@
 """The settings of each kind of cluster, checked before any work starts. ``conf/cluster/`` documents the keys."""
 
 import importlib.util
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from spectral_workflows.clusters.fields import Fields
+from spectral_workflows.checks import at_least, boolean, build, mapping, require
+from spectral_workflows.clusters.values import (
+    duration,
+    existing_file,
+    job_folder,
+    lines,
+    scheduler_address,
+    size,
+    text,
+    word,
+)
 from spectral_workflows.errors import UsageError
 
 BATCH_SYSTEMS = {"slurm": "Slurm", "pbs": "PBS", "sge": "Grid Engine", "lsf": "LSF", "htcondor": "HTCondor"}
@@ -15,56 +24,66 @@ BATCH_SYSTEMS = {"slurm": "Slurm", "pbs": "PBS", "sge": "Grid Engine", "lsf": "L
 
 @dataclass(frozen=True)
 class LocalSettings:
-    workers: int | None = None
-    threads: int | None = None
-    memory: int | None = None
+    workers: Annotated[int | None, at_least(1)] = None
+    threads: Annotated[int | None, at_least(1)] = None
+    memory: Annotated[int | None, size] = None
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    ca_file: Annotated[Path | None, existing_file] = None
+    cert: Annotated[Path | None, existing_file] = None
+    key: Annotated[Path | None, existing_file] = None
+
+
+def _tls_files(setting: str, value: Any) -> TlsFiles:
+    files = build(TlsFiles, f"{setting}.", mapping(setting, value))
+    if files != TlsFiles() and not (files.ca_file and files.cert):
+        raise UsageError(f"{setting} needs both ca_file and cert, and key too unless it is in the cert's file")
+    return files
 
 
 @dataclass(frozen=True)
 class AddressSettings:
-    address: str
-    threads: int | None
-    timeout: int
-    ca_file: Path | None
-    cert: Path | None
-    key: Path | None
+    address: Annotated[str, scheduler_address]
+    threads: Annotated[int | None, at_least(1)] = None
+    timeout: Annotated[int, duration] = 30
+    tls: Annotated[TlsFiles, _tls_files] = field(default_factory=TlsFiles)
 
 
-@dataclass(frozen=True)
-class Network:
+@dataclass(frozen=True, kw_only=True)
+class SchedulerSettings:
     """Where a scheduler that we start listens. ``tls=None`` means on, unless that is loopback."""
 
-    interface: str | None
-    tls: bool | None
+    interface: Annotated[str | None, word] = None
+    tls: Annotated[bool | None, boolean] = None
 
 
 @dataclass(frozen=True)
-class BatchSettings:
+class BatchSettings(SchedulerSettings):
     """``workers`` and ``memory`` are for each job, ``threads`` for each worker; times are in seconds."""
 
     system: str
-    jobs: int
-    workers: int
-    threads: int
-    memory: int
-    walltime: int
-    lifetime: int
-    queue: str | None
-    account: str | None
-    prologue: tuple[str, ...]
-    directives: tuple[str, ...]
-    python: str | None
-    directory: Path
-    network: Network
-    worker_interface: str | None
-    options: Mapping[str, Any]
+    memory: Annotated[int, size]
+    walltime: Annotated[int, duration]
+    directory: Annotated[Path, job_folder]
+    jobs: Annotated[int, at_least(1)] = 1
+    workers: Annotated[int, at_least(1)] = 1
+    threads: Annotated[int, at_least(1)] = 1
+    lifetime: Annotated[int, duration] = 0  # `cluster_settings` replaces 0 with the longest that fits the walltime.
+    queue: Annotated[str | None, word] = None
+    account: Annotated[str | None, word] = None
+    prologue: Annotated[tuple[str, ...], lines] = ()
+    directives: Annotated[tuple[str, ...], lines] = ()
+    python: Annotated[str | None, text()] = None
+    worker_interface: Annotated[str | None, word] = None
+    options: Annotated[Mapping[str, Any], mapping] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class MpiSettings:
-    threads: int
-    memory: int | None
-    network: Network
+class MpiSettings(SchedulerSettings):
+    threads: Annotated[int, at_least(1)] = 1
+    memory: Annotated[int | None, size] = None
 
 
 ClusterSettings = LocalSettings | AddressSettings | BatchSettings | MpiSettings
@@ -72,23 +91,18 @@ ClusterSettings = LocalSettings | AddressSettings | BatchSettings | MpiSettings
 
 def cluster_settings(values: Mapping[str, Any]) -> ClusterSettings:
     """Check the composed ``cluster`` group of the config."""
-    fields = Fields(values)
-    kind = fields.text("kind")
-    settings: ClusterSettings
+    values = dict(values)
+    kinds = ("local", "address", *BATCH_SYSTEMS, "mpi")
+    kind = text(f"one of {', '.join(kinds)}", "|".join(kinds))("cluster.kind", values.pop("kind", None))
     if kind == "local":
-        settings = LocalSettings(fields.count("workers"), fields.count("threads"), fields.size("memory"))
-    elif kind == "address":
-        settings = _address_settings(fields)
-    elif kind in BATCH_SYSTEMS:
-        _require_extra(kind, "jobqueue", "dask_jobqueue", "cryptography")
-        settings = _batch_settings(kind, fields)
-    elif kind == "mpi":
+        return build(LocalSettings, "cluster.", values)
+    if kind == "address":
+        return _address_settings(values)
+    if kind == "mpi":
         _require_extra(kind, "mpi", "dask_mpi", "mpi4py", "cryptography")
-        settings = MpiSettings(fields.count("threads") or 1, fields.size("memory"), _network(fields))
-    else:
-        fields.refuse("kind", f"one of local, address, {', '.join(BATCH_SYSTEMS)}, mpi")
-    fields.refuse_unknown()
-    return settings
+        return build(MpiSettings, "cluster.", values)
+    _require_extra(kind, "jobqueue", "dask_jobqueue", "cryptography")
+    return _batch_settings(kind, values)
 
 
 def worker_memory(settings: ClusterSettings) -> int | None:
@@ -116,62 +130,31 @@ def _require_extra(kind: str, extra: str, *modules: str) -> None:
         raise UsageError(f"cluster={kind} needs {' and '.join(missing)}; in a clone of kernel-spectra, run: {command}")
 
 
-def _network(fields: Fields) -> Network:
-    return Network(fields.word("interface"), fields.flag("tls"))
+def _address_settings(values: Mapping[str, Any]) -> AddressSettings:
+    settings = build(AddressSettings, "cluster.", values)
+    if not settings.tls.cert:
+        return settings
+    address = settings.address if "://" in settings.address else f"tls://{settings.address}"
+    is_secure = address.startswith(("tls://", "wss://"))
+    require(is_secure, "cluster.address", "a tls:// address when cluster.tls is set", address)
+    return replace(settings, address=address)
 
 
-def _address_settings(fields: Fields) -> AddressSettings:
-    example = "a scheduler's address, such as tcp://10.0.0.5:8786 or tls://10.0.0.5:8786"
-    address = fields.text("address") or ""
-    if not re.fullmatch(r"((tcp|tls|wss?)://)?([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", address):
-        fields.refuse("address", example)
-    tls = Fields(fields.mapping("tls"), "cluster.tls")
-    ca_file, cert, key = tls.file("ca_file"), tls.file("cert"), tls.file("key")
-    tls.refuse_unknown()
-    if ca_file or cert or key:
-        if not (ca_file and cert):
-            raise UsageError("cluster.tls needs both ca_file and cert, and key too unless it is in the cert's file")
-        if "://" not in address:
-            address = f"tls://{address}"
-        if not address.startswith(("tls://", "wss://")):
-            fields.refuse("address", "a tls:// address when cluster.tls is set")
-    return AddressSettings(address, fields.count("threads"), fields.seconds("timeout") or 30, ca_file, cert, key)
-
-
-def _batch_settings(system: str, fields: Fields) -> BatchSettings:
-    walltime = fields.seconds("walltime") or fields.refuse("walltime", "a time such as 2h")
+def _batch_settings(system: str, values: Mapping[str, Any]) -> BatchSettings:
+    no_queue: dict[str, Any] = {"queue": None} if system == "htcondor" else {}
+    settings = build(BatchSettings, "cluster.", values, system=system, **no_queue)
     # The margin covers the job's start-up, and the hand-over of results at its end.
-    latest = walltime - min(walltime // 4, 300)
-    lifetime = fields.seconds("lifetime") or latest
-    if lifetime > latest:
-        fields.refuse("lifetime", f"at most {latest}s, to end inside a cluster.walltime of {walltime}s")
-    network = _network(fields)
-    settings = BatchSettings(
-        system=system,
-        jobs=fields.count("jobs") or 1,
-        workers=fields.count("workers") or 1,
-        threads=fields.count("threads") or 1,
-        memory=fields.size("memory") or fields.refuse("memory", "a size such as 16GB"),
-        walltime=walltime,
-        lifetime=lifetime,
-        queue=None if system == "htcondor" else fields.word("queue"),
-        account=fields.word("account"),
-        prologue=fields.lines("prologue"),
-        directives=fields.lines("directives"),
-        python=fields.text("python"),
-        directory=fields.path("directory") or fields.refuse("directory", "a folder that the compute nodes can see"),
-        network=network,
-        worker_interface=fields.word("worker_interface") or network.interface,
-        options=fields.mapping("options"),
-    )
-    if set(str(settings.directory)) & set('"%$\\'):
-        raise UsageError(f"cluster.directory is {settings.directory}, but job headers can't hold \" % $ or \\")
-    if system == "htcondor" and not all("=" in line for line in settings.directives):
-        fields.refuse("directives", "a list of lines of the form 'name = value'")
-    if not isinstance(settings.options.get("job_directives_skip", []), list):
-        # dask-jobqueue would take each letter of a text for a directive to skip.
-        raise UsageError("cluster.options.job_directives_skip must be a list, such as [--mem]")
-    cores = settings.workers * settings.threads
-    if system == "sge" and cores > 1 and not any(line.startswith("-pe ") for line in settings.directives):
-        fields.refuse("directives", f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'")
-    return settings
+    latest = settings.walltime - min(settings.walltime // 4, 300)
+    allowed = f"at most {latest}s, to end inside a cluster.walltime of {settings.walltime}s"
+    require(settings.lifetime <= latest, "cluster.lifetime", allowed, values.get("lifetime"))
+    # dask-jobqueue would take each letter of a text for a directive to skip.
+    skipped = settings.options.get("job_directives_skip", [])
+    require(isinstance(skipped, list), "cluster.options.job_directives_skip", "a list, such as [--mem]", skipped)
+    directives, cores = list(settings.directives), settings.workers * settings.threads
+    if system == "htcondor":
+        allowed = "a list of lines of the form 'name = value'"
+        require(all("=" in line for line in directives), "cluster.directives", allowed, directives)
+    if system == "sge" and cores > 1:
+        allowed = f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'"
+        require(any(line.startswith("-pe ") for line in directives), "cluster.directives", allowed, directives)
+    return replace(settings, lifetime=settings.lifetime or latest)

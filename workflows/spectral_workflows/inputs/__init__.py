@@ -2,8 +2,9 @@
 
 from spectral_workflows.inputs.assumptions import assumption_warning
 from spectral_workflows.inputs.dataset import Dataset
-from spectral_workflows.inputs.samples import Samples, draw_samples, input_law
-from spectral_workflows.inputs.spec import InputSpec, check_draw, describe_input, is_data_path, load_dataset
+from spectral_workflows.inputs.describe import describe_input, load_dataset
+from spectral_workflows.inputs.samples import Samples, check_draw, draw_samples, input_law
+from spectral_workflows.inputs.spec import InputSpec
 
 __all__ = [
     "Dataset",
@@ -14,6 +15,5 @@ __all__ = [
     "describe_input",
     "draw_samples",
     "input_law",
-    "is_data_path",
     "load_dataset",
 ]

@@ -13,15 +13,15 @@ _LARGEST_SCALED_SPREAD = 0.8
 _LARGEST_NORM_ERROR = 2.0
 
 
-def assumption_warning(figures: "Orthonormality", n: int) -> str:
+def assumption_warning(measured: "Orthonormality", n: int) -> str:
     """One line for the user, or "" if the inputs look fine."""
     limit = _LARGEST_SCALED_SPREAD * n**-0.25
-    norm_spread = figures.total_norm_error / math.sqrt(n)
-    spread = math.hypot(figures.inner_product_mean, figures.inner_product_std)
+    norm_spread = measured.total_norm_error / math.sqrt(n)
+    spread = math.hypot(measured.inner_product_mean, measured.inner_product_std)
     # A Gaussian sample's squared norm has twice the variance of an inner product.
-    if figures.norm_error > _LARGEST_NORM_ERROR or (spread <= limit < norm_spread / math.sqrt(2)):
+    if measured.norm_error > _LARGEST_NORM_ERROR or (spread <= limit < norm_spread / math.sqrt(2)):
         return (
-            f"the inputs' squared norms are up to {figures.norm_error:.2g} away from the 1 that the theory assumes, "
+            f"the inputs' squared norms are up to {measured.norm_error:.2g} away from the 1 that the theory assumes, "
             "so the limit may be off: scale them to unit norm, or use more features"
         )
     if spread > limit:

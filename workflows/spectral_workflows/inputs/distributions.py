@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_workflows.checks import at_least, real, require
+
 Floats = NDArray[np.float64]
-
-
-def _require(holds: bool, name: str, allowed: str, value: float) -> None:
-    if not holds:
-        raise ValueError(f"{name} must be {allowed}, not {value:g}")
 
 
 def _gaussian(rng: np.random.Generator, n: int, variances: Floats) -> Floats:
@@ -20,8 +18,8 @@ def _gaussian(rng: np.random.Generator, n: int, variances: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Distribution:
-    """The standard Gaussian. The fields of a subclass are the parameters that can be swept."""
+class SampleDistribution:
+    """The standard Gaussian, where a subclass doesn't differ. Its fields are the parameters that can be swept."""
 
     def draw(self, rng: np.random.Generator, n: int, d: int) -> tuple[Floats, NDArray[np.int64] | None]:
         """n samples as rows, and their labels."""
@@ -43,7 +41,7 @@ class Distribution:
 
 
 @dataclass(frozen=True)
-class Sphere(Distribution):
+class Sphere(SampleDistribution):
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         z = rng.standard_normal((n, d))
         z *= math.sqrt(d) / np.linalg.norm(z, axis=1, keepdims=True)
@@ -51,36 +49,29 @@ class Sphere(Distribution):
 
 
 @dataclass(frozen=True)
-class Rademacher(Distribution):
+class Rademacher(SampleDistribution):
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         return 2.0 * rng.integers(2, size=(n, d)) - 1
 
 
 @dataclass(frozen=True)
-class Uniform(Distribution):
+class Uniform(SampleDistribution):
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         return rng.uniform(-math.sqrt(3), math.sqrt(3), (n, d))
 
 
 @dataclass(frozen=True)
-class StudentT(Distribution):
-    dof: float
-
-    def __post_init__(self) -> None:
-        _require(self.dof > 2, "dof", "above 2, for a finite variance", self.dof)
+class StudentT(SampleDistribution):
+    dof: Annotated[float, real("above 2, for a finite variance", lambda dof: dof > 2)]
 
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         return rng.standard_t(self.dof, (n, d)) * math.sqrt(1 - 2 / self.dof)
 
 
 @dataclass(frozen=True)
-class TwoLevel(Distribution):
-    ratio: float
-    share: float
-
-    def __post_init__(self) -> None:
-        _require(self.ratio >= 1, "ratio", "at least 1", self.ratio)
-        _require(0 < self.share < 1, "share", "between 0 and 1", self.share)
+class TwoLevel(SampleDistribution):
+    ratio: Annotated[float, real("of at least 1", lambda ratio: ratio >= 1)]
+    share: Annotated[float, real("between 0 and 1", lambda share: 0 < share < 1)]
 
     def entries(self, rng: np.random.Generator, n: int, d: int) -> Floats:
         variances = np.where(np.arange(d) < round(self.share * d), self.ratio, 1.0)
@@ -92,21 +83,19 @@ class TwoLevel(Distribution):
 
 
 @dataclass(frozen=True)
-class PowerLaw(Distribution):
+class PowerLaw(SampleDistribution):
     """Σ's eigenvalue of rank u·d₀ is proportional to (1 + u·(condition^(1/exponent) - 1))^-exponent.
 
     The plain j^-exponent has no limit law for an exponent of 1 or more, and an unbounded one below that.
     """
 
-    exponent: float
-    condition: float
+    exponent: Annotated[float, real("from 0.1 to 10", lambda exponent: 0.1 <= exponent <= 10)]
+    condition: Annotated[float, real("above 1 and at most 1e6", lambda condition: 1 < condition <= 1e6)]
 
     def __post_init__(self) -> None:
-        _require(0.1 <= self.exponent <= 10, "exponent", "from 0.1 to 10", self.exponent)
-        _require(1 < self.condition <= 1e6, "condition", "above 1 and at most 1e6", self.condition)
         # Beyond this the top eigenvalues are so rare that no feasible d₀ has any of them.
         most = 1e6**self.exponent
-        _require(self.condition <= most, "condition", f"at most {most:g} for this exponent", self.condition)
+        require(self.condition <= most, "condition", f"at most {most:g} for this exponent", self.condition)
 
     @property
     def _log_ranks(self) -> float:
@@ -127,15 +116,11 @@ class PowerLaw(Distribution):
 
 
 @dataclass(frozen=True)
-class Mixture(Distribution):
+class Mixture(SampleDistribution):
     """Σ = I + spike·P, where P projects on the span of the means."""
 
-    components: int
-    spike: float
-
-    def __post_init__(self) -> None:
-        _require(self.components >= 2, "components", "at least 2", self.components)
-        _require(self.spike >= 0, "spike", "zero or positive", self.spike)
+    components: Annotated[int, at_least(2)]
+    spike: Annotated[float, real("of at least 0", lambda spike: spike >= 0)]
 
     def draw(self, rng: np.random.Generator, n: int, d: int) -> tuple[Floats, NDArray[np.int64]]:
         k, z = self.components, self.entries(rng, n, d)
@@ -151,8 +136,8 @@ class Mixture(Distribution):
         return self.components
 
 
-DISTRIBUTIONS: dict[str, type[Distribution]] = {
-    "gaussian": Distribution,
+DISTRIBUTIONS: dict[str, type[SampleDistribution]] = {
+    "gaussian": SampleDistribution,
     "sphere": Sphere,
     "rademacher": Rademacher,
     "uniform": Uniform,

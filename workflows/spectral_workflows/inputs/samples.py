@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spectral_workflows.errors import UsageError
 from spectral_workflows.inputs.dataset import Array, Dataset
 from spectral_workflows.inputs.distributions import Floats
-from spectral_workflows.inputs.spec import InputSpec, check_draw
+from spectral_workflows.inputs.spec import InputSpec
 
 if TYPE_CHECKING:
     from spectral_core import MarchenkoPastur
@@ -23,13 +23,12 @@ HeldOut = tuple[Floats, Array | None] | None
 
 @dataclass(frozen=True)
 class Samples:
-    """`x` is n × d₀. `rows` are the samples' places in the data set. `spikes` counts planted isolated eigenvalues."""
+    """`x` is n × d₀. `rows` are the samples' places in the data set."""
 
     x: Floats
     labels: Array | None
     rows: NDArray[np.int64]
     image_shape: tuple[int, int, int] | None = None
-    spikes: int = 0
     _held_out: Callable[[], HeldOut] = field(default=lambda: None, repr=False)
 
     def held_out(self) -> HeldOut:
@@ -51,6 +50,21 @@ def input_law(spec: InputSpec, gamma0: float | None, remove_pcs: int = 0) -> "Ma
     return MarchenkoPastur(gamma0, covariance=None if covariance is None else Empirical(*covariance))
 
 
+def check_draw(spec: InputSpec, n: int, gamma0: float | None, remove_pcs: int) -> None:
+    """Refuse sizes that `draw_samples` can't serve. It reads nothing, so a whole grid can be checked first."""
+    d0 = spec.dimension(n, gamma0)
+    if spec.distribution is None and n > spec.samples:
+        kept = f" in classes:[[{spec.parameters['classes']}]]" if "classes" in spec.parameters else ""
+        raise UsageError(f"grid.n is {n}, but {spec.name} has only {spec.samples} samples{kept}")
+    if spec.distribution is not None and d0 < (fewest := spec.distribution.fewest_features()):
+        raise UsageError(f"grid.input {spec.name} needs at least {fewest} features, but n / gamma0 gives {d0}")
+    rank = min(n - (spec.center == "features"), d0 - (spec.center == "samples"))
+    if remove_pcs and remove_pcs >= rank:
+        raise UsageError(
+            f"grid.remove_pcs is {remove_pcs}, but must be below {rank}, the rank of {n} samples of {spec.name}"
+        )
+
+
 def draw_samples(
     spec: InputSpec,
     dataset: Dataset | None,
@@ -66,7 +80,7 @@ def draw_samples(
         return _draw_rows(spec, dataset, np.sort(rng.permutation(len(dataset.x))[:n]), remove_pcs)
 
     distribution, d0, rows = spec.distribution, spec.dimension(n, gamma0), np.arange(n)
-    assert distribution is not None and gamma0 is not None
+    assert distribution is not None
     x, labels = distribution.draw(rng, n, d0)
     pcs, test_seed = _leading_pcs(x, remove_pcs), int(rng.integers(2**63))
 
@@ -74,8 +88,7 @@ def draw_samples(
         x_test, test_labels = distribution.draw(np.random.default_rng(test_seed), n, d0)
         return _without(pcs, x_test, spec, rows), test_labels
 
-    spikes = max(distribution.spikes(gamma0) - remove_pcs, 0)
-    return Samples(_without(pcs, x, spec, rows), labels, rows, spikes=spikes, _held_out=held_out)
+    return Samples(_without(pcs, x, spec, rows), labels, rows, _held_out=held_out)
 
 
 def _draw_rows(spec: InputSpec, dataset: Dataset, rows: NDArray[np.int64], remove_pcs: int) -> Samples:
@@ -113,21 +126,15 @@ def _standardized(raw: Array, mean: Floats | None, spec: InputSpec, rows: NDArra
 
 
 def _leading_pcs(x: Floats, count: int) -> Floats | None:
-    """The top right singular vectors of x, as columns, from the smaller Gram matrix.
+    """The top eigenvectors of the features' Gram matrix, as columns.
 
     The mean sample is not subtracted first: it is usually the largest of the directions that have to go.
     """
     if not count:
         return None
-    import scipy.linalg
+    from spectral_core.gram import Gram
 
-    tall = len(x) >= x.shape[1]
-    gram = x.T @ x if tall else x @ x.T
-    vectors: Floats = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))[1]
-    if vectors.shape[1] < count:
-        # The subset driver can come back short when eigenvalues tie.
-        vectors = np.linalg.eigh(gram)[1][:, -count:]
-    return vectors if tall else np.linalg.qr(x.T @ vectors)[0]
+    return Gram.of_samples(x.T).top_eigenpairs(count)[1]
 
 
 def _without(pcs: Floats | None, x: Floats, spec: InputSpec, rows: NDArray[np.int64]) -> Floats:

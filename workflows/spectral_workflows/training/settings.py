@@ -2,19 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
+from spectral_workflows.checks import at_least, boolean, build, choice, integer, real, require
 from spectral_workflows.errors import UsageError
-
-CHOICES = {
-    "optimizer": ("adam", "sgd"),
-    "loss": ("squared", "cross_entropy"),
-    "output": ("linear", "activation"),
-    "target": ("auto", "teacher", "classes", "values"),
-}
 
 # One core's pace in float32, for a dry run's estimate.
 FLOPS_PER_SECOND = 6e10
@@ -22,19 +16,24 @@ UPDATES_PER_SECOND = 3e8
 START_SECONDS = 3.0
 
 
+def _epochs(setting: str, value: Any) -> tuple[int, ...]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    return tuple(sorted({integer(f"each epoch in {setting}", epoch, 0) for epoch in listed}))
+
+
 @dataclass(frozen=True)
 class TrainingSettings:
     """How one network is trained. docs/training.md describes each field."""
 
-    epochs: int = 100
-    learning_rate: float = 0.01
-    batch_size: int = 32
-    optimizer: str = "adam"
-    loss: str = "squared"
-    biases: bool = False
-    output: str = "linear"
-    target: str = "auto"
-    record: tuple[int, ...] = ()
+    epochs: Annotated[int, at_least(1)] = 100
+    learning_rate: Annotated[float, real("above 0", lambda rate: rate > 0)] = 0.01
+    batch_size: Annotated[int, at_least(1)] = 32
+    optimizer: Annotated[str, choice("adam", "sgd")] = "adam"
+    loss: Annotated[str, choice("squared", "cross_entropy")] = "squared"
+    biases: Annotated[bool, boolean] = False
+    output: Annotated[str, choice("linear", "activation")] = "linear"
+    target: Annotated[str, choice("auto", "teacher", "classes", "values")] = "auto"
+    record: Annotated[tuple[int, ...], _epochs] = ()
 
     @property
     def recorded_epochs(self) -> tuple[int, ...]:
@@ -66,37 +65,11 @@ def _weight_count(d0: int, widths: Sequence[int]) -> int:
     return sum(before * after for before, after in pairwise([d0, *widths]))
 
 
-def _is_whole(value: Any, least: int) -> bool:
-    return type(value) is int and value >= least
-
-
-def _require(name: str, value: Any, holds: bool, allowed: str) -> None:
-    if not holds:
-        raise UsageError(f"grid.train.{name} must be {allowed}, not {value!r}")
-
-
 def training_settings(mapping: Mapping[str, Any]) -> TrainingSettings:
     """Check one point of the `grid.train` axes."""
-    names = [field.name for field in fields(TrainingSettings)]
-    for name in mapping:
-        if name not in names:
-            raise UsageError(f"grid.train.{name} is not a setting; choose from {', '.join(names)}")
-    values = asdict(TrainingSettings()) | {name: value for name, value in mapping.items() if value is not None}
-
-    for name in ("epochs", "batch_size"):
-        _require(name, values[name], _is_whole(values[name], 1), "a whole number, 1 or more")
-    rate = values["learning_rate"]
-    _require("learning_rate", rate, type(rate) in (int, float) and 0 < rate < math.inf, "a positive number")
-    _require("biases", values["biases"], type(values["biases"]) is bool, "true or false")
-    for name, choices in CHOICES.items():
-        _require(name, values[name], values[name] in choices, "one of " + ", ".join(choices))
-    record = values["record"] if isinstance(values["record"], list | tuple) else [values["record"]]
-    _require("record", record, all(_is_whole(epoch, 0) for epoch in record), "a list of epochs such as [1,10]")
-    if values["loss"] == "cross_entropy":
-        target = values["target"]
-        _require("target", target, target in ("auto", "classes"), "auto or classes when the loss is cross_entropy")
-
+    settings = build(TrainingSettings, "grid.train.", mapping)
+    fits = settings.loss != "cross_entropy" or settings.target in ("auto", "classes")
+    require(fits, "grid.train.target", "auto or classes when the loss is cross_entropy", settings.target)
     if not (find_spec("jax") and find_spec("optax")):
         raise UsageError("grid.train needs JAX and optax: install the extra kernel-spectra[train]")
-    values.update(learning_rate=float(rate), record=tuple(sorted(set(record))))
-    return TrainingSettings(**values)
+    return settings

@@ -9,9 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spectral_workflows.inputs.cells import (
+from spectral_workflows.checks import Check, boolean, choice, of_type
+from spectral_workflows.inputs.dataset import Array, Contents, DataError, check_size, listing
+from spectral_workflows.inputs.readers.table_header import INDEX_NAME, LABEL_NAME, is_usual_name, split_header
+from spectral_workflows.inputs.readers.table_lines import (
     SAMPLE_LINES,
-    Line,
+    TableRow,
     column_cells,
     decimal_mark,
     is_text,
@@ -20,10 +23,15 @@ from spectral_workflows.inputs.cells import (
     read_lines,
     usual_width,
 )
-from spectral_workflows.inputs.dataset import Array, Contents, DataError, check_size, listing
-from spectral_workflows.inputs.header import INDEX_NAME, LABEL_NAME, is_usual_name, split_header
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
+_column = of_type("a column's name or position", str, int)
+SETTINGS: dict[str, Check] = {
+    "header": boolean,
+    "index_column": _column,
+    "label_column": _column,
+    "decimal": choice(*_DECIMAL_MARKS),
+}
 
 
 class _Table(NamedTuple):
@@ -43,8 +51,6 @@ def read_table(
     decimal: str | None = None,
 ) -> Contents:
     """A column is a name, a position from 0 (or from -1 at the end), or "none". What is None is worked out."""
-    if decimal is not None and decimal not in _DECIMAL_MARKS:
-        raise DataError(f"decimal must be point or comma, not {decimal!r}")
     lines = read_lines(path)
     head = list(itertools.islice(lines, SAMPLE_LINES))
     mark = _DECIMAL_MARKS[decimal] if decimal else decimal_mark(head)
@@ -104,7 +110,7 @@ def _position(column: str | int | None, names: Sequence[str], width: int) -> int
     return names.index(column)
 
 
-def _parse(names: list[str], lines: Iterable[Line], width: int, text_columns: set[int], mark: str) -> _Table:
+def _parse(names: list[str], lines: Iterable[TableRow], width: int, text_columns: set[int], mark: str) -> _Table:
     rows, numbers = [], []
     texts: dict[int, list[str]] = {column: [] for column in text_columns}
     for count, original in lines:

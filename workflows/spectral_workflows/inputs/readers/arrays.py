@@ -9,7 +9,10 @@ from typing import IO
 
 import numpy as np
 
+from spectral_workflows.checks import of_type
 from spectral_workflows.inputs.dataset import Array, Contents, DataError, check_size
+
+SETTINGS = {"array": of_type("text", str), "labels": of_type("text", str)}
 
 _SAMPLES = ("x", "x_train", "train_x", "train_images", "images", "data", "features", "samples", "inputs")
 _LABELS = ("y", "y_train", "train_y", "train_labels", "labels", "label", "targets", "target")

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import psutil
 
-from spectral_workflows.clusters.settings import Network
-from spectral_workflows.errors import UsageError
+from spectral_workflows.checks import require
+from spectral_workflows.clusters.settings import SchedulerSettings
 
 
-def choose_interface(network: Network) -> tuple[str, str]:
+def choose_interface(settings: SchedulerSettings) -> tuple[str, str]:
     """The interface to listen on, and its IPv4 address.
 
     By default it is the one that carries this host's name, which is how a cluster's nodes usually find each other.
@@ -22,22 +22,19 @@ def choose_interface(network: Network) -> tuple[str, str]:
         for entry in reversed(entries)
         if entry.family == socket.AF_INET and name in state and state[name].isup
     }
-    if network.interface is not None:
-        if network.interface not in addresses:
-            raise UsageError(
-                f"cluster.interface must be one of {', '.join(addresses)} on {socket.gethostname()}, "
-                f"not {network.interface!r}"
-            )
-        return network.interface, addresses[network.interface]
+    if settings.interface is not None:
+        allowed = f"one of {', '.join(addresses)} on {socket.gethostname()}"
+        require(settings.interface in addresses, "cluster.interface", allowed, settings.interface)
+        return settings.interface, addresses[settings.interface]
     named = None
     with suppress(socket.gaierror):
         named = socket.gethostbyname(socket.gethostname())
     return min(addresses.items(), key=lambda item: (_is_loopback(item[1]), item[1] != named))
 
 
-def uses_tls(network: Network, address: str) -> bool:
+def uses_tls(settings: SchedulerSettings, address: str) -> bool:
     """Dask runs whatever it is sent, so beyond loopback only holders of this run's key may connect."""
-    return not _is_loopback(address) if network.tls is None else network.tls
+    return not _is_loopback(address) if settings.tls is None else settings.tls
 
 
 def _is_loopback(address: str) -> bool:

@@ -4,8 +4,16 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from spectral_workflows.inputs.cells import Line, column_cells, is_missing, is_text, is_word, number, usual_width
 from spectral_workflows.inputs.dataset import DataError
+from spectral_workflows.inputs.readers.table_lines import (
+    TableRow,
+    column_cells,
+    is_missing,
+    is_text,
+    is_word,
+    number,
+    usual_width,
+)
 
 INDEX_NAME = re.compile(r"|#|unnamed: ?0(\.\d+)?|index|idx|row([._ ]?names?)?|(\w+[._ ])?id|sample|name", re.IGNORECASE)
 LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]label", re.IGNORECASE)
@@ -17,7 +25,7 @@ def is_usual_name(name: str) -> bool:
     return bool(name and (LABEL_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name)))
 
 
-def split_header(head: list[Line], mark: str, header: bool | None) -> tuple[list[str], list[Line]]:
+def split_header(head: list[TableRow], mark: str, header: bool | None) -> tuple[list[str], list[TableRow]]:
     """The names, or [] without a header, and the lines of samples. Titles are dropped."""
     numeric = [line for line in head if any(number(cell, mark) is not None for cell in _filled(line))]
     if not numeric:
@@ -25,11 +33,11 @@ def split_header(head: list[Line], mark: str, header: bool | None) -> tuple[list
     width, usual = usual_width(numeric), len(_filled(numeric[-1]))
     numbers = [not is_text(numeric[-20:], column) for column in range(width)]
 
-    def is_title(line: Line) -> bool:
+    def is_title(line: TableRow) -> bool:
         cells = _filled(line)
         return 0 < len(cells) < usual and 2 * len(cells) <= width and is_word(cells[0])
 
-    def is_names(line: Line) -> bool:
+    def is_names(line: TableRow) -> bool:
         cells = [cell for cell in itertools.compress(line.cells, numbers) if not is_missing(cell)]
         return all(number(c, mark) is None for c in cells) and any(map(_is_name, cells))
 
@@ -54,7 +62,7 @@ def split_header(head: list[Line], mark: str, header: bool | None) -> tuple[list
     return [*names, *[""] * width][:width], body
 
 
-def _filled(line: Line) -> list[str]:
+def _filled(line: TableRow) -> list[str]:
     return [cell for cell in line.cells if not is_missing(cell)]
 
 
@@ -63,7 +71,7 @@ def _is_name(cell: str) -> bool:
     return is_word(cell) or any(map(str.isalpha, cell))
 
 
-def _is_numbered_header(first: Line, rest: Sequence[Line], numbers: Sequence[bool]) -> bool:
+def _is_numbered_header(first: TableRow, rest: Sequence[TableRow], numbers: Sequence[bool]) -> bool:
     """Whether a first line that has numbers in it names the columns all the same."""
     if any(is_usual_name(cell) and cell not in column_cells(rest, c) for c, cell in enumerate(first.cells)):
         return True

@@ -18,7 +18,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
 from spectral_workflows.clusters.jobs import CommandError, log_path, make_job, slurm_states
-from spectral_workflows.clusters.nannies import Nannies
+from spectral_workflows.clusters.nannies import NannyMonitor
 from spectral_workflows.clusters.settings import BATCH_SYSTEMS, BatchSettings
 from spectral_workflows.errors import UsageError
 
@@ -26,8 +26,8 @@ _TICK_SECONDS = 0.5
 _QUEUE_QUERY_SECONDS = 5
 _SURPLUS_SECONDS = 5
 _RETRY_SECONDS = 60
-# Give up when the whole fleet has been replaced this many times with no task finished.
-_FRUITLESS_ROUNDS = 3
+# Give up when all the jobs have been replaced this many times with no task finished.
+_MOST_ROUNDS_WITHOUT_PROGRESS = 3
 
 
 @dataclass(eq=False)
@@ -37,12 +37,12 @@ class _Job:
     state: str = "submitted"
     #: Empty until a worker connects.
     nannies: set[str] = field(default_factory=set)
-    #: How many tasks the fleet had finished when this job's first worker connected.
+    #: How many tasks all jobs had finished when this job's first worker connected.
     finished_before: int = 0
 
 
-class Fleet(SchedulerPlugin):
-    def __init__(self, settings: BatchSettings, scheduler: Scheduler, nannies: Nannies, folder: Path) -> None:
+class JobScaler(SchedulerPlugin):
+    def __init__(self, settings: BatchSettings, scheduler: Scheduler, nannies: NannyMonitor, folder: Path) -> None:
         self._settings = settings
         self._nannies = nannies
         self._scheduler = scheduler
@@ -51,7 +51,7 @@ class Fleet(SchedulerPlugin):
         self._jobs: dict[str, _Job] = {}
         self._names = (f"job{number}" for number in itertools.count(1))
         self._finished = 0
-        self._fruitless_rounds = 0.0
+        self._rounds_without_progress = 0.0
         self._next_query = self._next_submission = self._last_needed = 0.0
         self._refusal = ""
         self._stopping = asyncio.Event()
@@ -69,10 +69,10 @@ class Fleet(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if finish == "memory":
             self._finished += 1
-            self._fruitless_rounds = 0.0
+            self._rounds_without_progress = 0.0
 
     async def run(self) -> None:
-        """Tend the jobs until told to stop or unable to go on. Either way, none is left behind."""
+        """Submit and cancel jobs until told to stop or unable to go on. Either way, none is left behind."""
         self._scheduler.add_plugin(self)
         self._scheduler.add_plugin(self._nannies)
         try:
@@ -93,22 +93,24 @@ class Fleet(SchedulerPlugin):
 
     async def _drop_ended(self) -> None:
         connected = {_job_name(worker) for worker in self._scheduler.workers.values()}
-        silent = [job for job in self._jobs.values() if job.nannies and job.name not in connected]
-        alive = await asyncio.gather(*(asyncio.gather(*map(self._nannies.survives, job.nannies)) for job in silent))
-        ended = [job for job, answers in zip(silent, alive, strict=True) if not any(answers)]
-        ended += await self._stillborn()
+        disconnected = [job for job in self._jobs.values() if job.nannies and job.name not in connected]
+        alive = await asyncio.gather(
+            *(asyncio.gather(*map(self._nannies.is_alive, job.nannies)) for job in disconnected)
+        )
+        ended = [job for job, answers in zip(disconnected, alive, strict=True) if not any(answers)]
+        ended += await self._ended_before_connecting()
         await self._cancel(ended)
         for job in ended:
             if not job.nannies and self._scheduler.workers:
                 # Other jobs work, so this may be one bad node: go on, but don't flood the queue.
                 self._next_submission = time.monotonic() + _QUEUE_QUERY_SECONDS * 2
             elif not job.nannies or job.finished_before == self._finished:
-                self._fruitless_rounds += 1 / max(self._wanted(), 1)
-                if round(self._fruitless_rounds, 6) >= _FRUITLESS_ROUNDS:
+                self._rounds_without_progress += 1 / max(self._wanted(), 1)
+                if round(self._rounds_without_progress, 6) >= _MOST_ROUNDS_WITHOUT_PROGRESS:
                     raise UsageError(self._explain_failure(job))
 
-    async def _stillborn(self) -> list[_Job]:
-        """Jobs that left the queue before any worker connected. Only Slurm is asked."""
+    async def _ended_before_connecting(self) -> list[_Job]:
+        """Only Slurm is asked."""
         starting = [job for job in self._jobs.values() if not job.nannies]
         if self._settings.system != "slurm" or not starting or time.monotonic() < self._next_query:
             return []

@@ -21,7 +21,7 @@ _ALMOST_NUMBER = re.compile(r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}-\d\
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-class Line(NamedTuple):
+class TableRow(NamedTuple):
     number: int
     cells: list[str]
 
@@ -47,17 +47,17 @@ def is_word(cell: str) -> bool:
     return number(cell, ".") is None and not _ALMOST_NUMBER.match(cell)
 
 
-def column_cells(lines: Sequence[Line], column: int) -> list[str]:
+def column_cells(lines: Sequence[TableRow], column: int) -> list[str]:
     """Those that aren't missing."""
     return [line.cells[column] for line in lines if column < len(line.cells) and not is_missing(line.cells[column])]
 
 
-def is_text(lines: Sequence[Line], column: int) -> bool:
+def is_text(lines: Sequence[TableRow], column: int) -> bool:
     cells = column_cells(lines, column)
     return 2 * sum(map(is_word, cells)) > len(cells)
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path) -> Iterator[TableRow]:
     """The lines that have any content. Comments are left out, unless one heads the columns as numpy.savetxt's does."""
     with path.open(encoding="utf-8-sig") as file:
         texts = ((count, text) for count, text in enumerate(file, start=1) if text.strip())
@@ -80,8 +80,8 @@ def read_lines(path: Path) -> Iterator[Line]:
                 if index == 0 and comments and any(number(cell, ".") is not None for cell in cells if cell):
                     names = next(_split([comments[-1][1]], delimiter), [])
                     if len(names) == len(cells) and all(map(is_word, names)):
-                        yield Line(comments[-1][0], names)
-                yield Line(count, cells)
+                        yield TableRow(comments[-1][0], names)
+                yield TableRow(count, cells)
         except csv.Error as error:
             raise DataError(f"line {count} can't be split into cells ({error})") from None
 
@@ -103,13 +103,13 @@ def _delimiter(texts: Sequence[str]) -> str:
     return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)), ",")
 
 
-def usual_width(lines: Iterable[Line]) -> int:
+def usual_width(lines: Iterable[TableRow]) -> int:
     """The commonest number of cells, and the largest if several are as common."""
     counts = Counter(len(line.cells) for line in lines)
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def decimal_mark(lines: Sequence[Line]) -> str:
+def decimal_mark(lines: Sequence[TableRow]) -> str:
     """The mark that more numbers have. It is in doubt if all of them could be thousands, as 1,234 and 1.234 can."""
     cells = [(line.number, column, cell) for line in lines for column, cell in enumerate(line.cells)]
     marked = {m: [entry for entry in cells if m in entry[2] and number(entry[2], m) is not None] for m in ".,"}

@@ -10,7 +10,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from spectral_workflows.checks import Check, boolean, of_type
 from spectral_workflows.inputs.dataset import Array, Contents, DataError
+
+SETTINGS: dict[str, Check] = {"download": boolean, "url": of_type("text", str)}
 
 _CIFAR_ARCHIVE = "cifar-10-binary.tar.gz"
 _CIFAR_BATCHES = tuple(f"data_batch_{number}.bin" for number in range(1, 6))
