@@ -1,6 +1,6 @@
 """Time `simulate` beside a network with explicit weights, and measure its memory, float32 and cost estimate.
 
-    python benchmarks/simulation.py speed|memory|products|float32|estimate [--threads N]
+    python benchmarks/simulation.py speed|memory|float32|estimate [--threads N]
 
 The speed and memory cases are arctan networks of depth 5 on Gaussian inputs with n / d₀ = 3, up to the eigenvalues of
 the CK and NTK. One thread is timed by the CPU's clock, which other programs hardly disturb, and more by the wall's.
@@ -15,7 +15,6 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from spectral_core import estimate_cost, simulate
-from spectral_core.simulation import blas
 
 DEPTH = 5
 # n, width, rounds, and the speed-up wanted in each dtype
@@ -68,7 +66,7 @@ def spectra(x: NDArray[np.float64], width: int, dtype: str = "float64") -> list[
 def timed(threads: int, function: Callable[..., object], *arguments: object) -> float:
     clock = time.process_time if threads == 1 else time.perf_counter
     with threadpool_limits(threads):
-        # Idle BLAS threads spin for a moment, and the two sides use different copies of BLAS.
+        # Idle BLAS threads spin for a moment.
         time.sleep(0.2)
         start = clock()
         function(*arguments)
@@ -116,20 +114,6 @@ def memory(threads: int) -> bool:
     return all(met)
 
 
-def products(threads: int) -> bool:
-    """One lane's products at n = 1000 and width 2000, beside NumPy's, on one core whatever `threads` is."""
-    rng = np.random.default_rng(0)
-    for dtype in ("float64", "float32"):
-        w, x, s = (rng.normal(size=shape).astype(dtype) for shape in ((1000, 2000), (2000, 1000), (1000, 1000)))
-        for name, ours, theirs in (
-            ("WX", partial(blas.product, w, x), partial(np.matmul, w, x)),
-            ("WᵀS", partial(blas.product, w, s, transpose=True), partial(np.matmul, w.T, s)),
-        ):
-            ratio = np.median([timed(1, theirs) / timed(1, ours) for _ in range(21)])
-            print(f"{name} {dtype}: {ratio:.2f} times faster than NumPy", flush=True)
-    return True
-
-
 def describe(n: int, widths: list[int], activation: str, options: dict[str, Any]) -> str:
     return f"n={n} width={widths[0]} depth={len(widths)} {activation} {options or ''}"
 
@@ -174,7 +158,7 @@ def estimate(threads: int) -> bool:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (speed, memory, products, float32, estimate)}
+    parts = {part.__name__: part for part in (speed, memory, float32, estimate)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides (default: all cores)")

@@ -53,9 +53,11 @@ class Activation:
                 raise ValueError(f"{key} of {name} must be a finite number, got {value!r}")
         return _built_in(name, tuple((key, float(v)) for key, v in sorted(parameters.items()) if v != defaults[key]))
 
-    def apply(self, h: NDArray[Any], normalize: bool = True, slopes: NDArray[Any] | None = None) -> None:
-        """Overwrite h by σ(h), and fill `slopes` with σ′(h) if it is given. Without `normalize`, σ is f itself."""
-        mean, gain = (self.mean, 1 / self.scale) if normalize else (0.0, 1.0)
+    def apply(
+        self, h: NDArray[Any], normalize: bool = True, slopes: NDArray[Any] | None = None, *, gain: float = 1.0
+    ) -> None:
+        """Overwrite h by gain·σ(h), and fill `slopes`, if given, with gain·σ′(h). Without `normalize`, σ is f."""
+        mean, gain = (self.mean, gain / self.scale) if normalize else (0.0, gain)
         if h.flags.f_contiguous:
             h, slopes = h.T, None if slopes is None else slopes.T
         rows = max(1, _BLOCK * len(h) // max(1, h.size))

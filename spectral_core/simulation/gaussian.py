@@ -5,6 +5,7 @@ branch on the sign, this is several times faster than `numpy.random.Generator.st
 """
 
 import math
+from enum import IntEnum
 
 import numba
 import numpy as np
@@ -12,7 +13,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from spectral_core.arrays import Matrix
 from spectral_core.simulation.compiled import compiled
-from spectral_core.simulation.threads import over_rows
 
 _STRIPS = 1024
 # Where the tail starts when that many strips of equal area cover exp(-x²/2).
@@ -97,6 +97,14 @@ def _fill(out: Matrix, key: NDArray[np.uint64], first_row: int) -> None:
                 filled += one
 
 
+class Draw(IntEnum):
+    """Each layer has one random stream for each of these, so that no draw shifts another."""
+
+    WEIGHTS = 0
+    BIASES = 1
+    COMPLEMENT = 2
+
+
 class GaussianMatrix:
     """N(0, 1) entries that depend on the seed and `path` alone: not on the blocks, the threads or the dtype."""
 
@@ -106,11 +114,8 @@ class GaussianMatrix:
         self._key = child.generate_state(3, np.uint64).astype(np.uint64)
         self._columns, self._dtype = columns, dtype
 
-    def __getitem__(self, rows: slice) -> Matrix:
-        return self.draw(rows)
-
     def draw(self, rows: slice, into: Matrix | None = None) -> Matrix:
         """Draw these rows, into a new array unless one is given."""
         out = np.empty((rows.stop - rows.start, self._columns), self._dtype) if into is None else into
-        over_rows(lambda part: _fill(out[part], self._key, rows.start + part.start), out.shape)
+        _fill(out, self._key, rows.start)
         return out

@@ -1,122 +1,19 @@
 """Draw one network and give its kernels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from spectral_core.arrays import Floats, Matrix
+from spectral_core.arrays import Matrix
 from spectral_core.errors import NoLimitError
-from spectral_core.model.network import Activations, Network, build_network
-from spectral_core.orthonormality import Orthonormality, measure_orthonormality
-from spectral_core.simulation import linalg
-from spectral_core.simulation.gram import Gram, check_range
-from spectral_core.simulation.lanes import open_lanes
-from spectral_core.simulation.layers import RandomNetwork, forward
-from spectral_core.simulation.plan import KERNELS, make_plan
+from spectral_core.model.network import Activations, Network, build_network, positive_integer
+from spectral_core.simulation.forward import forward
+from spectral_core.simulation.result import Simulation
+from spectral_core.simulation.strategy import KERNELS, choose_strategy
 from spectral_core.simulation.tangent import tangent_kernel
-from spectral_core.simulation.threads import borrow_threads, deal
-
-# Sizes at which an eigensolve repays a thread of its own, and gains little from more.
-_PAIRED_ORDERS = range(300, 1501)
-
-
-class Simulation:
-    """The kernels of one random network, as `simulate` returns them.
-
-    A kernel is "ck", "ntk" or "surrogate". The CK takes a `layer` from 0 (the input's Gram matrix) to `depth`, the
-    default. Eigenvalues are computed when first asked for.
-    """
-
-    def __init__(self, network: RandomNetwork, grams: list[Gram], ntk: Gram | None, surrogate: Floats) -> None:
-        self.n = network.plan.n
-        self.depth = network.plan.depth
-        self.kernels = network.plan.kernels
-        self._grams, self._ntk = grams, ntk
-        self._surrogate: list[float] = surrogate.tolist()
-        self._eigenvalues: dict[tuple[str, int], Floats] = {}
-
-    def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
-        """Ascending, as float64: n of them, or nk for the NTK of k outputs.
-
-        `shifted` leaves out the surrogate's multiple of the identity, as `LimitLaw.shifted` does.
-        """
-        key = self._key(kernel, layer)
-        if key not in self._eigenvalues:
-            self._solve(key)
-        return self._eigenvalues[key] + (0.0 if shifted else self._shift(kernel))
-
-    def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
-        """A copy of the n × n matrix. The NTK of k outputs is nk × nk: row i·n + α is output i on sample α."""
-        matrix = linalg.mirrored(self._unshifted(*self._key(kernel, layer)).upper())
-        np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel))
-        return matrix
-
-    def top_eigenvectors(self, kernel: str, count: int, layer: int | None = None) -> tuple[Floats, Floats]:
-        """The `count` largest eigenvalues, descending, and unit eigenvectors as columns, largest entry positive."""
-        gram = self._unshifted(*self._key(kernel, layer))
-        if not isinstance(count, Integral) or not 0 <= int(count) <= gram.order:
-            raise ValueError(f"count must be an integer from 0 to {gram.order}, not {count!r}")
-        if count == 0:
-            return np.empty(0), np.empty((gram.order, 0))
-        values, vectors = (part.astype(np.float64) for part in gram.top_eigenpairs(count))
-        signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
-        return values + self._shift(kernel), vectors * signs
-
-    def orthonormality(self, layer: int | None = None) -> Orthonormality:
-        """How near to orthonormal the samples are at a layer."""
-        _, layer = self._key("ck", layer)
-        gram = self._grams[layer]
-        return measure_orthonormality(gram.diagonal(), gram.off_diagonal(), float(self.eigenvalues("ck", layer)[-1]))
-
-    def _solve(self, key: tuple[str, int]) -> None:
-        """The CK and the NTK, if both were asked for, are solved side by side where that is quicker than in turn."""
-        pair = [("ck", self.depth), ("ntk", self.depth)]
-
-        def pays(_: int) -> bool:
-            if key not in pair or any(other[0] not in self.kernels or other in self._eigenvalues for other in pair):
-                return False
-            ck, ntk = (len(self._unshifted(*other).data) for other in pair)
-            return ck == ntk and ck in _PAIRED_ORDERS
-
-        def solve(keys: Iterable[tuple[str, int]]) -> None:
-            self._eigenvalues.update({each: self._unshifted(*each).eigenvalues() for each in keys})
-
-        with borrow_threads(pays) as threads:
-            keys = pair if threads > 1 else [key]
-            deal(solve, keys, len(keys))
-
-    def _key(self, kernel: str, layer: int | None) -> tuple[str, int]:
-        if kernel not in KERNELS:
-            raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {kernel!r}")
-        # The forward pass always runs, so the CK is always there.
-        if kernel != "ck" and kernel not in self.kernels:
-            raise ValueError(f"the {kernel} was not simulated: kernels={list(self.kernels)}")
-        if layer is None:
-            return kernel, self.depth
-        if kernel != "ck" and layer != self.depth:
-            raise ValueError(f"the {kernel} belongs to the last layer, {self.depth}, not to layer {layer!r}")
-        if not isinstance(layer, Integral) or not 0 <= int(layer) <= self.depth:
-            raise ValueError(f"layer must be an integer from 0 to {self.depth}, not {layer!r}")
-        return kernel, int(layer)
-
-    def _shift(self, kernel: str) -> float:
-        return self._surrogate[0] if kernel == "surrogate" else 0.0
-
-    def _unshifted(self, kernel: str, layer: int) -> Gram:
-        """The kernel less its multiple of the identity, which in a deep network would swamp the rest."""
-        if kernel == "ck":
-            return self._grams[layer]
-        if kernel == "ntk":
-            assert self._ntk is not None
-            return self._ntk
-        total = np.zeros((self.n, self.n), self._grams[0].data.dtype)
-        for coefficient, gram in zip(self._surrogate[1:], self._grams, strict=True):
-            if coefficient:
-                total += coefficient * gram.upper()
-        check_range(total.diagonal(), "the surrogate")
-        return Gram(total, factored=False)
+from spectral_core.simulation.threads import borrow_threads
 
 
 def simulate(
@@ -188,18 +85,17 @@ def simulate_network(
 
     if kernels is None:
         kernels = KERNELS if network.centred else ("ck", "ntk")
-    plan = make_plan(samples.shape[0], samples.shape[1], network.widths, kernels, network.outputs, dtype, sampler)
-    if "surrogate" in plan.kernels and not network.centred:
+    n, d0 = samples.shape
+    sizes = (d0, *(positive_integer(width, "each width") for width in network.widths))
+    strategy = choose_strategy(n, sizes, network.outputs, kernels, dtype, sampler)
+    if "surrogate" in strategy.kernels and not network.centred:
         raise NoLimitError("an uncentred network has no surrogate NTK: ask for the kernels ck and ntk")
-    rates = [*(layer.learning_rate for layer in network.layers), network.output_rate]
-    activations, first = [layer.activation for layer in network.layers], network.layers[0]
 
     # Every kernel is checked for overflow once formed, which names the layer.
-    with np.errstate(over="ignore", invalid="ignore"), open_lanes(plan) as lanes:
-        drawn = RandomNetwork(plan, activations, seed, first.normalize, first.weight_scale, first.bias_scale, lanes)
-        grams, layers = forward(drawn, np.array(samples.T, dtype=plan.dtype, order="C"))
-        ntk = tangent_kernel(drawn, grams, layers, rates) if "ntk" in plan.kernels else None
-    return Simulation(drawn, grams, ntk, network.surrogate_coefficients())
+    with np.errstate(over="ignore", invalid="ignore"), borrow_threads(strategy.threads_pay) as threads:
+        grams, hidden = forward(np.array(samples.T, strategy.dtype, order="C"), network, strategy, seed, threads)
+        ntk = tangent_kernel(network, grams, hidden) if "ntk" in strategy.kernels else None
+    return Simulation(strategy.kernels, grams, ntk, network.surrogate_coefficients())
 
 
 def _checked_samples(x: ArrayLike) -> Matrix:

@@ -1,114 +1,86 @@
 """The backward pass: the NTK by equations (53) and (54) of Fan and Wang, and appendix H.2 for k outputs.
 
-    S_L = D_L ⊙ w / √d_L        S_{ℓ-1} = D_{ℓ-1} ⊙ σ_w W_ℓᵀS_ℓ / √d_{ℓ-1}
+    S_L = D_L ⊙ w        S_{ℓ-1} = D_{ℓ-1} ⊙ σ_w W_ℓᵀS_ℓ
     K = τ_{L+1} I_k ⊗ G_L + Σ_ℓ τ_ℓ (S_ℓᵀS_ℓ) ⊙ (σ_w² G_{ℓ-1} + σ_b²)
 
-D_ℓ holds the slopes σ′. S_ℓ is d_ℓ × kn: the n columns of output 1, then those of output 2, and so on.
+D_ℓ holds σ′ / √d_ℓ, and σ_w and σ_b are layer ℓ's. S_ℓ is d_ℓ × kn: the n columns of output 1, then those of
+output 2, and so on.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from spectral_core.arrays import Matrix
-from spectral_core.simulation import blas, linalg
-from spectral_core.simulation.compiled import compiled
-from spectral_core.simulation.gram import Gram, check_range
-from spectral_core.simulation.lanes import added, in_lanes
-from spectral_core.simulation.layers import Draw, Layer, RandomNetwork
-from spectral_core.simulation.linalg import Root
-from spectral_core.simulation.threads import over_rows
+from spectral_core.gram import Gram
+from spectral_core.model.network import Layer, Network
+from spectral_core.simulation.forward import Neurons
+from spectral_core.simulation.gaussian import Draw
+from spectral_core.simulation.overflow import check_range
+from spectral_core.simulation.roots import Root, square_root
 
 # Gives, for a block of a layer's neurons, what arrives from above (rows × kn, free to overwrite) and their slopes.
 _Signal = Callable[[slice], tuple[Matrix, Matrix]]
 
 
-def tangent_kernel(network: RandomNetwork, grams: Sequence[Gram], layers: list[Layer], rates: Sequence[float]) -> Gram:
-    """The kn × kn NTK. Empties `layers` on the way down, to free their memory."""
-    n, k, dtype = network.plan.n, network.plan.outputs, network.plan.dtype
-    kernel = np.zeros((k * n, k * n), dtype)
-    for start in range(0, k * n, n):
-        np.multiply(grams[-1].upper(), rates[-1], out=kernel[start : start + n, start : start + n])
-
-    signal = _from_output(layers[-1])
-    while layers:
-        layer = layers.pop()
-        products, pulled = _absorb(layer, signal)
-        check_range(products.diagonal(), f"the gradient at layer {layer.index}")
-        root = layer.basis if pulled and isinstance(layer.basis, Root) else None
-        roots = None if root is None else (root, linalg.square_root(products))
-        _add_layer(kernel, products, network, grams[layer.index - 1], rates[layer.index - 1])
+def tangent_kernel(network: Network, grams: Sequence[Gram], hidden: list[Neurons]) -> Gram:
+    """The kn × kn NTK. Empties `hidden` on the way down, to free its memory."""
+    top = grams[-1].matrix(copy=False)
+    kernel = np.kron(network.output_rate * np.eye(network.outputs, dtype=top.dtype), top)
+    del top
+    signal, gain = _from_output(hidden[-1]), 1.0
+    while hidden:
+        neurons = hidden.pop()
+        products, *pulled = _gradient_sums(neurons, signal, gain)
+        check_range(products.diagonal(), f"the gradient at layer {neurons.index}")
+        roots = (neurons.basis, square_root(products)) if hidden and isinstance(neurons.basis, Root) else None
+        kernel += _layer_term(products, neurons.layer, grams[neurons.index - 1])
+        gain = neurons.layer.weight_scale
         # Free these before a wide layer's signal makes its first pass.
-        del products, signal, layer
-        if roots is not None:
-            signal = _through_wide(layers[-1], added(pulled), *roots)
-        elif pulled:
-            signal = _through_explicit(layers[-1], pulled)
+        del products, signal, neurons
+        if hidden:
+            signal = _through_wide(hidden[-1], pulled[0], *roots) if roots else _through_explicit(hidden[-1], pulled[0])
         del pulled, roots
     check_range(kernel.diagonal(), "the NTK")
-    return Gram(kernel, factored=False)
+    return Gram.of_matrix(kernel)
 
 
-def _add_layer(kernel: Matrix, products: Matrix, network: RandomNetwork, below: Gram, rate: float) -> None:
-    """Add each n × n block of SᵀS, multiplied entry by entry by τ(σ_w² G + σ_b²)."""
-    gram = linalg.mirrored(below.upper()) if network.plan.outputs > 1 else below.upper()
-    _add_weighted(kernel, products, gram, rate * network.weight_scale**2, rate * network.bias_scale**2)
+def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matrix]:
+    """SᵀS and, above layer 1, ZᵀS. `gain` is σ_w of the layer above."""
+
+    def terms(rows: slice) -> list[Matrix]:
+        s, slopes = signal(rows)
+        by_output = s.reshape(len(s), -1, slopes.shape[1])
+        by_output *= slopes[:, None, :]
+        if gain != 1:
+            s *= gain
+        return [s.T @ s, neurons.weights(rows).T @ s] if neurons.index > 1 else [s.T @ s]
+
+    return neurons.sum_over_blocks(terms)
 
 
-@compiled
-def _add_weighted(kernel: Matrix, products: Matrix, gram: Matrix, gain: float, offset: float) -> None:
-    n = len(gram)
-    for i in range(len(kernel)):
-        for start in range(i - i % n, len(kernel), n):
-            first = max(i - start, 0)
-            total, term = kernel[i, start + first : start + n], products[i, start + first : start + n]
-            weights = gram[i % n, first:]
-            for j in range(len(weights)):
-                total[j] += term[j] * (gain * weights[j] + offset)
+def _layer_term(products: Matrix, layer: Layer, below: Gram) -> Matrix:
+    """Multiply each n × n block of SᵀS by τ(σ_w² G + σ_b²), in place."""
+    factor = below.matrix(copy=False) * (layer.learning_rate * layer.weight_scale**2)
+    if layer.bias_scale:
+        factor += layer.learning_rate * layer.bias_scale**2
+    by_output = products.reshape(-1, below.order, len(products) // below.order, below.order)
+    by_output *= factor[:, None, :]
+    return products
 
 
-def _absorb(layer: Layer, signal: _Signal) -> tuple[Matrix, list[Matrix]]:
-    """Form S_ℓ block by block. Returns the upper triangle of SᵀS and, above layer 1, each lane's term of ZᵀS."""
-    network = layer.network
-    scale = (1.0 if layer.index == network.plan.depth else network.weight_scale) * layer.width**-0.5
-
-    def absorb_lane(blocks: Iterable[slice]) -> tuple[Matrix | None, Matrix | None]:
-        products = pulled = None
-        for rows in blocks:
-            s, slopes = signal(rows)
-            _multiply_each_output(s, slopes)
-            products = blas.gram(s, scale=scale**2, add_to=products)
-            if layer.index > 1:
-                pulled = blas.product(layer.weights(rows), s, transpose=True, scale=scale, add_to=pulled)
-        return products, pulled
-
-    sums = in_lanes(absorb_lane, layer.width, network.lanes)
-    total = added((products for products, _ in sums), upper=True)
-    return total, [pulled for _, pulled in sums if pulled is not None]
+def _from_output(neurons: Neurons) -> _Signal:
+    w = neurons.gaussians(neurons.index + 1, Draw.WEIGHTS, neurons.strategy.outputs)
+    return lambda rows: (np.repeat(w.draw(rows), neurons.strategy.n, axis=1), neurons.slopes(rows))
 
 
-def _multiply_each_output(s: Matrix, slopes: Matrix) -> None:
-    by_output = s.reshape(len(s), -1, slopes.shape[1])
-
-    def multiply(rows: slice) -> None:
-        by_output[rows] *= slopes[rows, None, :]
-
-    over_rows(multiply, s.shape)
+def _through_explicit(neurons: Neurons, pulled: Matrix) -> _Signal:
+    """With Z = W, `pulled` is WᵀS already."""
+    return lambda rows: (pulled[rows], neurons.slopes(rows))
 
 
-def _from_output(layer: Layer) -> _Signal:
-    plan = layer.network.plan
-    w = layer.network.gaussians(layer.index + 1, Draw.WEIGHTS, plan.outputs)
-    return lambda rows: (np.repeat(w[rows], plan.n, axis=1), layer.slopes(rows))
-
-
-def _through_explicit(layer: Layer, pulled: list[Matrix]) -> _Signal:
-    """With Z = W, the terms in `pulled` already add up to WᵀS."""
-    return lambda rows: (added(term[rows] for term in pulled), layer.slopes(rows))
-
-
-def _through_wide(layer: Layer, pulled: Matrix, root: Root, signal_root: Root) -> _Signal:
-    """Draw WᵀS for the wide layer above this one, given Z = WQ.
+def _through_wide(neurons: Neurons, pulled: Matrix, root: Root, signal_root: Root) -> _Signal:
+    """Draw WᵀS for the wide layer above these neurons, given `pulled` = ZᵀS with Z = WQ.
 
     The forward pass saw W only along the span of X = QR. The rest of W is independent of S, so WᵀS has the joint law
     of Q·ZᵀS + (I - QQᵀ)N, where N is a fresh Gaussian matrix times a square root C of SᵀS. With Q = XR⁻¹ that is
@@ -117,20 +89,16 @@ def _through_wide(layer: Layer, pulled: Matrix, root: Root, signal_root: Root) -
 
     This takes two passes over the neurons: one for XᵀN, and one for the sum.
     """
-    fresh = layer.network.gaussians(layer.index + 1, Draw.COMPLEMENT, pulled.shape[1])
-
-    def overlap_lane(blocks: Iterable[slice]) -> Matrix | None:
-        overlap = None
-        for rows in blocks:
-            overlap = blas.product(layer.features(rows), fresh[rows], transpose=True, add_to=overlap)
-        return overlap
-
-    overlap = added(in_lanes(overlap_lane, layer.width, layer.network.lanes))
+    fresh = neurons.gaussians(neurons.index + 1, Draw.COMPLEMENT, pulled.shape[1])
+    (overlap,) = neurons.sum_over_blocks(lambda rows: [neurons.features(rows).T @ fresh.draw(rows)])
     pulled -= root.solve(signal_root.multiply(overlap), transpose=True)
     correction = root.solve(pulled)
 
     def signal(rows: slice) -> tuple[Matrix, Matrix]:
-        features, slopes = layer.features_and_slopes(rows)
-        return blas.product(features, correction, add_to=signal_root.multiply(fresh[rows])), slopes
+        features, slopes = neurons.features_and_slopes(rows)
+        gaussians = fresh.draw(rows)
+        arriving = signal_root.multiply(gaussians)
+        arriving += np.matmul(features, correction, out=gaussians)
+        return arriving, slopes
 
     return signal

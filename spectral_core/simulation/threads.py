@@ -1,25 +1,21 @@
-"""Spread work over as many threads as BLAS has."""
+"""Share a layer's blocks of neurons among threads that each run BLAS on one core.
+
+Threaded BLAS would leave the draws and the activations to one core. Here all of the work is shared, at the price of a
+set of partial sums for each thread.
+"""
 
 import contextlib
 import contextvars
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from spectral_core.simulation.plan import even_slices
+from spectral_core.arrays import Matrix
 
-T = TypeVar("T")
-Block = TypeVar("Block")
-
-# Fewer entries than this take less time than starting a thread.
-_FEWEST_ENTRIES = 2**17
-# Idle BLAS threads spin on their cores, so splitting the work only in two costs more than it gains.
-_FEWEST_THREADS = 3
 # BLAS's thread count belongs to the process, so only one simulation at a time may lower and restore it.
 _lowering = threading.Lock()
 
@@ -30,7 +26,7 @@ def _blas_libraries() -> ThreadpoolController:
 
 
 def blas_threads() -> int:
-    return min((library.num_threads for library in _blas_libraries().lib_controllers), default=1)
+    return min((int(library["num_threads"]) for library in _blas_libraries().info()), default=1)
 
 
 @contextlib.contextmanager
@@ -46,29 +42,29 @@ def borrow_threads(pays: Callable[[int], bool]) -> Iterator[int]:
             yield 1
 
 
-def deal(work: Callable[[Iterable[Block]], T], blocks: list[Block], count: int) -> list[T]:
-    """Call `work` in each of `count` threads, on its share of the blocks. Shares are fixed, so round-off repeats."""
-    if count == 1:
-        return [work(blocks)]
+def sum_over_blocks(terms: Callable[[slice], list[Matrix]], blocks: list[slice], threads: int) -> list[Matrix]:
+    """Add up the new arrays that `terms` gives for each block. Each thread has a fixed share, so round-off repeats."""
     abandoned = threading.Event()
-    first, *others = (itertools.takewhile(lambda _: not abandoned.is_set(), blocks[i::count]) for i in range(count))
-    with ThreadPoolExecutor(len(others)) as pool:
+
+    def sum_share(first: int) -> list[Matrix]:
+        share = itertools.takewhile(lambda _: not abandoned.is_set(), blocks[first::threads])
+        return _total(map(terms, share))
+
+    # The pool starts no thread until it is given work.
+    with ThreadPoolExecutor(threads) as pool:
         try:
             # The context carries np.errstate.
-            futures = [pool.submit(contextvars.copy_context().run, work, share) for share in others]
-            return [work(first), *(future.result() for future in futures)]
+            others = [pool.submit(contextvars.copy_context().run, sum_share, first) for first in range(1, threads)]
+            return _total(iter([sum_share(0), *(other.result() for other in others)]))
         finally:
             # After Ctrl-C or an error, the other threads stop at the end of their block.
             abandoned.set()
 
 
-def over_rows(work: Callable[[slice], object], shape: tuple[int, ...]) -> None:
-    """Call `work` on slices that together cover a matrix, so that entrywise work doesn't dominate on many cores."""
-    rows, columns = shape
-    count = min(rows, rows * columns // _FEWEST_ENTRIES)
-    if count >= _FEWEST_THREADS:
-        count = min(count, blas_threads())
-    if count < _FEWEST_THREADS:
-        work(slice(0, rows))
-        return
-    deal(lambda share: [work(part) for part in share], even_slices(rows, count), count)
+def _total(parts: Iterator[list[Matrix]]) -> list[Matrix]:
+    totals = next(parts, [])
+    for part in parts:
+        for total in reversed(totals):
+            # Popping frees each term before the next block's are formed.
+            total += part.pop()
+    return totals

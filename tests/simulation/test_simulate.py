@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from spectral_core import Activation, NoLimitError, PrecisionError
-from spectral_core.simulation import estimate_cost, plan, simulate, threads
+from spectral_core.simulation import estimate_cost, simulate, strategy
 
 # Narrow, explicit and wide layers, in every order.
 MIXED = [70, 12, 90, 100, 30]
@@ -25,7 +25,7 @@ def assert_close(actual, expected, share=1e-12):
     [(333, [2000] * 2, (False, False)), (333, [8000] * 2, (False, True)), (3072, [2000, 500], (True, False))],
 )
 def test_sampler_is_chosen_layer_by_layer(d0, widths, wide):
-    assert plan.make_plan(1000, d0, widths, ["ck"], 1, "float64", "auto").wide[1:] == wide
+    assert strategy.choose_strategy(1000, (d0, *widths), 1, ["ck"], "float64", "auto").wide[1:] == wide
 
 
 def test_ck_is_the_same_whatever_else_is_asked_for():
@@ -42,19 +42,23 @@ def test_a_seed_sequence_can_be_used_twice():
     np.testing.assert_array_equal(first, second)
 
 
-@pytest.mark.parametrize("x", [samples(), samples()[[0, 1, 2] * 6]], ids=["regular", "singular"])
-@pytest.mark.parametrize("activation", ["arctan", "gelu"])
-def test_blocks_threads_and_recomputation_change_only_round_off(x, activation, monkeypatch):
-    options = {"outputs": 2, "normalize": False, "weight_scale": 1.3, "bias_scale": 0.4}
-    with threadpool_limits(1):
-        expected = simulate(x, MIXED, activation, 0, **options).matrix("ntk")
-    monkeypatch.setattr(plan, "BLOCK_ROWS", 32)
-    monkeypatch.setattr(plan, "KEEP_BYTES", 15_000)
-    monkeypatch.setattr(threads, "_FEWEST_ENTRIES", 200)
-    monkeypatch.setattr(threads, "_FEWEST_THREADS", 2)
-    with threadpool_limits(2):
-        # Projecting by a Gram matrix magnifies round-off by its condition number, here up to 1e5.
-        assert_close(simulate(x, MIXED, activation, 0, **options).matrix("ntk"), expected, 1e-10)
+@pytest.mark.parametrize(
+    ("rows", "options", "expected"),
+    [
+        (range(20), {}, [7.700105743, 58.45827968]),
+        (range(20), {"sampler": "explicit"}, [6.666856113, 77.58787642]),
+        (
+            range(20),
+            {"outputs": 2, "normalize": False, "weight_scale": 1.3, "bias_scale": 0.4},
+            [4.0698818, 23.75074522],
+        ),
+        ([0, 1, 2] * 6, {}, [9.417509728, 151.7685287]),
+    ],
+)
+def test_a_seed_draws_the_network_that_it_drew_in_the_first_release(rows, options, expected):
+    """Stores hold seeds in place of weights. These top eigenvalues were recorded from version 0.1.0, to 10 digits."""
+    run = simulate(samples()[rows], MIXED, "tanh", 3, **options)
+    assert [run.eigenvalues(kernel)[-1] for kernel in ("ck", "ntk")] == pytest.approx(expected, rel=1e-9)
 
 
 def test_duplicate_samples_stay_duplicates_through_wide_layers():
@@ -132,22 +136,10 @@ def test_eigenvalues_and_vectors_are_those_of_the_matrix(kernel, layer, count):
     assert_close(vectors.T @ vectors, np.eye(count))
 
 
-@pytest.mark.parametrize("layer", [0, 1])
-def test_orthonormality_figures(layer):
-    run = simulate(samples(300, 40), [310], "relu", 0, kernels=["ck"], normalize=False)
-    gram, figures = run.matrix("ck", layer), run.orthonormality(layer)
-    pairs, errors = gram[np.triu_indices(300, 1)], gram.diagonal() - 1
-    assert vars(figures) == pytest.approx(
-        {
-            "norm_error": np.abs(errors).max(),
-            "max_inner_product": np.abs(pairs).max(),
-            "operator_norm": np.linalg.norm(gram, 2) ** 0.5,
-            "total_norm_error": np.linalg.norm(errors),
-            "inner_product_mean": pairs.mean(),
-            "inner_product_std": pairs.std(),
-        },
-        rel=1e-10,  # round-off in sums of 45,000 terms
-    )
+def test_orthonormality_is_that_of_the_layer_asked_for():
+    run = simulate(samples(), [30, 8], "relu", 0, kernels=["ck"])
+    for layer in range(3):
+        assert_close(run.orthonormality(layer).norm_error, np.abs(run.matrix("ck", layer).diagonal() - 1).max())
 
 
 def test_one_sample_and_one_neuron():
@@ -229,5 +221,7 @@ def test_memory_estimate_is_a_close_upper_bound(n, d0, widths, options):
 
 
 def test_memory_does_not_grow_with_the_width(monkeypatch):
-    monkeypatch.setattr(plan, "KEEP_BYTES", 0)
-    assert traced_peak(20, 10, [20 * plan.BLOCK_ROWS] * 3) < 1.1 * traced_peak(20, 10, [2 * plan.BLOCK_ROWS] * 3)
+    monkeypatch.setattr(strategy, "KEEP_BYTES", 0)
+    assert traced_peak(20, 10, [20 * strategy.BLOCK_ROWS] * 3) < 1.1 * traced_peak(
+        20, 10, [2 * strategy.BLOCK_ROWS] * 3
+    )

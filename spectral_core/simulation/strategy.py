@@ -1,8 +1,7 @@
-"""How a network of given sizes is simulated: which sampler each layer uses, and what is kept for the backward pass."""
+"""How a network of given sizes is simulated: each layer's sampler, what is kept for the backward pass, and threads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,19 +17,23 @@ KEEP_BYTES = 2**30
 _KEEP_WEIGHT_BYTES = 2**27
 # Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.
 _LARGEST_EXPLICIT = 2**26
+# A thread with fewer entries of a layer than this takes longer to start than it saves.
+_FEWEST_THREAD_ENTRIES = 2**18
+# The most memory that the threads after the first may take. Larger products keep threaded BLAS busy anyway.
+_THREAD_BYTES = 2**27 + 2**26
 
 
-def even_slices(rows: int, count: int) -> list[slice]:
+def row_blocks(rows: int, threads: int) -> list[slice]:
+    """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS, as many for each thread."""
+    count = threads * -(-rows // (threads * BLOCK_ROWS))
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
 
-def row_blocks(rows: int, lanes: int) -> list[slice]:
-    """Split range(rows) into nearly equal blocks of at most BLOCK_ROWS, as many for each lane."""
-    return even_slices(rows, lanes * -(-rows // (lanes * BLOCK_ROWS)))
-
-
 def layer_flops(n: int, below: int, width: int, outputs: int, wide: bool) -> tuple[float, float]:
-    """Flops to apply one weight matrix forward, and its transpose backward."""
+    """Flops to apply one weight matrix forward, and its transpose backward.
+
+    These choose the sampler, so a change to them changes which network a seed gives.
+    """
     columns = n * outputs
     if not wide:
         return 2.0 * width * below * n, 2.0 * width * below * columns
@@ -40,7 +43,7 @@ def layer_flops(n: int, below: int, width: int, outputs: int, wide: bool) -> tup
 
 
 @dataclass(frozen=True)
-class Plan:
+class Strategy:
     """Sizes and choices. `sizes` is (d₀, …, d_L); the flags are indexed alike, and False at the input."""
 
     n: int
@@ -62,20 +65,32 @@ class Plan:
     def feeds_explicit(self, layer: int) -> bool:
         return layer < self.depth and not self.wide[layer + 1]
 
+    def drawn_columns(self, layer: int) -> int:
+        """How many Gaussians each neuron's weights take."""
+        return self.n if self.wide[layer] else self.sizes[layer - 1]
 
-def make_plan(
-    n: int, d0: int, widths: Sequence[int], kernels: Sequence[str], outputs: int, dtype: DTypeLike, sampler: str
-) -> Plan:
-    """Check the sizes and choose.
+    def threads_pay(self, count: int) -> bool:
+        """Whether to give each of this many threads its own neurons, or else to leave the threads to BLAS."""
+        n, columns = self.n, self.n * self.outputs
+        for layer, width in enumerate(self.sizes[1:], start=1):
+            # Partial sums are added, and a wide layer's Gram matrices factored, on one core.
+            if width / count < max(_FEWEST_THREAD_ENTRIES / n, columns * (4 if self.wide[layer] else 0.5)):
+                return False
+            drawn, rows = self.drawn_columns(layer), row_blocks(width, count)[0].stop
+            entries = rows * (drawn + 2 * n + 2 * columns) + 2 * (drawn + columns) * columns
+            if (count - 1) * entries * self.dtype.itemsize > _THREAD_BYTES:
+                return False
+        return True
+
+
+def choose_strategy(
+    n: int, sizes: tuple[int, ...], outputs: int, kernels: Sequence[str], dtype: DTypeLike, sampler: str
+) -> Strategy:
+    """Check the options and choose.
 
     The choice of sampler counts both passes even if only the CK is asked for, and ignores the dtype, because it
     decides which network a seed gives.
     """
-    if np.ndim(widths) != 1 or len(widths) == 0:
-        raise ValueError(f"widths must list the width of each layer, such as [1000, 1000], not {widths!r}")
-    for name, size in (("n", n), ("d0", d0), ("outputs", outputs), *(("each width", width) for width in widths)):
-        if isinstance(size, bool) or not isinstance(size, Integral) or int(size) < 1:
-            raise ValueError(f"{name} must be a positive integer, not {size!r}")
     kernels = (kernels,) if isinstance(kernels, str) else tuple(kernels)
     if not kernels or any(kernel not in KERNELS for kernel in kernels):
         raise ValueError(f"kernels must be one or more of {', '.join(KERNELS)}, not {list(kernels)}")
@@ -84,16 +99,13 @@ def make_plan(
     if dtype not in ("float64", "float32", float, np.float64, np.float32):
         raise ValueError(f"dtype must be float64 or float32, not {dtype!r}")
 
-    n, outputs, sizes = int(n), int(outputs), (int(d0), *map(int, widths))
     wide = [False]
     for layer in range(1, len(sizes)):
         below, width = sizes[layer - 1 : layer + 1]
         passes = 2 if layer > 1 else 1
-        saves_flops = sum(layer_flops(n, below, width, outputs, True)[:passes]) < sum(
-            layer_flops(n, below, width, outputs, False)[:passes]
-        )
-        saves_memory = below > 4 * n * outputs and below * n * outputs > _LARGEST_EXPLICIT
-        wide.append(below > n and (sampler == "wide" or (sampler == "auto" and (saves_flops or saves_memory))))
+        wide_flops, flops = (sum(layer_flops(n, below, width, outputs, each)[:passes]) for each in (True, False))
+        saves = wide_flops < flops or (below > 4 * n * outputs and below * n * outputs > _LARGEST_EXPLICIT)
+        wide.append(below > n and (sampler == "wide" or (sampler == "auto" and saves)))
 
     precision = np.dtype(dtype)
     kept, room = [False], KEEP_BYTES if "ntk" in kernels else 0
@@ -107,4 +119,4 @@ def make_plan(
         needed = sizes[layer - 1] * sizes[layer] * precision.itemsize
         weights_kept.append(not wide[layer] and needed <= room)
         room -= needed * weights_kept[-1]
-    return Plan(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept), tuple(weights_kept))
+    return Strategy(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept), tuple(weights_kept))

@@ -1,14 +1,12 @@
 import numpy as np
-import pytest
 from scipy import stats
 
 from spectral_core.simulation import gaussian
-from spectral_core.simulation.arctan import apply_arctan
 from spectral_core.simulation.gaussian import GaussianMatrix
 
 
-def matrix(columns, path=(1, 0), dtype=float):
-    return GaussianMatrix(np.random.SeedSequence(0), path, columns, dtype)
+def drawn(rows, columns, path=(1, 0), dtype=float, first=0):
+    return GaussianMatrix(np.random.SeedSequence(0), path, columns, dtype).draw(slice(first, rows))
 
 
 def test_the_top_strip_has_the_area_of_the_others():
@@ -18,7 +16,7 @@ def test_the_top_strip_has_the_area_of_the_others():
 
 
 def test_draws_are_normal_out_to_the_far_tail():
-    draws = matrix(2000)[0:5000].ravel()
+    draws = drawn(5000, 2000).ravel()
     tail = [3.5, 3.8, 4.04, 4.3, 4.6, np.inf]
     edges = np.concatenate([-np.array(tail[::-1]), np.linspace(-3.2, 3.2, 201), tail])
     expected = np.diff(stats.norm.cdf(edges)) * draws.size
@@ -26,24 +24,14 @@ def test_draws_are_normal_out_to_the_far_tail():
 
 
 def test_rows_are_independent_from_their_first_entry():
-    draws = matrix(3)[0:200_000]
-    neighbours = np.hstack([draws[:-2], draws[1:-1], draws[2:], matrix(3, path=(2, 0))[0:199_998]])
+    draws = drawn(200_000, 3)
+    neighbours = np.hstack([draws[:-2], draws[1:-1], draws[2:], drawn(199_998, 3, path=(2, 0))])
     correlations = np.corrcoef(np.hstack([neighbours, neighbours**2]).T) - np.eye(24)
     # x against x² has the largest standard error, √(5/N); allow 4.5 of those.
     assert np.abs(correlations).max() < 4.5 * np.sqrt(5 / len(draws))
 
 
 def test_draws_do_not_depend_on_blocks_or_dtype():
-    whole = matrix(40)[0:30]
-    np.testing.assert_array_equal(matrix(40)[11:30], whole[11:])
-    np.testing.assert_array_equal(matrix(40, dtype="float32")[0:30], whole.astype("float32"))
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_arctan_matches_numpy(dtype):
-    x = np.concatenate([np.linspace(-4, 4, 20_001), np.geomspace(1e-30, 1e15, 1000)]).astype(dtype)
-    values, slopes = x.copy(), np.empty_like(x)
-    apply_arctan(values, slopes, 2.0, 3.0)
-    # A few roundings on each side.
-    np.testing.assert_allclose(values, 2 * np.arctan(x), rtol=4 * np.finfo(dtype).eps)
-    np.testing.assert_allclose(slopes, 3 / (1 + x * x), rtol=4 * np.finfo(dtype).eps)
+    whole = drawn(30, 40)
+    np.testing.assert_array_equal(drawn(30, 40, first=11), whole[11:])
+    np.testing.assert_array_equal(drawn(30, 40, dtype="float32"), whole.astype("float32"))

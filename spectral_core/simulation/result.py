@@ -1,0 +1,76 @@
+"""The kernels of one random network."""
+
+import functools
+from numbers import Integral
+
+import numpy as np
+
+from spectral_core.arrays import Floats, Matrix
+from spectral_core.gram import Gram
+from spectral_core.orthonormality import Orthonormality
+from spectral_core.simulation.overflow import check_range
+from spectral_core.simulation.strategy import KERNELS
+
+
+class Simulation:
+    """The kernels of one random network, as `simulate` returns them.
+
+    A kernel is "ck", "ntk" or "surrogate". The CK takes a `layer` from 0 (the input's Gram matrix) to `depth`, the
+    default. Eigenvalues are computed when first asked for.
+    """
+
+    def __init__(self, kernels: tuple[str, ...], grams: list[Gram], ntk: Gram | None, surrogate: Floats) -> None:
+        self.n, self.depth, self.kernels = grams[0].order, len(grams) - 1, kernels
+        self._grams, self._ntk = grams, ntk
+        self._coefficients: list[float] = surrogate.tolist()
+
+    def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
+        """Ascending, as float64: n of them, or nk for the NTK of k outputs.
+
+        `shifted` leaves out the surrogate's multiple of the identity, as `LimitLaw.shifted` does.
+        """
+        return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel))
+
+    def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
+        """A copy of the n × n matrix. The NTK of k outputs is nk × nk: row i·n + α is output i on sample α."""
+        matrix = self._unshifted(kernel, layer).matrix()
+        np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel))
+        return matrix
+
+    def top_eigenvectors(self, kernel: str, count: int, layer: int | None = None) -> tuple[Floats, Floats]:
+        """The `count` largest eigenvalues, descending, and unit eigenvectors as columns, largest entry positive."""
+        values, vectors = self._unshifted(kernel, layer).top_eigenpairs(count)
+        return values + self._shift(kernel), vectors
+
+    def orthonormality(self, layer: int | None = None) -> Orthonormality:
+        """How near to orthonormal the samples are at a layer."""
+        return self._unshifted("ck", layer).orthonormality()
+
+    def _shift(self, kernel: str) -> float:
+        return self._coefficients[0] if kernel == "surrogate" else 0.0
+
+    def _unshifted(self, kernel: str, layer: int | None) -> Gram:
+        """The kernel less its multiple of the identity, which in a deep network would swamp the rest."""
+        if kernel not in KERNELS:
+            raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {kernel!r}")
+        # The forward pass always runs, so the CK is always there.
+        if kernel != "ck" and kernel not in self.kernels:
+            raise ValueError(f"the {kernel} was not simulated: kernels={list(self.kernels)}")
+        layer = self.depth if layer is None else layer
+        if kernel != "ck" and layer != self.depth:
+            raise ValueError(f"the {kernel} belongs to the last layer, {self.depth}, not to layer {layer!r}")
+        if not isinstance(layer, Integral) or not 0 <= int(layer) <= self.depth:
+            raise ValueError(f"layer must be an integer from 0 to {self.depth}, not {layer!r}")
+        if kernel == "ntk":
+            assert self._ntk is not None
+            return self._ntk
+        return self._grams[int(layer)] if kernel == "ck" else self._surrogate
+
+    @functools.cached_property
+    def _surrogate(self) -> Gram:
+        total = np.zeros((self.n, self.n), self._grams[0].data.dtype)
+        for coefficient, gram in zip(self._coefficients[1:], self._grams, strict=True):
+            if coefficient:
+                total += coefficient * gram.matrix(copy=False)
+        check_range(total.diagonal(), "the surrogate")
+        return Gram.of_matrix(total)

@@ -1,0 +1,147 @@
+"""The plain simulator against automatic differentiation, and the tuned one against the plain one."""
+
+import array_api_strict
+import numpy as np
+import pytest
+
+from spectral_core import Activation
+from spectral_core.model.network import Layer, Network, build_network
+from spectral_core.simulation import plain, roots, strategy
+from spectral_core.simulation.gaussian import Draw, GaussianMatrix
+from spectral_core.simulation.run import simulate_network
+
+SEED = 7
+RELU, TANH, ARCTAN = map(Activation.named, ("relu", "tanh", "arctan"))
+# Every setting differs from layer to layer, so that one read from the wrong layer shows.
+MIXED = Network(
+    (
+        Layer(RELU, width=12, learning_rate=2, normalize=False, weight_scale=1.5, bias_scale=0.7),
+        Layer(ARCTAN, width=4, learning_rate=0.5),
+        Layer(TANH, width=9, learning_rate=3, normalize=False, weight_scale=0.8, bias_scale=0.2),
+    ),
+    output_rate=1.5,
+    outputs=2,
+)
+CENTRED = build_network([TANH, RELU, ARCTAN], widths=[12, 4, 9], learning_rates=[0.5, 0, 3, 2], outputs=3)
+
+
+def samples(n, d0):
+    return np.random.default_rng(0).normal(size=(n, d0)) / np.sqrt(d0)
+
+
+def gaussian(layer, draw, rows, columns):
+    return GaussianMatrix(np.random.SeedSequence(SEED), (layer, draw), columns, float).draw(slice(0, rows))
+
+
+def seeded_weights(network, d0):
+    """Those that the explicit sampler draws."""
+    sizes = [d0, *network.widths]
+    hidden = [
+        (gaussian(index, Draw.WEIGHTS, width, sizes[index - 1]), gaussian(index, Draw.BIASES, width, 1))
+        for index, width in enumerate(network.widths, start=1)
+    ]
+    return plain.Weights(hidden, gaussian(len(sizes), Draw.WEIGHTS, sizes[-1], network.outputs).T)
+
+
+def assert_close(actual, expected):
+    # Sums of a few hundred terms of order 1 differ by about 1e-14, and the wide sampler's projections magnify that.
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-10)
+
+
+def assert_same_kernels(run, expected):
+    assert_close([run.matrix("ck", layer) for layer in range(run.depth + 1)], expected.ck)
+    assert_close(run.matrix("ntk"), expected.ntk)
+    assert ("surrogate" in run.kernels) == (expected.surrogate is not None)
+    if expected.surrogate is not None:
+        assert_close(run.matrix("surrogate"), expected.surrogate)
+
+
+@pytest.mark.slow
+def test_the_plain_ntk_is_the_gram_matrix_of_the_jacobian():
+    import jax
+    import jax.numpy as jnp
+
+    x, functions = samples(6, 5), {RELU: jax.nn.relu, TANH: jnp.tanh, ARCTAN: jnp.arctan}
+    weights = plain.draw_weights(MIXED, 5, np.random.default_rng(1).standard_normal)
+
+    def output_and_ck(weights):
+        features = x.T
+        for layer, (w, b) in zip(MIXED.layers, weights.hidden, strict=True):
+            sigma = layer.activation
+            values = functions[sigma](layer.weight_scale * w @ features + layer.bias_scale * b)
+            features = ((values - sigma.mean) / sigma.scale if layer.normalize else values) / np.sqrt(layer.width)
+        return (weights.output @ features).ravel(), features.T @ features
+
+    with jax.enable_x64():
+        jacobian, ck = jax.device_get(jax.jit(jax.jacobian(output_and_ck, has_aux=True))(weights))
+    terms = [(layer.learning_rate, j) for layer, js in zip(MIXED.layers, jacobian.hidden, strict=True) for j in js]
+    found = plain.kernels(x, MIXED, weights)
+    assert_close(found.ck[-1], ck)
+    terms.append((MIXED.output_rate, jacobian.output))
+    assert_close(found.ntk, sum(rate * np.einsum("aij,bij->ab", j, j) for rate, j in terms))
+
+
+@pytest.mark.parametrize("network", [MIXED, CENTRED], ids=["mixed", "centred"])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_plain_simulator_keeps_to_the_array_api_and_to_its_device(network, dtype):
+    xp, device = array_api_strict, array_api_strict.Device("device1")
+
+    def simulated(convert):
+        rng = np.random.default_rng(1)
+        weights = plain.draw_weights(network, 5, lambda shape: convert(rng.normal(size=shape)))
+        ck, *others = plain.kernels(convert(samples(6, 5)), network, weights)
+        return [matrix for matrix in (*ck, *others) if matrix is not None]
+
+    strict = simulated(lambda a: xp.asarray(a.astype(dtype), device=device))
+    for found, expected in zip(strict, simulated(np.asarray), strict=True):
+        assert (found.dtype, found.device) == (getattr(xp, dtype), device)
+        # The round-off of three layers.
+        tolerance = 100 * np.finfo(dtype).eps * np.abs(expected).max()
+        np.testing.assert_allclose(np.from_dlpack(found, device="cpu"), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "network", [build_network(ARCTAN, widths=[11, 9, 13]), CENTRED, MIXED], ids=["paper", "centred", "mixed"]
+)
+@pytest.mark.parametrize("keep_bytes", [2**30, 0], ids=["kept", "drawn again"])
+def test_the_explicit_sampler_gives_the_plain_kernels(network, keep_bytes, monkeypatch):
+    monkeypatch.setattr(strategy, "BLOCK_ROWS", 5)
+    monkeypatch.setattr(strategy, "KEEP_BYTES", keep_bytes)
+    x = samples(6, 5)
+    run = simulate_network(x, network, SEED, sampler="explicit")
+    assert_same_kernels(run, plain.kernels(x, network, seeded_weights(network, 5)))
+
+
+def orthonormal_factor(a):
+    u, s, vt = np.linalg.svd(a / np.linalg.norm(a, axis=0), full_matrices=False)
+    if s[-1] < 1e-8:
+        return u[:, s > 1e-8] @ vt[s > 1e-8]
+    q, r = np.linalg.qr(a)
+    return q * np.sign(r.diagonal())
+
+
+@pytest.mark.parametrize(
+    ("rows", "first"),
+    [([0, 1, 2, 3], "tanh"), ([0, 1, 0, 3], "tanh"), ([0, 1, 2, 3], "identity")],
+    ids=["regular", "duplicate samples", "linear layer of rank 3"],
+)
+def test_the_wide_sampler_is_a_network_with_real_weights(rows, first, monkeypatch):
+    """Build W = ZQᵀ + PGᵀ(I - QQᵀ), with X = QR and S = PC, from the sampler's own Gaussians Z and G."""
+    monkeypatch.setattr(strategy, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(roots, "_STRIP_COLUMNS", 3)
+    n, k, x = 4, 2, samples(4, 2)[rows]
+    lower = Layer(Activation.named(first), width=17, normalize=False, weight_scale=1.5, bias_scale=0.7)
+    upper = Layer(ARCTAN, width=15, normalize=False, weight_scale=1.2, bias_scale=0.4)
+    network = Network((lower, upper), outputs=k)
+    weights = seeded_weights(network, 2)
+    biases = weights.hidden[1][1]
+
+    below = plain.apply_layer(lower, *weights.hidden[0], x.T, plain.evaluate_in_numpy)[0]
+    q = orthonormal_factor(below)
+    seen = gaussian(2, Draw.WEIGHTS, upper.width, n) @ q.T
+    backward = plain.apply_layer(upper, seen, biases, below, plain.evaluate_in_numpy)[1]
+    p = orthonormal_factor(np.hstack(backward(weights.output[:, :, None])[0]))
+    unseen = p @ gaussian(2, Draw.COMPLEMENT, lower.width, n * k).T
+    weights.hidden[1] = seen + unseen - unseen @ q @ q.T, biases
+
+    assert_same_kernels(simulate_network(x, network, SEED, sampler="wide"), plain.kernels(x, network, weights))
