@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from spectral_core.model.network import build_network, positive_integer
-from spectral_core.simulation.strategy import BLOCK_ROWS, KERNELS, Strategy, choose_strategy, layer_flops
+from spectral_core.simulation.strategy import KERNELS, Strategy, choose_strategy, layer_flops, row_blocks
 
 # Seconds on one core of a server with AVX2, in float64.
 _PER_FLOP = 1 / 37e9
@@ -81,7 +81,7 @@ def _peak_entries(strategy: Strategy) -> int:
         steps.append(3 * n * n)
     for layer in range(1, strategy.depth + 1):
         below, width = strategy.sizes[layer - 1 : layer + 1]
-        wide, rows = strategy.wide[layer], min(width, BLOCK_ROWS)
+        wide, rows = strategy.wide[layer], row_blocks(width, 1)[0].stop
         basis = n * (n if wide else below)
         blocks = rows * (strategy.drawn_columns(layer) + (3 if backward else 1) * n)
         # A sum over several blocks holds the total and one term.
@@ -91,7 +91,7 @@ def _peak_entries(strategy: Strategy) -> int:
             held += strategy.kept[layer] * width * n * (1 + strategy.feeds_wide(layer))
             held += strategy.weights_kept[layer] * width * below
             held += basis if wide or not strategy.kept[layer] else 0
-            arriving = width * columns if strategy.feeds_explicit(layer) else min(width, 2 * rows) * columns
+            arriving = (width if strategy.feeds_explicit(layer) else rows * (1 + strategy.feeds_wide(layer))) * columns
             pulled = copies * (layer > 1) * basis * strategy.outputs
             squares = (1 + copies + 4 * (wide and layer > 1) + strategy.feeds_wide(layer)) * columns**2 + 2 * n * n
             steps.append(blocks + arriving + pulled + squares)
