@@ -1,6 +1,6 @@
 """Time `simulate` beside a network with explicit weights, and measure its memory, float32 and cost estimate.
 
-    python benchmarks/simulation.py speed|memory|float32|estimate [--threads N]
+    python benchmarks/simulation.py speed|memory|float32|estimate [--threads N] [--rounds N]
 
 The speed and memory cases are arctan networks of depth 5 on Gaussian inputs with n / d₀ = 3, up to the eigenvalues of
 the CK and NTK. One thread is timed by the CPU's clock, which other programs hardly disturb, and more by the wall's.
@@ -73,13 +73,13 @@ def timed(threads: int, function: Callable[..., object], *arguments: object) -> 
         return clock() - start
 
 
-def speed(threads: int) -> bool:
+def speed(threads: int, most_rounds: int) -> bool:
     """The sides take turns, so that a busy moment slows both, and each is given its best round."""
     baseline, met = load_baselines().explicit_network, []
     for n, width, rounds, targets in SPEED:
         x = samples(n)
         times: dict[str, list[float]] = {side: [] for side in ("baseline", *targets)}
-        for _ in range(rounds):
+        for _ in range(min(rounds, most_rounds)):
             times["baseline"].append(timed(threads, baseline, x, [width] * DEPTH, np.random.default_rng(0)))
             for dtype in targets:
                 times[dtype].append(timed(threads, spectra, x, width, dtype))
@@ -158,14 +158,20 @@ def estimate(threads: int) -> bool:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (speed, memory, float32, estimate)}
+    parts = {part.__name__: part for part in (memory, float32, estimate)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=["speed", *parts])
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides (default: all cores)")
+    parser.add_argument("--rounds", type=int, default=15, help="the most rounds of each case of speed")
     arguments = parser.parse_args()
     for dtype in ("float64", "float32"):
         spectra(samples(6), 20, dtype)
-    return 0 if parts[arguments.part](arguments.threads) else 1
+    met = (
+        speed(arguments.threads, arguments.rounds)
+        if arguments.part == "speed"
+        else parts[arguments.part](arguments.threads)
+    )
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
