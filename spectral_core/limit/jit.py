@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from spectral_core.compile_cache import cached
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No loop allocates, so reference counting is off. NaN and infinity keep their meaning: the checks rely on them.
@@ -31,11 +33,8 @@ def vectorised_sum(function: F) -> F:
 
 
 def entry_point(function: F) -> F:
-    """A function that Python calls. Numba caches it beside the source, or else in the user's cache folder."""
-    try:
-        return cast(F, numba.njit(**_OPTIONS, cache=True)(function))
-    except RuntimeError:  # No folder is writable.
-        return cast(F, numba.njit(**_OPTIONS)(function))
+    """A function that Python calls."""
+    return cast(F, cached(numba.njit(**_OPTIONS)(function)))
 
 
 def source_digest(*modules: ModuleType) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from spectral_core.arrays import Matrix
-from spectral_core.simulation.compiled import compiled
+from spectral_core.compile_cache import cached
 
 _STRIPS = 1024
 # Where the tail starts when that many strips of equal area cover exp(-x²/2).
@@ -35,6 +35,7 @@ _STEPS = _EDGES * 2.0**-53
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
+_compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @numba.njit(inline="always")
@@ -52,7 +53,7 @@ def _next_uniform(state: _State) -> tuple[float, _State]:
     return float(np.int64(bits >> np.uint64(11)) + 1) * 2.0**-53, state
 
 
-@compiled
+@_compiled
 def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _State]:
     """Settle a point that may lie above the density, as 0.4% do. NaN rejects it."""
     if strip:
@@ -68,7 +69,8 @@ def _outside_core(x: float, strip: np.uint64, state: _State) -> tuple[float, _St
             return math.copysign(_TAIL + excess, x), state
 
 
-@compiled
+@cached
+@_compiled
 def _fill(out: Matrix, key: NDArray[np.uint64], first_row: int) -> None:
     # Unsigned indices spare the test for a negative one.
     columns, one = np.uint64(out.shape[1]), np.uint64(1)

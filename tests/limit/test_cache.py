@@ -1,12 +1,16 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
 
 import spectral_core as sc
+from spectral_core.compile_cache import cached
 
 SOLVE = """
 import spectral_core as sc
@@ -31,3 +35,60 @@ def test_a_read_only_install_solves(tmp_path, home_is_writable, hits):
         done = subprocess.run([sys.executable, "-c", SOLVE], cwd=tmp_path, env=env, capture_output=True, check=True)
         value, found = done.stdout.split()
         assert (float(value), int(found)) == (pytest.approx(4 / 3, rel=1e-14), expected)  # E 1/x = 1 / (1 - γ).
+
+
+def jitted(folder, body="x + 1"):
+    """A new dispatcher for one source file, as another process would have."""
+    path = folder / "loop.py"
+    path.write_text(f"def f(x):\n    return {body}\n")
+    return cached(numba.njit(runpy.run_path(str(path), run_name=__name__)["f"]))
+
+
+def cache_hits(dispatcher):
+    return sum(dispatcher.stats.cache_hits.values())
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_compiles_that_do_not_see_each_other_leave_both_results(tmp_path, cache_folder):
+    """Each starts from an empty folder. Their files then land in one, as when two workers compile at once."""
+    arguments = np.float32(0.5), np.int64(2)
+    for index, argument in enumerate(arguments):
+        jitted(tmp_path)(argument)
+        cache_folder.rename(tmp_path / f"worker{index}")
+    for index in range(2):
+        shutil.copytree(tmp_path / f"worker{index}", cache_folder, dirs_exist_ok=True)
+    later = jitted(tmp_path)
+    assert ([later(argument) for argument in arguments], cache_hits(later)) == ([1.5, 3], 2)
+
+
+def test_a_damaged_or_stale_file_is_replaced(tmp_path, cache_folder):
+    jitted(tmp_path)(1)
+    (file,) = cache_folder.rglob("*.nbc")
+    file.write_bytes(file.read_bytes()[:-100])
+    for body, expected in (("x + 1", (2, 0)), ("x + 1", (2, 1)), ("x + 20", (21, 0))):
+        function = jitted(tmp_path, body)
+        assert (function(1), cache_hits(function)) == expected
+    assert list(file.parent.iterdir()) == [file]
+
+
+FULL_DISK = """
+import resource, signal
+import spectral_core as sc
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+print(sc.simulate([[3.0, 4.0]], [2], "tanh").eigenvalues("ck", 0)[0])
+print(sc.limit_spectrum("ck", sc.MarchenkoPastur(0.25), [1], "tanh", layer=0).stieltjes(0).real)
+"""
+
+
+@pytest.mark.slow
+def test_the_simulator_and_the_solver_run_on_a_full_disk(tmp_path):
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run([sys.executable, "-c", FULL_DISK], env=env, capture_output=True, check=True)
+    assert list(map(float, done.stdout.split())) == pytest.approx([25, 4 / 3], rel=1e-14)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
