@@ -4,6 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,22 @@ from numpy.typing import NDArray
 from scipy import special
 
 from spectral_core.arrays import Floats
-from spectral_core.model.quadrature import adapted_rule
+from spectral_core.model.derivative_check import nearest_fault
+from spectral_core.model.quadrature import REACH, adapted_rule
 
 Elementwise = Callable[[Any], Any]
 
 _BLOCK = 16_384  # Temporaries of this many entries stay in the cache.
 _ROUND_OFF = 1e-14
+_MISMATCH = "the given derivative is not the function's derivative, or the function has a jump"
 
 
 class Activation:
     """An activation f, used as σ = (f - mean) / scale so that Eσ(ξ) = 0 and Eσ(ξ)² = 1 for ξ ~ N(0, 1).
 
-    `f` and `derivative` act on NumPy arrays, entry by entry. Kinks are found automatically; jumps in f are refused.
+    `f` and `derivative` act on NumPy arrays, entry by entry, and may overwrite their argument. Kinks are found
+    automatically. A jump in f or a wrong derivative is refused: at once if it lies within ±16, and otherwise when a
+    network's preactivations reach it.
 
     Attributes:
         b: Eσ′(ξ).
@@ -31,6 +36,7 @@ class Activation:
     """
 
     recipe: tuple[str, tuple[tuple[str, float], ...]] | None = None  # A built-in's name and parameters.
+    _checked: tuple[float, float] = (0.0, math.inf)  # The |x| up to which faults were sought, and the nearest one.
 
     def __init__(self, f: Elementwise, derivative: Elementwise, *, name: str | None = None) -> None:
         self.function, self.derivative = f, derivative
@@ -39,6 +45,7 @@ class Activation:
             self._measure()
         except ValueError as error:
             raise ValueError(f"activation {self.name}: {error}") from None
+        self._refuse_faults_within(REACH)
 
     @staticmethod
     def named(name: str, **parameters: float) -> "Activation":
@@ -49,53 +56,80 @@ class Activation:
         for key, value in parameters.items():
             if key not in defaults:
                 raise ValueError(f"{name} has no parameter {key!r}; it takes {', '.join(defaults) or 'none'}")
-            if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+            if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
                 raise ValueError(f"{key} of {name} must be a finite number, got {value!r}")
-        return _built_in(name, tuple((key, float(v)) for key, v in sorted(parameters.items()) if v != defaults[key]))
+        values = {key: float(value) for key, value in sorted(parameters.items())}
+        return _built_in(name, tuple((key, value) for key, value in values.items() if value != defaults[key]))
 
     def apply(
         self, h: NDArray[Any], normalize: bool = True, slopes: NDArray[Any] | None = None, *, gain: float = 1.0
     ) -> None:
         """Overwrite h by gain·σ(h), and fill `slopes`, if given, with gain·σ′(h). Without `normalize`, σ is f."""
         mean, gain = (self.mean, gain / self.scale) if normalize else (0.0, gain)
+        if slopes is not None:
+            self._refuse_faults_within(h)
         if h.flags.f_contiguous:
             h, slopes = h.T, None if slopes is None else slopes.T
         rows = max(1, _BLOCK * len(h) // max(1, h.size))
         for start in range(0, len(h), rows):
             block = h[start : start + rows]
             if slopes is not None:
-                np.multiply(self.derivative(block), gain, out=slopes[start : start + rows])
-            np.subtract(self.function(block), mean, out=block)
+                np.multiply(_call(self.derivative, block), gain, out=slopes[start : start + rows])
+            np.subtract(_call(self.function, block), mean, out=block)
             block *= gain
 
     def values_and_slopes(self, x: Floats) -> tuple[Floats, Floats]:
         """f(x) and f′(x), before centring and scaling."""
-        try:
-            values, slopes = (np.broadcast_to(g(x.copy()), x.shape) for g in (self.function, self.derivative))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"it and its derivative must act on NumPy arrays, entry by entry ({error})") from None
+        self._refuse_faults_within(x)
+        return self._finite_values_and_slopes(x)
+
+    def _finite_values_and_slopes(self, x: Floats) -> tuple[Floats, Floats]:
+        values, slopes = self._evaluate(x)
         finite = np.isfinite(values) & np.isfinite(slopes)
         if not finite.all():
             raise ValueError(f"it or its derivative is NaN or infinite at x = {x[~finite][0]:.6g}")
-        return values.astype(np.float64), slopes.astype(np.float64)
+        return values, slopes
+
+    def _evaluate(self, x: Floats) -> tuple[Floats, Floats]:
+        try:
+            values, slopes = (_call(g, x).astype(float, casting="same_kind") for g in (self.function, self.derivative))
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"it and its derivative must act on NumPy arrays of real numbers, entry by entry ({error})"
+            ) from None
+        return values, slopes
+
+    def _refuse_faults_within(self, x: float | NDArray[Any]) -> None:
+        """Check a user's derivative as far from 0 as x goes, unless that was done before."""
+        if self.recipe:
+            return
+        reach = float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+        checked, fault = self._checked
+        if checked < reach and fault == math.inf:
+            # Whole octaves, so that a slowly growing reach is not checked again and again.
+            stop = 2.0 ** min(math.ceil(math.log2(max(reach, REACH))), 1023)
+            self._checked = checked, fault = stop, nearest_fault(self._evaluate, self.scale, checked, stop)
+        if abs(fault) <= reach:
+            far = f", which preactivations as large as {reach:.3g} reach" if reach > REACH else ""
+            raise ValueError(f"activation {self.name}: {_MISMATCH}, near x = {fault:.3g}{far}")
 
     def _measure(self) -> None:
         def integrands(x: Floats) -> Floats:
-            values, slopes = self.values_and_slopes(x)
+            values, slopes = self._finite_values_and_slopes(x)
             return np.stack([values * values, slopes * slopes, values, slopes])
 
         x, weights, self.kinks = adapted_rule(integrands)
-        values, slopes = self.values_and_slopes(x)
+        values, slopes = self._finite_values_and_slopes(x)
         self.mean = float(weights @ values)
         self.scale = math.sqrt(weights @ (values - self.mean) ** 2)
         if self.scale <= 1e-12 * abs(self.mean):
             raise ValueError("it is constant, so it can't be scaled to variance 1")
         values, slopes = (values - self.mean) / self.scale, slopes / self.scale
         self.a = float(weights @ slopes**2)
-        # Stein's identity, E[g σ′] = E[(ξg - g′) σ], ties the derivative to the function.
+        # Stein's identity, E[g σ′] = E[(ξg - g′) σ], fails too if the rule missed a feature of either.
         mismatch = max(abs(weights @ (x**k * (x * slopes - (x * x - k - 1) * values))) for k in range(4))
         if max(mismatch, abs(weights @ (slopes - x * values))) > 1e-7 * (1 + math.sqrt(self.a)):
-            raise ValueError("the given derivative is not the function's derivative, or the function has a jump")
+            raise ValueError(_MISMATCH)
         b = float(weights @ slopes)
         self.b = b if abs(b) > _ROUND_OFF else 0.0
         # 1 - b² and a - b², free of cancellation. An exact 0 decides the rank of a linear network.
@@ -108,6 +142,11 @@ class Activation:
 
     def __repr__(self) -> str:
         return f"<Activation {self.name}: b={self.b:.6g}, a={self.a:.6g}>"
+
+
+def _call(function: Elementwise, x: NDArray[Any]) -> NDArray[Any]:
+    """A user's function gets a flat copy of x, which it may overwrite or return. It may return one number for all."""
+    return np.broadcast_to(function(x.flatten()), x.size).reshape(x.shape)
 
 
 def _leaky_relu(slope: float = 0.01) -> tuple[Elementwise, Elementwise]:

@@ -1,5 +1,6 @@
 """Expectations under N(0, 1) of functions whose kinks are not known beforehand."""
 
+import bisect
 from collections.abc import Callable
 
 import numpy as np
@@ -15,8 +16,8 @@ _MOST_PANELS = 20_000
 
 # Lobatto nodes include a panel's ends, so no jump can hide between an end and the first node.
 _POLYNOMIAL = legendre.Legendre.basis(_ORDER - 1)
-_NODES = np.concatenate([[-1.0], np.sort(_POLYNOMIAL.deriv().roots().real), [1.0]])
-_WEIGHTS = 2 / (_ORDER * (_ORDER - 1) * _POLYNOMIAL(_NODES) ** 2)
+NODES = np.concatenate([[-1.0], np.sort(_POLYNOMIAL.deriv().roots().real), [1.0]])
+_WEIGHTS = 2 / (_ORDER * (_ORDER - 1) * _POLYNOMIAL(NODES) ** 2)
 
 
 def gaussian_density(x: Floats) -> Floats:
@@ -25,7 +26,7 @@ def gaussian_density(x: Floats) -> Floats:
 
 def _panel_rules(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     half = (high - low)[:, None] / 2
-    nodes = low[:, None] + half * (1 + _NODES)
+    nodes = low[:, None] + half * (1 + NODES)
     return nodes, half * _WEIGHTS * gaussian_density(nodes)
 
 
@@ -65,6 +66,7 @@ def _kinks(low: Floats, high: Floats) -> tuple[float, ...]:
     kinks: list[float] = []
     width = high - low
     for panel in np.argsort(width)[: np.count_nonzero(width < _KINK_WIDTH)]:
-        if all(abs(low[panel] - kink) > 20 * _KINK_WIDTH for kink in kinks):
-            kinks.append(float(low[panel]))
-    return tuple(sorted(kinks))
+        place = bisect.bisect(kinks, low[panel])
+        if all(abs(low[panel] - kink) > 20 * _KINK_WIDTH for kink in kinks[max(place - 1, 0) : place + 1]):
+            kinks.insert(place, float(low[panel]))
+    return tuple(kinks)
