@@ -8,6 +8,7 @@ ALIASES = {
     **{name: f"model.{name}" for name in ("activations", "network", "quadrature")},
     **{f"limit.{name}": f"predictions.{name}" for name in ("distances", "outliers", "regression")},
     "ridge": "predictions.ridge",
+    "simulation.orthonormality": "orthonormality",
     "limit.inputs": "model.inputs",
     "limit.distribution.Distribution": "limit.distribution.PiecewiseLaw",
 }

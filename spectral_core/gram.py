@@ -94,7 +94,9 @@ class Gram:
     def _spectrum(self) -> Floats:
         square = self._smaller_square(np.float64 if len(self.data) > _LARGEST_IN_FLOAT32 else self.data.dtype.type)
         values = scipy.linalg.eigh(square.T, eigvals_only=True, driver="evd")
-        return np.pad(self._without_round_off(values.astype(np.float64)), (self.order - len(values), 0))
+        # Those of a float32 matrix are float32 numbers, by which `ks_distance` knows their precision.
+        values = values.astype(self.data.dtype).astype(np.float64)
+        return np.pad(self._without_round_off(values), (self.order - len(values), 0))
 
     def _smaller_square(self, dtype: type[np.floating]) -> Matrix:
         """G, or else XXᵀ, which has the same eigenvalues less the zeros."""

@@ -15,11 +15,12 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
     """The Kolmogorov-Smirnov distance, sup |F - F_n|.
 
     An eigensolver scatters a repeated eigenvalue about its atom, so the supremum leaves out the stretch within
-    round-off of each atom and of the shift. `dtype` is the precision in which the eigenvalues were computed, by default
-    their own.
+    round-off of each atom and of the shift. `dtype` is the precision in which the eigenvalues were computed. By default
+    it is float32 if they are float32 numbers, as those of a float32 `simulate` are, whatever their array's type.
     """
     x = _sorted_offsets(law, eigenvalues)
     places = law.chain.anchors.places
+    dtype = _computed_in(np.asarray(eigenvalues, np.float64), law.shift) if dtype is None else dtype
     round_off = max(eigenvalue_round_off(eigenvalues) / law.chain.unit, eigenvalue_round_off(x.astype(dtype)))
     margin = max(4 * round_off, 1e-50)
     spread = law.std() / law.chain.unit
@@ -52,6 +53,21 @@ def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
     area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)
     empirical = np.searchsorted(x, grid[:-1], side="right") / len(x)
     return float(law.chain.unit * np.abs(np.diff(area) - empirical * np.diff(grid)).sum())
+
+
+def _computed_in(eigenvalues: Floats, shift: float) -> DTypeLike:
+    """float32 if the values, with or without a shift that was added in float64, need all of its digits and no more.
+
+    A float64 result passes for one with a chance of about 1e-7. Round numbers, such as 1 and 2.5, count as exact.
+    """
+    slack = 16 * np.finfo(np.float64).eps * np.abs(eigenvalues).max()
+
+    def fit(values: Floats, bits: int) -> bool:
+        fractions, exponents = np.frexp(values)
+        return bool(np.abs(values - np.ldexp(np.round(fractions * 2**bits), exponents - bits)).max() <= slack)
+
+    single = any(fit(values, 24) and not fit(values, 16) for values in (eigenvalues, eigenvalues - shift))
+    return np.float32 if single else np.float64
 
 
 def _sorted_offsets(law: LimitLaw, eigenvalues: ArrayLike) -> Floats:

@@ -6,6 +6,7 @@ from numbers import Integral
 import numpy as np
 
 from spectral_core.arrays import Floats, Matrix
+from spectral_core.errors import PrecisionError
 from spectral_core.gram import Gram
 from spectral_core.orthonormality import Orthonormality
 from spectral_core.simulation.overflow import check_range
@@ -29,25 +30,35 @@ class Simulation:
 
         `shifted` leaves out the surrogate's multiple of the identity, as `LimitLaw.shifted` does.
         """
-        return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel))
+        return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel, np.float64))
 
     def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
         """A copy of the n × n matrix. The NTK of k outputs is nk × nk: row i·n + α is output i on sample α."""
         matrix = self._unshifted(kernel, layer).matrix()
-        np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel))
+        np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel, matrix.dtype.type))
         return matrix
 
     def top_eigenvectors(self, kernel: str, count: int, layer: int | None = None) -> tuple[Floats, Floats]:
         """The `count` largest eigenvalues, descending, and unit eigenvectors as columns, largest entry positive."""
         values, vectors = self._unshifted(kernel, layer).top_eigenpairs(count)
-        return values + self._shift(kernel), vectors
+        return values + self._shift(kernel, np.float64), vectors
 
     def orthonormality(self, layer: int | None = None) -> Orthonormality:
         """How near to orthonormal the samples are at a layer."""
         return self._unshifted("ck", layer).orthonormality()
 
-    def _shift(self, kernel: str) -> float:
-        return self._coefficients[0] if kernel == "surrogate" else 0.0
+    def _shift(self, kernel: str, dtype: type[np.floating]) -> float:
+        """The kernel's multiple of the identity, if this dtype can hold it on top of the rest."""
+        if kernel != "surrogate":
+            return 0.0
+        shift, precision = self._coefficients[0], np.dtype(dtype)
+        if not shift + self._surrogate.diagonal().sum(dtype=float) < float(np.finfo(dtype).max):
+            advice = "use dtype=float64, or " if precision == np.float32 else ""
+            raise PrecisionError(
+                f"the surrogate's multiple of the identity overflows {precision}: {advice}ask for its eigenvalues with"
+                " shifted=True"
+            )
+        return shift
 
     def _unshifted(self, kernel: str, layer: int | None) -> Gram:
         """The kernel less its multiple of the identity, which in a deep network would swamp the rest."""
@@ -71,6 +82,7 @@ class Simulation:
         total = np.zeros((self.n, self.n), self._grams[0].data.dtype)
         for coefficient, gram in zip(self._coefficients[1:], self._grams, strict=True):
             if coefficient:
-                total += coefficient * gram.matrix(copy=False)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    total += coefficient * gram.matrix(copy=False)
         check_range(total.diagonal(), "the surrogate")
         return Gram.of_matrix(total)

@@ -61,9 +61,10 @@ def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matri
 
 def _layer_term(products: Matrix, layer: Layer, below: Gram) -> Matrix:
     """Multiply each n × n block of SᵀS by τ(σ_w² G + σ_b²), in place."""
-    factor = below.matrix(copy=False) * (layer.learning_rate * layer.weight_scale**2)
+    # Products give inf where Python's powers would raise OverflowError.
+    factor = below.matrix(copy=False) * (layer.learning_rate * layer.weight_scale * layer.weight_scale)
     if layer.bias_scale:
-        factor += layer.learning_rate * layer.bias_scale**2
+        factor += layer.learning_rate * layer.bias_scale * layer.bias_scale
     by_output = products.reshape(-1, below.order, len(products) // below.order, below.order)
     by_output *= factor[:, None, :]
     return products

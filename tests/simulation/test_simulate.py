@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from spectral_core import Activation, NoLimitError, PrecisionError
+from spectral_core import Activation, Empirical, NoLimitError, PrecisionError, gram, ks_distance, limit_spectrum
 from spectral_core.simulation import estimate_cost, simulate, strategy
 
 # Narrow, explicit and wide layers, in every order.
@@ -121,6 +121,63 @@ def test_a_deep_surrogate_keeps_its_bulk_without_the_shift():
     bulk = sum(b ** (2 * (depth - layer)) * run.matrix("ck", layer) for layer in range(depth + 1))
     assert_close(run.eigenvalues("surrogate", shifted=True), np.linalg.eigvalsh(bulk))
     assert run.eigenvalues("surrogate")[0] > 1e17
+
+
+def test_a_surrogate_whose_shift_overflows_is_refused_and_keeps_its_bulk():
+    """A sine of frequency k has a = k², so that a few layers do what 600 of tanh would."""
+    sigma = Activation(lambda x: np.sin(100 * x), lambda x: 100 * np.cos(100 * x))
+    single, double = (
+        simulate(samples(), [30] * depth, sigma, kernels=["surrogate"], dtype=dtype)
+        for depth, dtype in ((12, "float32"), (80, "float64"))
+    )
+    with pytest.raises(PrecisionError, match="overflows float32: use dtype=float64"):
+        single.matrix("surrogate")
+    # Σ a^ℓ, to the accuracy of a.
+    assert single.eigenvalues("surrogate") == pytest.approx(sum(1e4**layer for layer in range(1, 13)), rel=1e-10)
+    for ask in (double.matrix, double.eigenvalues, lambda kernel: double.top_eigenvectors(kernel, 1)):
+        with pytest.raises(PrecisionError, match=r"overflows float64.*shifted=True"):
+            ask("surrogate")
+    # With b = 0 the bulk is the CK.
+    assert_close(double.eigenvalues("surrogate", shifted=True), double.eigenvalues("ck"))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options"),
+    [
+        ("surrogate", {"learning_rates": [1e60, 1], "dtype": "float32"}),
+        ("ntk", {"normalize": False, "weight_scale": 1e200}),
+        ("ntk", {"normalize": False, "bias_scale": 1e200}),
+    ],
+)
+def test_huge_settings_are_refused_as_overflow(kernel, options):
+    with pytest.raises(PrecisionError, match="float"):
+        simulate(samples(), [30], "sin", kernels=[kernel], **options).matrix(kernel)
+
+
+@pytest.mark.parametrize("largest_in_float32", [4000, 0], ids=["solved in float32", "solved in float64"])
+def test_ks_distance_knows_a_float32_run_by_its_values(largest_in_float32, monkeypatch):
+    """Orthonormal samples and a layer of width n/2 leave half of the surrogate's eigenvalues at one place off 0."""
+    monkeypatch.setattr(gram, "_LARGEST_IN_FLOAT32", largest_in_float32)
+    x = np.linalg.qr(samples(100, 100))[0]
+    law = limit_spectrum("ntk", Empirical([1]), [2], "tanh")
+    single, double = (simulate(x, [50], "tanh", dtype=dtype) for dtype in ("float32", "float64"))
+    values, expected = single.eigenvalues("surrogate"), ks_distance(law, double.eigenvalues("surrogate"))
+    assert values.dtype == np.float64
+    assert expected < 0.05 < ks_distance(law, values, dtype="float64")
+    bulk = single.eigenvalues("surrogate", shifted=True)
+    for pair in (
+        (law, values),
+        (law, values[::-1].tolist()),
+        (law.shifted(), bulk),
+        (law.shifted(), values - law.shift),
+    ):
+        # Errors of 1e-6 in the eigenvalues, times a density near 1.
+        assert ks_distance(*pair) == pytest.approx(expected, abs=1e-5)
+
+
+def test_ks_distance_takes_round_numbers_and_float64_results_as_exact():
+    law = limit_spectrum("ck", Empirical([1 + 1e-7, 3]), [1], "tanh", layer=0)
+    assert ks_distance(law, [1, 3]) == ks_distance(law, [1 + 2e-7, 3]) == 0.5
 
 
 @pytest.mark.parametrize(("kernel", "layer"), [("ck", 0), ("ck", 2), ("ck", None), ("ntk", None), ("surrogate", 5)])
