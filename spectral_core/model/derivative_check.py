@@ -37,7 +37,7 @@ def nearest_fault(
     """
     first = start or 1 / _PANELS_PER_OCTAVE
     ends = np.union1d(start, np.geomspace(first, stop, 1 + math.ceil(_PANELS_PER_OCTAVE * math.log2(stop / first))))
-    low, high = np.append(ends[:-1], -ends[1:]), np.append(ends[1:], -ends[:-1])
+    low, high = np.append(ends[:-1], -ends[1:]), np.append(ends[1:], 0 - ends[:-1])
     settled = []
     while low.size:
         half, far = (high - low) / 2, np.maximum(np.abs(low), np.abs(high))
