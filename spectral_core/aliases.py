@@ -3,6 +3,10 @@
 import inspect
 import pkgutil
 import sys
+from typing import Any
+
+from spectral_core.limit.continuum import ContinuumLaw
+from spectral_core.limit.law import LimitLaw
 
 ALIASES = {
     **{name: f"model.{name}" for name in ("activations", "network", "quadrature")},
@@ -18,3 +22,14 @@ for _old, _new in ALIASES.items():
     setattr(pkgutil.resolve_name(_parent), _name, _target := pkgutil.resolve_name(f"spectral_core.{_new}"))
     if inspect.ismodule(_target):
         sys.modules[f"spectral_core.{_old}"] = _target
+
+
+def _unpickle_law(law: LimitLaw, state: dict[str, Any]) -> None:
+    if "_chain" in state:
+        chain, coarser, overlap = state["_chain"], state["_coarser"], state["overlap"]
+        rebuilt = ContinuumLaw(chain, coarser, overlap) if coarser else LimitLaw(chain, state["shift"], overlap)
+        law.__class__, state = type(rebuilt), vars(rebuilt)
+    vars(law).update(state)
+
+
+LimitLaw.__setstate__ = _unpickle_law  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Array types, and the checks that every numeric argument passes."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,3 +23,11 @@ def finite_vector(values: ArrayLike, name: str) -> Floats:
         index = np.flatnonzero(~np.isfinite(vector))[0]
         raise ValueError(f"{name} must be finite, but entry {index} is {vector[index]} (NaN and inf are refused)")
     return vector
+
+
+def real_number(value: object, name: str) -> float:
+    """A Python or NumPy number as a float. Its range is for the caller to check."""
+    number = value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
+    if not isinstance(number, Real):
+        raise ValueError(f"{name} must be a real number, got {value!r}")
+    return float(number)

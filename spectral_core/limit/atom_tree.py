@@ -19,6 +19,7 @@ from spectral_core.model.inputs import Empirical
 PROXIES = 20
 SEPARATION = 3.0
 _LEAF = 3 * PROXIES
+_RUN = 64  # Terms in a running sum. Over many equal weights one drifts, which the cdf would take for mass.
 
 _ANGLES = np.pi * (np.arange(PROXIES) + 0.5) / PROXIES
 # Maps a box's Chebyshev moments to the weights of its proxies.
@@ -54,9 +55,9 @@ def tree_of(inputs: Empirical) -> AtomTree:
         links.append(link := [start, stop] if leaf else [first, first + PROXIES])
         if not leaf:
             points.append(centre + half * np.cos(_ANGLES))
-            moments = np.zeros(PROXIES)
+            moments = np.zeros((1 + (stop - start) // _RUN, PROXIES))
             _add_chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop].copy(), moments)
-            all_weights.append(moments @ _MOMENTS_TO_WEIGHTS)
+            all_weights.append(moments.T.copy().sum(axis=1) @ _MOMENTS_TO_WEIGHTS)  # NumPy sums rows pairwise.
             add_box(start, middle := int(np.searchsorted(atoms, centre)))
             add_box(middle, stop)
         link.append(len(links))
@@ -68,8 +69,9 @@ def tree_of(inputs: Empirical) -> AtomTree:
 
 @entry_point
 def _add_chebyshev_moments(t: Floats, weights: Floats, moments: Floats) -> None:
+    """Each row of `moments` takes one run of atoms."""
     for i in range(len(t)):
-        previous, current = weights[i] * t[i], weights[i]
+        twice, previous, current, row = 2 * t[i], weights[i] * t[i], weights[i], moments[i // _RUN]
         for degree in range(PROXIES):
-            moments[degree] += current
-            previous, current = current, 2 * t[i] * current - previous
+            row[degree] += current
+            previous, current = current, twice * current - previous

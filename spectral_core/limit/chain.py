@@ -36,6 +36,7 @@ class Chain:
     unit: float
     mean: float
     faint_mass: float = 0.0  # Where types only sample a continuum, the mass below which structure is an artefact.
+    floor: float = 0.0  # Likewise, the distance from 0 within which the law isn't known.
 
     @property
     def depth(self) -> int:

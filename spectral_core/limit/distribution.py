@@ -50,7 +50,8 @@ class PiecewiseLaw:
         at_end = (pieces.cdf_high[end] <= q + _CDF_ROUND_OFF) & (q > 0)
         piece[at_end] = end[at_end]
         x = np.where(at_end, pieces.high[piece], pieces.low[piece])
-        kind = np.where(at_end | ((q == 0) & (pieces.kind[piece] != Kind.UNRESOLVED)), -1, pieces.kind[piece])
+        at_start = (q == 0) & ((pieces.kind != Kind.UNRESOLVED) | pieces.slight)[piece]
+        kind = np.where(at_end | at_start, -1, pieces.kind[piece])
         self.refuse_unresolved(self.wider_than_round_off(piece[kind >= Kind.UNRESOLVED], shift))
         bulk, tip = kind == Kind.BULK, (kind == Kind.RISING) | (kind == Kind.FALLING)
         x[bulk] = self._invert_bulk(q[bulk], piece[bulk])
@@ -111,10 +112,9 @@ class PiecewiseLaw:
             t = np.clip(t - miss / np.maximum(slope, 1e-200), 0, width)
         return np.asarray(spline.x[cell] + t)
 
-    def curve(self) -> tuple[Floats, Floats, Floats]:
-        """Points that crowd towards every edge and follow the mass, with the pdf and cdf there."""
+    def curve(self, intervals: Floats) -> tuple[Floats, Floats, Floats]:
+        """Points that crowd towards the intervals' ends and follow the mass, with the pdf and cdf there."""
         pieces = self.pieces
-        intervals = pieces.intervals()
         lengths = np.diff(intervals).ravel()
         counts = np.maximum(12, (_CURVE_POINTS * lengths / lengths.sum()).astype(int))
         parts = [
@@ -137,7 +137,7 @@ class PiecewiseLaw:
         finite = np.isfinite(pdf)
         return x[finite], pdf[finite], cdf[finite]
 
-    def _in_bulk(self, x: Floats, piece: Indices) -> tuple[Floats, Floats]:
+    def _in_bulk(self, x: Floats, piece: Indices, cdf_only: bool = False) -> tuple[Floats, Floats]:
         pieces = self.pieces
         solution = solver.on_axis(self.chain, x)
         pdf, cdf = solution.m.imag / np.pi, solution.cdf
@@ -145,8 +145,10 @@ class PiecewiseLaw:
         if len(failed):
             # Within round-off of an edge or cusp the solver's checks can't decide. The piece is then a few floats wide.
             wide = self.wider_than_round_off(piece[failed], 0)
+            if cdf_only:  # A straight line gives it to a few per cent of the piece's mass.
+                wide = wide[pieces.cdf_high[wide] - pieces.cdf_low[wide] > 1e-9]
             if len(wide):
-                point = x[failed][piece[failed] == wide[0]][0] * self.chain.unit
+                point = x[failed][piece[failed] == wide[0]][0].item() * self.chain.unit
                 raise ConvergenceError(f"the solver did not converge at x = {point!r} (measured from the law's shift)")
             pdf[failed] = np.interp(x[failed], pieces.low, pieces.pdf_low)
             cdf[failed] = np.interp(x[failed], pieces.low, pieces.cdf_low)
@@ -175,7 +177,7 @@ class PiecewiseLaw:
             if not len(active):
                 return x
             here = x[active]
-            pdf, cdf = self._in_bulk(here, piece[active])
+            pdf, cdf = self._in_bulk(here, piece[active], cdf_only=True)
             miss = cdf - q[active]
             low[active], high[active] = np.where(miss < 0, here, low[active]), np.where(miss > 0, here, high[active])
             step = here - miss / pdf

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from spectral_core.errors import ConvergenceError, PrecisionError
 from spectral_core.limit import moments, solver
 from spectral_core.limit.chain import Chain
 from spectral_core.limit.distribution import PiecewiseLaw
+from spectral_core.limit.expectation import integrate
 from spectral_core.limit.pieces import Kind
 
 _HIGHEST_MOMENT = 200
@@ -32,13 +34,8 @@ class LimitLaw:
             which the law leaves out.
     """
 
-    def __init__(self, chain: Chain, shift: float, overlap: float = 0.0, coarser: Chain | None = None) -> None:
-        """`coarser` has fewer neuron types, rare ones too: what agrees between the two chains has settled."""
-        self.chain, self.shift, self.overlap, self.coarser = chain, shift, overlap, coarser
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        old_names = {"_chain": "chain", "_coarser": "coarser"}  # In pickles of release 0.1.0.
-        self.__dict__.update({old_names.get(name, name): value for name, value in state.items()})
+    def __init__(self, chain: Chain, shift: float, overlap: float = 0.0) -> None:
+        self.chain, self.shift, self.overlap = chain, shift, overlap
 
     def shifted(self) -> "LimitLaw":
         """The law of the kernel less `shift`·I, which stays resolved however large the shift is."""
@@ -69,27 +66,69 @@ class LimitLaw:
         """The density of the continuous part; infinite at a hard edge."""
         return self._pdf_and_cdf(x)[0][()]
 
+    def logpdf(self, x: ArrayLike) -> Any:
+        with np.errstate(divide="ignore"):
+            return np.log(self.pdf(x))
+
     def cdf(self, x: ArrayLike) -> Any:
         """The mass at or below x, atoms included."""
         return self._pdf_and_cdf(x)[1][()]
 
+    def sf(self, x: ArrayLike) -> Any:
+        """The mass above x."""
+        return 1 - self.cdf(x)
+
     def ppf(self, q: ArrayLike) -> Any:
         """The least x with cdf(x) ≥ q. At q = 0, the lower end of the law."""
-        levels = _without_nan(q, np.float64, "q")
-        outside = (levels < 0) | (levels > 1)
-        if outside.any():
-            raise ValueError(f"q must be from 0 to 1, got {levels[outside][0]}")
+        return self._quantiles(_levels(q, "q"))
+
+    def isf(self, q: ArrayLike) -> Any:
+        """The least x with sf(x) ≤ q."""
+        return self.ppf(1 - _levels(q, "q"))
+
+    def median(self) -> float:
+        return float(self.ppf(0.5))
+
+    def interval(self, confidence: ArrayLike) -> tuple[Any, Any]:
+        """The ends of the range that holds this mass and leaves equal tails."""
+        tail = (1 - _levels(confidence, "confidence")) / 2
+        return self.ppf(tail), self.isf(tail)
+
+    def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
+        """Independent draws. `random_state` is a seed, a `Generator` or a `RandomState`, as in scipy.stats."""
+        from scipy import stats  # Slow to import.
+
+        return self._quantiles(np.asarray(stats.uniform.rvs(size=size, random_state=random_state)))
+
+    def expect(
+        self,
+        func: Callable[[float], float] | None = None,
+        lb: float | None = None,
+        ub: float | None = None,
+        conditional: bool = False,
+        **kwds: Any,
+    ) -> float:
+        """∫ func dμ over lb ≤ x ≤ ub, atoms included; if `conditional`, divided by the mass there.
+
+        `func` takes one number, and is x itself by default. Other keywords go to `scipy.integrate.quad`.
+        """
         self.refuse_if_swamped()
-        return self._restore(self.piecewise.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
+        ends = _without_nan([-np.inf if lb is None else lb, np.inf if ub is None else ub], np.float64, "lb and ub")
+        if ends[0] > ends[1]:
+            raise ValueError(f"lb must not be above ub, got {lb} and {ub}")
+        each = np.vectorize(func or float, otypes=[float])
+        low, high = self._offsets(ends)
+        total, mass = integrate(self.piecewise, lambda x: each(self._restore(x)), low, high, kwds)
+        if conditional and not mass:
+            raise ValueError(f"the law has no mass from {lb} to {ub} to condition on")
+        return total / mass if conditional else total
 
     @property
     def support(self) -> list[tuple[float, float]]:
         """The intervals (low, high) of the continuous part, ascending."""
         self.refuse_if_swamped()
-        self._refuse_unknown_edges(np.arange(len(self.piecewise.pieces.kind)))
-        intervals = self.piecewise.pieces.intervals()
-        self._refuse_unsettled(intervals, slice(None))
-        return [(low, high) for low, high in self._restore(intervals).tolist()]
+        self._refuse_unknown_edges(np.flatnonzero(~self.piecewise.pieces.slight))
+        return [(low, high) for low, high in self._restore(self.intervals).tolist()]
 
     @property
     def atoms(self) -> list[tuple[float, float]]:
@@ -106,11 +145,15 @@ class LimitLaw:
         pieces = self.piecewise.pieces
         low, high = self._restore(pieces.low), self._restore(pieces.high)
         least = np.where((low <= 0) & (high >= 0), 0, np.minimum(np.abs(low), np.abs(high)))
-        self._refuse_unknown_edges(np.array([least.argmin()]))
-        if not least.min():
+        nearest = least.argmin()
+        self._refuse_unknown_edges(np.array([nearest]))
+        if not least[nearest]:
             return math.inf
-        self._refuse_unsettled(pieces.intervals(), [0, -1])
-        return float(max(-low[0], high[-1]) / least.min()) if math.isfinite(self.shift) else 1.0
+        # An edge is extrapolated across its tip, with a relative error near the square of the tip's length.
+        tip = pieces.kind[nearest] in (Kind.RISING, Kind.FALLING) and not self.chain.faint_mass
+        if tip and high[nearest] - low[nearest] > 1e-3 * least[nearest]:
+            raise PrecisionError(f"float64 can't resolve the edge near {least[nearest]:.1g} to a relative 1e-6")
+        return float(max(-low[0], high[-1]) / least[nearest]) if math.isfinite(self.shift) else 1.0
 
     @property
     def residual(self) -> float:
@@ -121,7 +164,7 @@ class LimitLaw:
         return self.shift + self.chain.unit * self.chain.mean
 
     def var(self) -> float:
-        return self.chain.unit**2 * self._scaled_variance
+        return self.std() * self.std()
 
     def std(self) -> float:
         return self.chain.unit * math.sqrt(self._scaled_variance)
@@ -134,8 +177,8 @@ class LimitLaw:
             if not (orders.dtype.kind in "iuf" and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
                 raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
             with np.errstate(all="ignore"):
-                scaled = moments.moment(self.chain, int(k), self._scaled_shift)
-                values[index] = np.ldexp(scaled, int(k) * (math.frexp(self.chain.unit)[1] - 1))
+                scaled, exponent = moments.moment(self.chain, int(k), self._scaled_shift)
+                values[index] = np.ldexp(scaled, int(k) * (exponent + math.frexp(self.chain.unit)[1] - 1))
             if not math.isfinite(values[index]):
                 raise PrecisionError(f"moment {k} is too large for float64")
         return values[()]
@@ -143,23 +186,32 @@ class LimitLaw:
     def curve(self) -> tuple[Floats, Floats, Floats]:
         """(x, pdf, cdf) at a few hundred ascending points that follow the support, ready to plot."""
         self.refuse_if_swamped()
-        x, pdf, cdf = self.piecewise.curve()
+        x, pdf, cdf = self.piecewise.curve(self.intervals)
         return self._restore(x), pdf / self.chain.unit, cdf
 
     def __repr__(self) -> str:
-        return f"<LimitLaw: mean {self.mean():.6g}, shift {self.shift:.6g}>"
+        return f"<LimitLaw: mean {LimitLaw.mean(self):.6g}, shift {self.shift:.6g}>"
 
     @functools.cached_property
     def piecewise(self) -> PiecewiseLaw:
         return PiecewiseLaw(self.chain)
 
     @functools.cached_property
+    def intervals(self) -> Floats:
+        """(interval, 2): where the continuous part lies, in the chain's units and with no check on the edges."""
+        return self.piecewise.pieces.intervals()
+
+    @functools.cached_property
     def _scaled_variance(self) -> float:
-        return max(0.0, moments.moment(self.chain, 2, -self.chain.mean))
+        return max(0.0, moments.series(self.chain, 2, -self.chain.mean))
 
     @property
     def _scaled_shift(self) -> float:
         return self.shift / self.chain.unit
+
+    def _quantiles(self, levels: Floats) -> Any:
+        self.refuse_if_swamped()
+        return self._restore(self.piecewise.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
 
     def _restore(self, offsets: Floats) -> Floats:
         return self.shift + self.chain.unit * offsets
@@ -216,15 +268,18 @@ class LimitLaw:
         unknown = piece[self.piecewise.pieces.kind[piece] == Kind.UNRESOLVED]
         self.piecewise.refuse_unresolved(self.piecewise.wider_than_round_off(unknown, self._scaled_shift))
 
-    def _refuse_unsettled(self, intervals: Floats, edges: slice | list[int]) -> None:
-        """Rare neuron types give an uncentred CK a thin tail, whose end moves with the grid of types."""
-        if self.coarser is not None:
-            coarse = PiecewiseLaw(self.coarser).pieces.intervals().ravel()[edges] * self.coarser.unit
-            fine = intervals.ravel()[edges] * self.chain.unit
-            if coarse.shape != fine.shape or not np.allclose(coarse, fine, rtol=1e-4, atol=0):
-                raise PrecisionError(
-                    "this uncentred CK's density fades in a thin tail, with no edge that settles; use ppf in its place"
-                )
+
+def check_law(law: object) -> None:
+    if not isinstance(law, LimitLaw):
+        raise ValueError(f"law must be a LimitLaw from limit_spectrum, got {type(law).__name__}")
+
+
+def _levels(q: ArrayLike, name: str) -> Floats:
+    levels: Floats = _without_nan(q, np.float64, name)
+    outside = (levels < 0) | (levels > 1)
+    if outside.any():
+        raise ValueError(f"{name} must be from 0 to 1, got {levels[outside][0]}")
+    return levels
 
 
 def _without_nan(values: ArrayLike, dtype: type, name: str) -> Any:

@@ -4,18 +4,34 @@ With m̃ = -m = Σ_k M_k εᵏ⁺¹ and likewise g̃ and φ̃, the equations rea
 D = 1 - γαφ̃. Every term is positive for a positive kernel, so nothing cancels.
 """
 
+import math
+
 import numpy as np
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.chain import Chain
 
 
-def moment(chain: Chain, order: int, offset: float) -> float:
-    """E(M + offset)^order, in the chain's units."""
+def moment(chain: Chain, order: int, offset: float) -> tuple[float, int]:
+    """E((M + offset) / 2ᵉ)^order in the chain's units, and e.
+
+    A high power of the chain's unit can leave float64 where the moment doesn't, so a lower moment sets the scale.
+    """
+    exponent = math.frexp(offset)[1] if abs(offset) > 1 else 0
+    if order > 2:
+        lower = 2 * ((order + 1) // 4)
+        value, exponent = moment(chain, lower, offset)
+        exponent += round(math.frexp(value)[1] / lower)
+    return series(chain, order, offset, exponent), exponent
+
+
+def series(chain: Chain, order: int, offset: float, exponent: int = 0) -> float:
+    """E((M + offset) / 2^exponent)^order."""
     x, weights, length = chain.base.eigenvalues, chain.base.weights, order + 2
     alpha, resolvent = np.zeros((chain.depth + 1, length)), np.zeros((len(x), length))
     (noise, m), (phi, loop, p, g) = np.zeros((2, length)), np.zeros((4, len(chain.types), length))  # loop is γαφ̃.
-    alpha[:, 0], noise[0], resolvent[:, 1], m[1] = chain.coefficients, offset, 1, 1
+    alpha[:, 0], noise[0] = np.ldexp(chain.coefficients, -exponent), np.ldexp(offset, -exponent)
+    resolvent[:, 1] = m[1] = 1
     rows = [slice(*chain.first_type[layer : layer + 2]) for layer in range(chain.depth)]
     share, beta, nu = chain.types.T
 

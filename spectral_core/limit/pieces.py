@@ -15,6 +15,7 @@ from spectral_core.limit.survey import BULK, CDF, EDGE, NARROW, NO_MASS, PDF, RE
 _SQUARE_ROOT_EDGE = 1.5  # The cdf's exponent there.
 _MOST_IN_SOFT_TIP = 1e-8  # The power law is good to a few per cent of a tip's mass at worst.
 _MOST_IN_HARD_TIP = 1e-5  # The power law's relative error is about the tip's mass.
+_ROUND_OFF = 1e-12  # Of a position, in the chain's units, where terms of order 1 cancel to give it.
 
 
 class Kind(IntEnum):
@@ -40,6 +41,11 @@ class Pieces:
     kind: NDArray[np.int64]
     residual: float
 
+    @property
+    def slight(self) -> NDArray[np.bool_]:
+        """Whether a piece is so short and light that the support is known to its stated accuracy without it."""
+        return (self.high - self.low <= _ROUND_OFF) & (self.cdf_high - self.cdf_low <= _MOST_IN_HARD_TIP)
+
     def intervals(self) -> Floats:
         """(interval, 2): the ends of the runs of touching pieces, atoms apart."""
         low, high = self.low[self.kind != Kind.ATOM], self.high[self.kind != Kind.ATOM]
@@ -53,7 +59,7 @@ _Piece = tuple[float, float, float, float, float, float, float, Kind]
 def cut_into_pieces(chain: Chain) -> Pieces:
     if chain.depth == 0:
         places, masses = (column[chain.anchors.masses > 0] for column in chain.anchors[:2])
-        cdf = np.minimum(np.concatenate([[0], np.cumsum(masses[:-1]), [1]]), 1)
+        cdf = np.minimum(np.concatenate([[0], np.cumsum(masses[:-1], dtype=np.longdouble).astype(float), [1]]), 1)
         zeros = np.zeros(len(places))
         return Pieces(places, places, cdf[:-1], cdf[1:], zeros, zeros, zeros, np.full(len(places), Kind.ATOM), 0.0)
 
@@ -89,12 +95,19 @@ def _between(a: Floats, b: Floats, faint_mass: float) -> _Piece:
     if mass < faint_mass and (a[BULK] == b[BULK] or not a[X] < (a if a[BULK] else b)[EDGE] < b[X]):
         return _spread_evenly(a[X], b[X], a[CDF], b[CDF])
     if a[BULK] == b[BULK] or mass > max(_MOST_IN_SOFT_TIP, faint_mass):
-        return a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
+        return _unresolved(a, b)
     if b[BULK]:
         edge = np.clip(b[EDGE], a[X], np.nextafter(b[X], a[X]))
         return edge, b[X], a[CDF], b[CDF], 0, b[PDF], _SQUARE_ROOT_EDGE, Kind.RISING
     edge = np.clip(a[EDGE], np.nextafter(a[X], b[X]), b[X])
     return a[X], edge, a[CDF], b[CDF], a[PDF], 0, _SQUARE_ROOT_EDGE, Kind.FALLING
+
+
+def _unresolved(a: Floats, b: Floats) -> _Piece:
+    # A soft edge that cancellation puts at 0 is blurred by round-off. The cdf is flat there, so nothing is lost.
+    if b[X] - a[X] <= _ROUND_OFF and b[CDF] - a[CDF] <= NO_MASS and a[PDF] + b[PDF] < 1:
+        return a[X], b[X], a[CDF], b[CDF], 0, min(a[PDF], b[PDF]), 1, Kind.RISING
+    return a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
 
 
 def _spread_evenly(low: float, high: float, cdf_low: float, cdf_high: float) -> _Piece:
@@ -122,7 +135,7 @@ def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float,
         ends = place, b[X], min(mass, b[CDF]), b[CDF]
         yield _spread_evenly(*ends) if rest < chain.faint_mass else (*ends, 0, b[PDF], 0, kind)
     else:
-        yield a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
+        yield _unresolved(a, b)
         return
     if mass:
         yield place, place, start, end, 0, 0, 0, Kind.ATOM

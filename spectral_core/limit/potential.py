@@ -8,11 +8,11 @@ from spectral_core.arrays import Complexes, Floats
 from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import denominator, is_far
 from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.workspace import norm2, read, size, times
+from spectral_core.limit.workspace import inverse, norm2, read, size, times
 
 # The solver's outputs for a point.
-M, M_SLOPE, POTENTIAL, U, U_SLOPE, ALPHA, ALPHA_SLOPE, RADIUS, RESIDUAL = range(9)
-OUTPUTS = 9
+M, M_SLOPE, POTENTIAL, ONE_PLUS_ZM, NOISE, U_SLOPE, ALPHA, ALPHA_SLOPE, RADIUS, RESIDUAL = range(10)
+OUTPUTS = 10
 
 
 @inlined
@@ -20,6 +20,13 @@ def _log1p(w: complex) -> complex:
     if size(w) > 0.5:
         return cmath.log(complex(1 + w.real, w.imag))
     return complex(0.5 * math.log1p(2 * w.real + norm2(w)), math.atan2(w.imag, 1 + w.real))
+
+
+@inlined
+def _add(total: complex, lost: complex, term: complex) -> tuple[complex, complex]:
+    """Kahan's sum. A plain one drifts over many equal terms, which the cdf would take for mass."""
+    term += lost
+    return total + term, term - ((total + term) - total)
 
 
 @inner
@@ -35,14 +42,16 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
     noise, signal = read(work, 0, at.X, lane), read(work, 1, at.X, lane)
     u_slope, signal_slope = read(work, 0, at.TANGENT, lane) - 1, read(work, 1, at.TANGENT, lane)
 
-    potential, rate, box = -noise * m, 0.0, 0
+    potential, lost, g_base, rate, box = -noise * m, 0j, 0j, 0.0, 0
     while box < len(links):
         if not is_far(boxes, box, noise - z, c[0] + signal):
             box += 1
             continue
         for i in range(links[box, 0], links[box, 1]):
             d = denominator(atoms, i, z, noise, signal)
-            potential += times(atoms[1, i], complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real)))
+            logarithm = complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real))
+            potential, lost = _add(potential, lost, times(atoms[1, i], logarithm))
+            g_base += times(atoms[1, i] * atoms[0, i], inverse(d))
             rate = max(rate, size(u_slope + times(atoms[0, i], signal_slope)) / size(d))
         box = links[box, 2]
     for k in range(len(gammas)):
@@ -53,9 +62,10 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
         for j in range(first_type[k], first_type[k + 1]):
             phi = times(types[j, 2], m) + times(types[j, 1], g)
             phi_slope = times(types[j, 2], m_slope) + times(types[j, 1], g_slope)
-            potential += times(types[j, 0] / gammas[k], _log1p(alpha * phi))
+            potential, lost = _add(potential, lost, times(types[j, 0] / gammas[k], _log1p(alpha * phi)))
             rate = max(rate, size(alpha * phi_slope + alpha_slope * phi) / size(1 + alpha * phi))
 
-    out[M_SLOPE], out[POTENTIAL], out[U], out[U_SLOPE] = m_slope, potential, noise - z, u_slope
+    out[M_SLOPE], out[POTENTIAL], out[NOISE], out[U_SLOPE] = m_slope, potential, noise, u_slope
+    out[ONE_PLUS_ZM] = noise * m + (c[0] + signal) * g_base
     out[ALPHA], out[ALPHA_SLOPE] = c[level] + read(work, level + 1, at.X, lane), read(work, level + 1, at.TANGENT, lane)
     out[RADIUS], out[RESIDUAL] = 1 / rate, read(work, shared, at.RESIDUAL_SIZES, lane).real

@@ -23,12 +23,18 @@ class Solution(NamedTuple):
     m: Complexes
     m_slope: Complexes
     potential: Complexes  # V = tr log(M - z)
-    u: Complexes  # The resolvent acts as (u + αG₀)⁻¹.
+    one_plus_zm: Complexes  # tr M(M - z)⁻¹, without the cancellation far from the support.
+    noise: Complexes  # u + z, likewise.
     u_slope: Complexes
     alpha: Complexes
     alpha_slope: Complexes
     radius: Floats  # The distance over which the equations stay near their linearisation.
     residual: Floats
+
+    @property
+    def u(self) -> Complexes:
+        """The resolvent acts as (u + αG₀)⁻¹."""
+        return self.noise - self.z
 
     @property
     def in_bulk(self) -> NDArray[np.bool_]:

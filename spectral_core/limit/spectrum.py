@@ -1,27 +1,22 @@
 """From a network and a kernel to its limit law."""
 
 import numbers
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats, finite_vector
-from spectral_core.errors import NoLimitError, PrecisionError
-from spectral_core.limit import solver
-from spectral_core.limit.chain import build_chain
+from spectral_core.errors import NoLimitError
+from spectral_core.limit.chain import Chain, build_chain
+from spectral_core.limit.continuum import settled_law
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.neuron_types import neuron_types
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
-from spectral_core.model.network import Activations, Layer, Network, build_network
+from spectral_core.model.network import Activations, Network, build_network
 
 _MOST_LAYERS = 10_000
 _LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
 _LEAST_COEFFICIENT, _MOST_COEFFICIENT = 1e-150, 1e150
-_LEVELS, _CDF_TOLERANCE = 7, 1e-5
-_LAST_TOLERANCE = 2e-4  # On the finest grid. ReLU layers narrower than n converge only as the spacing^1.5.
-_PROBES = np.concatenate([np.geomspace(1e-9, 0.1, 24, endpoint=False), np.geomspace(0.1, 100, 72)])
 
 
 def limit_spectrum(
@@ -48,6 +43,8 @@ def limit_spectrum(
         layer: for the CK, the layer from 0 (the input) to L (the default).
         normalize: False uses σ as it is, in layers σ(weight_scale·Wx + bias_scale·b). Only the CK has a limit then.
     """
+    if gammas is None:
+        raise ValueError("gammas must list n / width for each hidden layer, got None")
     network = build_network(
         activation,
         gammas=gammas,
@@ -79,32 +76,17 @@ def network_law(
             f"no limit law is known for the {'NTK' if name else 'sum of Gram matrices'} of an uncentred network"
             " (normalize=False); only its CK has one"
         )
-    if name == "ck":
+    if name == "ck" and layer < depth:
         coefficients = np.roll(coefficients, layer - depth)
-    return _settled_law(inputs, network.layers[:layer], ratios, coefficients)
 
-
-def _settled_law(inputs: MarchenkoPastur | Empirical, layers: Sequence[Layer], gammas: Floats, c: Floats) -> LimitLaw:
-    """Where neuron types sample a continuum, their grid is refined until the cdf settles."""
-    coarser, coarser_cdf, points, change = None, np.empty(0), np.empty(0), np.inf
-    for level in range(_LEVELS):
+    def chain_at(level: int) -> tuple[Chain, float]:
         types, overlap, spread = [], 0.0, 1.0
-        for layer in layers:
-            rows, overlap, spread = neuron_types(layer, overlap, spread, level)
+        for each in network.layers[:layer]:
+            rows, overlap, spread = neuron_types(each, overlap, spread, level)
             types.append(rows)
-        chain = build_chain(inputs, gammas, types, c[1:])
-        if all(len(rows) == 1 for rows in types):
-            return LimitLaw(chain, float(c[0]), overlap)
-        points = points if level else _PROBES * chain.mean * chain.unit
-        cdf = solver.on_axis(chain, points / chain.unit).cdf
-        change = np.abs(cdf - coarser_cdf).max() if level else np.inf
-        if change <= (_LAST_TOLERANCE if level == _LEVELS - 1 else _CDF_TOLERANCE):
-            return LimitLaw(replace(chain, faint_mass=max(change, _CDF_TOLERANCE)), float(c[0]), overlap, coarser)
-        coarser, coarser_cdf = replace(chain, faint_mass=_CDF_TOLERANCE), cdf
-    raise PrecisionError(
-        f"the uncentred CK's cdf still moves by {change:.1g} on the finest grid of neuron types: the samples' overlap"
-        f" has grown to {overlap / (overlap + spread):.4g} of their norm; use fewer or wider layers"
-    )
+        return build_chain(inputs, ratios, types, coefficients[1:]), overlap
+
+    return settled_law(chain_at, float(coefficients[0]))
 
 
 def check_gammas(gammas: ArrayLike, inputs: object) -> Floats:

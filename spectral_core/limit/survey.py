@@ -16,6 +16,7 @@ from spectral_core.limit.chain import Chain
 NO_MASS = 1e-13  # A few hundred roundings of the cdf.
 NARROW = 1e-9  # An edge is extrapolated from this relative distance, with an error near its square.
 _HARD_EDGE_MASS = 1e-7  # Closer to a hard edge, its power law is more accurate than the solver.
+_FAINT_EDGE = 5e-5  # The relative error of an edge that little mass is near.
 _ULPS = 2e-14
 _MOST_NODES = 2_000_000
 
@@ -88,7 +89,12 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     settled[holders] = np.where(
         hard & ~gap[holders], mass[holders] <= _HARD_EDGE_MASS, settled[holders] & (gap[holders] | (masses == 0))
     )
-    settled |= np.abs(mass) < chain.faint_mass
+    # A faint stretch is left coarse, unless an edge in it would be misplaced. A tail that fades towards an anchor is
+    # drawn down to it, so there the error counts against the law's mean.
+    extent = np.maximum(np.abs(low), chain.mean if len(chain.anchors.singular) else 0)
+    faint = (np.abs(mass) < chain.faint_mass) & (inside | (width <= _FAINT_EDGE * extent))
+    faint[holders] &= hard | (masses > 0)
+    settled |= faint
     settled |= (nodes[STUCK, :-1] > 0) | (width <= 4 * _ULPS * np.abs(low))
     segments = np.flatnonzero(~settled)
     if not len(segments):
@@ -112,6 +118,7 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
         # A hard edge's mass falls no faster than a square root; further in, the solver would begin to fail.
         least = np.where(hard[open_anchors], _HARD_EDGE_MASS / 2 / np.maximum(mass[holder], _HARD_EDGE_MASS), 0) ** 2
         fractions = np.where(least[:, None] <= _HALVINGS, _HALVINGS, 0)
+        fractions = np.where(fractions * (high[holder] - place)[:, None] >= chain.floor, fractions, 0)
         both_sides = (place != 0) | (chain.coefficients < 0).any()
         tries += [_towards(place, high[holder], fractions), _towards(place, low[holder], fractions)[both_sides]]
     proposed = np.concatenate(tries, axis=None)

@@ -4,16 +4,17 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from spectral_core.arrays import finite_vector
+from spectral_core.arrays import Floats, finite_vector, real_number
 
 
 class Empirical:
     """The law that puts `weights` (equal by default, and scaled to sum to 1) on `eigenvalues`.
 
     An eigensolver's round-off is removed: values within a few dozen units in the last place of the largest one count
-    as 0, or as equal to each other. The unit is that of the array's dtype, so pass float32 eigenvalues as float32.
+    as 0, or as equal to each other if they also share nine digits. The unit is that of the array's dtype, so pass
+    float32 eigenvalues as float32.
 
     Attributes:
         eigenvalues: the distinct values, ascending.
@@ -33,9 +34,8 @@ class Empirical:
         values[values <= max(noise, -2 * values.min())] = 0
         order = np.argsort(values)
         order = order[masses[order] > 0]
-        values, masses = values[order], masses[order]
-        # Measured in float64 whatever the dtype: close float32 values are rarely one repeated value.
-        starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > eigenvalue_round_off(values))
+        values, masses = values[order], np.ldexp(masses[order], -np.frexp(masses.max())[1])  # So that sums are finite.
+        starts = _distinct_starts(values)
         self.eigenvalues = values[(starts + np.append(starts[1:], len(values)) - 1) // 2]
         self.weights = np.add.reduceat(masses, starts) / masses.sum()
         self.eigenvalues.flags.writeable = self.weights.flags.writeable = False
@@ -57,12 +57,24 @@ class MarchenkoPastur:
     covariance: Empirical | None = None
 
     def __post_init__(self) -> None:
-        if not 0 < self.gamma < math.inf:
+        if not 0 < real_number(self.gamma, "gamma of MarchenkoPastur") < math.inf:
             raise ValueError(f"gamma of MarchenkoPastur must be finite and above 0, got {self.gamma}")
         if not isinstance(self.covariance, Empirical | None):
             raise ValueError("covariance must be Empirical(eigenvalues of the covariance matrix), or None")
         if self.covariance is not None and not self.covariance.eigenvalues.any():
             raise ValueError("covariance must have an eigenvalue above 0")
+
+
+def _distinct_starts(values: Floats) -> NDArray[np.intp]:
+    """Where each distinct eigenvalue starts among ascending values, a scattered repeated one counting once."""
+    noise = eigenvalue_round_off(values)  # In float64 whatever the dtype: close float32 values are rarely one value.
+    steps = np.diff(values, prepend=-np.inf)
+    starts = np.flatnonzero(steps > noise)
+    counts = np.diff(starts, append=len(values))
+    # Many small steps can add up to a long run, and one large eigenvalue makes every step look small.
+    last = values[starts + counts - 1]
+    spread_out = last - values[starts] > np.minimum(4 * noise, 1e-9 * last)
+    return np.flatnonzero(steps > np.where(np.repeat(spread_out, counts), 0, noise))
 
 
 def eigenvalue_round_off(eigenvalues: ArrayLike) -> float:

@@ -4,7 +4,7 @@ A hidden layer is X_ℓ = σ(σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ) / √d_ℓ, and 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spectral_core.arrays import Floats, finite_vector
+from spectral_core.arrays import Floats, finite_vector, real_number
 from spectral_core.model.activations import Activation
 
 Activations = str | Activation | Sequence[str | Activation]
@@ -95,7 +95,7 @@ def positive_integer(value: object, name: str) -> int:
 
 
 def _activations(activation: Activations, depth: int) -> list[Activation]:
-    if isinstance(activation, str | Activation) or callable(activation):
+    if isinstance(activation, str | Activation) or not isinstance(activation, Collection):
         return [_resolve(activation)] * depth
     if len(activation) != depth:
         raise ValueError(f"activation must be one for all layers or {depth}, one for each; got {len(activation)}")
@@ -125,7 +125,8 @@ def _learning_rates(rates: ArrayLike | None, depth: int) -> list[float]:
 
 
 def _check_scales(normalize: bool, weight_scale: float, bias_scale: float) -> None:
-    if normalize not in (True, False):
+    weight_scale, bias_scale = real_number(weight_scale, "weight_scale"), real_number(bias_scale, "bias_scale")
+    if np.ndim(normalize) or normalize not in (True, False):
         raise ValueError(f"normalize must be True or False, got {normalize!r}")
     if not (0 < weight_scale < math.inf and 0 <= bias_scale < math.inf):
         raise ValueError(f"weight_scale must be above 0 and bias_scale 0 or more; got {weight_scale} and {bias_scale}")

@@ -23,11 +23,11 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
     dtype = _computed_in(np.asarray(eigenvalues, np.float64), law.shift) if dtype is None else dtype
     round_off = max(eigenvalue_round_off(eigenvalues) / law.chain.unit, eigenvalue_round_off(x.astype(dtype)))
     margin = max(4 * round_off, 1e-50)
-    spread = law.std() / law.chain.unit
+    spread = LimitLaw.std(law) / law.chain.unit  # Only a scale, so a thin tail's share needn't have settled.
     if 0 < _WIDEST_MARGIN * spread < margin:
         raise PrecisionError(
             f"round-off in eigenvalues as large as {np.abs(eigenvalues).max():.3g} hides a law of standard deviation"
-            f" {law.std():.3g}, so there is no KS distance"
+            f" {spread * law.chain.unit:.3g}, so there is no KS distance"
         )
     nearest = places[np.searchsorted((places[:-1] + places[1:]) / 2, x)]
     close = np.abs(x - nearest) <= margin

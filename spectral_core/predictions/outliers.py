@@ -6,6 +6,7 @@ eigenvectors is -1/h′(x).
 """
 
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,14 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 
 from spectral_core.arrays import Floats, finite_vector
-from spectral_core.errors import ConvergenceError
+from spectral_core.errors import ConvergenceError, PrecisionError
 from spectral_core.limit import solver
 from spectral_core.limit.chain import Chain
-from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.law import LimitLaw, check_law
+from spectral_core.limit.survey import subdivide
 
 _NEAREST = 1e-11  # How near to an edge, relative to it, an outlier is looked for. Its overlap is near the square root.
-_HALF_GAP = np.concatenate([np.geomspace(1e-12, 0.02, 30, endpoint=False), np.linspace(0.02, 0.5, 40)])
+_LARGEST = 1e50
 
 
 class Outlier(NamedTuple):
@@ -37,16 +39,18 @@ def outliers(law: LimitLaw, spikes: ArrayLike) -> list[Outlier]:
     gaps may have several from one. The prediction needs spikes far below n, and leaves out the outliers that an
     activation with Eσ″ ≠ 0 makes by itself.
     """
+    check_law(law)
     values = finite_vector(np.atleast_1d(spikes), "spikes")
     if (values < 0).any():
         raise ValueError(f"spikes are eigenvalues of a Gram matrix, so they can't be negative; got {values.min()}")
-    chain = law.chain
-    gaps = [solver.on_axis(chain, x) for x in _gap_samples(law, float(values.max()))]
+    if values.max() > _LARGEST:
+        raise PrecisionError(f"the solver can't follow a spike above {_LARGEST:g}, got {values.max():g}")
+    gaps = [_solve_gap(law.chain, x) for x in _gap_samples(law, values)]
     found = [
-        Outlier(spike, law.shift + chain.unit * x, overlap)
+        Outlier(spike, law.shift + law.chain.unit * x, overlap)
         for spike in values.tolist()
         for gap in gaps
-        for x, overlap in _roots(chain, gap, spike)
+        for x, overlap in _roots(law.chain, gap, spike)
     ]
     return sorted(found, key=lambda outlier: -outlier.location)
 
@@ -56,24 +60,48 @@ def sinking_layer(law_at: Callable[[int], LimitLaw], spike: float, depth: int) -
 
     `law_at(layer)` is that layer's limit for the input without the spike.
     """
+    if not isinstance(depth, Integral):
+        raise ValueError(f"depth must be a whole number, got {depth!r}")
     return next((layer for layer in range(1, depth + 1) if not outliers(law_at(layer), spike)), None)
 
 
-def _gap_samples(law: LimitLaw, largest_spike: float) -> Iterator[Floats]:
-    """Ascending points in each gap, crowded towards its ends."""
-    chain, pieces = law.chain, law.piecewise.pieces
+def _gap_samples(law: LimitLaw, spikes: Floats) -> Iterator[Floats]:
+    """Ascending points in each gap, at every distance from its ends, however long the gap is."""
+    chain, (places, masses, _) = law.chain, law.chain.anchors
+    starts, stops = np.sort(np.concatenate([law.intervals.T, np.tile(places[masses > 0], (2, 1))], axis=1))
     # Far out h is Σ c_ℓ q_ℓ λ - x to first order, so it has the sign of -x from some point on.
-    reach = 2 * max(-pieces.low[0], pieces.high[-1]) + 1
+    reach = 2 * max(-starts[0], stops[-1]) + 1
     while True:
         ends = solver.on_axis(chain, np.array([-reach, reach]))
-        if not (np.abs(ends.u + ends.z) + np.abs(ends.alpha) * largest_spike > reach / 2).any():
+        if np.isnan(ends.m).any():
+            raise ConvergenceError(f"the solver did not converge at x = ±{reach * chain.unit:g}, far from the support")
+        if (np.abs(ends.noise) + np.abs(ends.alpha) * spikes.max() <= reach / 2).all():
             break
         reach *= 4
-    for low, high in zip(np.append(-reach, pieces.high), np.append(pieces.low, reach), strict=True):
-        x = np.concatenate([low + (high - low) * _HALF_GAP, high - (high - low) * _HALF_GAP[-2::-1]])
-        x = x[(x - low > _NEAREST * abs(low)) & (high - x > _NEAREST * abs(high))] if high > low else x[:0]
+    # An end at 0 has no scale of its own, and a small spike's outlier is as near to it as the spike is small.
+    smallest = max(1e-12 * spikes[spikes > 0].min(initial=1), solver.FLOOR)
+    lows, highs = np.append(-reach, stops), np.append(starts, reach)
+    for low, high in zip(lows[lows < highs], highs[lows < highs], strict=True):
+        width, parts = high - low, [np.linspace(low, high, 80)[1:-1]]
+        for end, inwards in (low, 1), (high, -1):
+            nearest = _NEAREST * abs(end) if end else smallest * min(width, 1)
+            parts.append(end + inwards * np.exp2(np.arange(np.log2(nearest), np.log2(width / 80))))
+        x = np.unique(np.concatenate(parts))
+        x = x[(x - low > _NEAREST * abs(low)) & (high - x > _NEAREST * abs(high))]
         if len(x) > 1:
             yield x
+
+
+def _solve_gap(chain: Chain, x: Floats) -> solver.Solution:
+    """u and α₀ fall except at their poles. Points close in on each pole, so that no root hides beside it."""
+    for _ in range(12):
+        gap = solver.on_axis(chain, x)
+        u, alpha = gap.noise.real, gap.alpha.real
+        pole = (np.diff(u) > 1e-6 * np.abs(u[1:])) | (np.diff(alpha) > 1e-6 * np.abs(alpha[1:]))
+        if not pole.any():
+            break
+        x = np.union1d(x, subdivide(x[:-1][pole], x[1:][pole], np.full(pole.sum(), 8)))
+    return gap
 
 
 def _roots(chain: Chain, gap: solver.Solution, spike: float) -> Iterator[tuple[float, float]]:
@@ -87,5 +115,5 @@ def _roots(chain: Chain, gap: solver.Solution, spike: float) -> Iterator[tuple[f
     x, h = gap.z.real[solved], (gap.u + gap.alpha * spike).real[solved]
     # h falls wherever it is finite, so a fall through 0 is a root and a rise is a pole.
     for i in np.flatnonzero((h[:-1] > 0) & (h[1:] <= 0)):
-        root = brentq(lambda point: at(point)[0], x[i], x[i + 1], xtol=1e-15 * (x[i + 1] - x[i]), rtol=1e-15)
+        root = brentq(lambda point: at(point)[0], x[i], x[i + 1], xtol=solver.FLOOR, rtol=1e-15, maxiter=1000)
         yield float(root), float(-1 / at(root)[1])

@@ -1,46 +1,104 @@
 """Ridge regression statistics from the limit law, with no network drawn."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats
-from spectral_core.errors import ConvergenceError
+from spectral_core.errors import ConvergenceError, PrecisionError
 from spectral_core.gram import Gram
 from spectral_core.limit import solver
-from spectral_core.limit.law import LimitLaw
+from spectral_core.limit.law import LimitLaw, check_law
 from spectral_core.limit.survey import NO_MASS
 from spectral_core.predictions.ridge import RidgeStatistics, check_ridges, label_weights
+
+_FAR = 1e30  # In the chain's units. From here on, u + z and α₀ are constant to every digit.
+
+
+class _Resolvent(NamedTuple):
+    """R = (K + κ)⁻¹ for each ridge, by the limit law."""
+
+    eigenvalues: Floats  # (ridge, sample): R acts as 1 / (u + α₀λ) on G₀'s eigenvectors.
+    decay: Floats  # (ridge, sample): R² = -dR/dκ acts as `decay` times the square of that.
+    trace: Floats  # Tr R / n
+    trace_ratio: Floats  # Tr R² / n over the square of `trace`.
+    dimension: Floats  # Tr KR / n
+    log_determinant: Floats  # log det(K + κ) / n
+    mismatch: Floats  # How far the two traces are, relatively, from what these eigenvalues of G₀ give.
 
 
 def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeStatistics:
     """The statistics of a kernel with limit `law` on the samples `x` (n × d₀). The labels are centred first.
 
     At z = -κ, yᵀ(K + κ)⁻¹y = Σ_i (v_iᵀy)² / (u + α₀λ_i) over the eigenpairs of the input's Gram matrix. The labels
-    must not depend on the network's weights.
+    must not depend on the network's weights. Samples that the law doesn't describe are refused.
     """
+    check_law(law)
     if not np.isfinite(np.asarray(x, dtype=np.float64)).all():
         raise ValueError("x must be finite")
-    values, vectors = Gram.of_samples(x).eigenpairs()
-    return predict_from_spectrum(law, values, label_weights(vectors, labels), ridges)
+    gram, kappa = Gram.of_samples(x), check_ridges(ridges)
+    values, vectors = gram.eigenpairs()
+    weights, resolvent = label_weights(vectors, labels), _resolvent(law, values, kappa)
+
+    # The allowances cover the scatter of n random samples, and a few spikes left out of the law.
+    norms, n = gram.diagonal(), gram.order
+    if law.chain.types[:, 2].any() and abs(norms.mean() - 1) > 0.1 + min(0.4, 4 * norms.std() / n**0.5):
+        raise ValueError(
+            f"the law is for samples of norm near 1, but the rows of x have a mean squared norm of {norms.mean():.3g};"
+            " rescale them, for example by dividing by √d₀"
+        )
+    if not resolvent.mismatch.max() <= 0.05 + 4 / n:
+        raise ValueError(
+            f"x doesn't have the spectrum that the law was built on: a trace differs by {resolvent.mismatch.max():.0%};"
+            " build the law on Empirical(eigenvalues of x @ x.T)"
+        )
+    return _statistics(resolvent, law.overlap, weights, kappa)
 
 
 def predict_from_spectrum(
     law: LimitLaw, input_eigenvalues: Floats, weights: Floats, ridges: ArrayLike
 ) -> RidgeStatistics:
-    kappa, n, unit = check_ridges(ridges), len(weights), law.chain.unit
-    at = solver.on_axis(law.chain, (-kappa - law.shift) / unit)
+    """`predict_ridge` from `label_weights`, for a caller who knows that the samples are the law's."""
+    kappa = check_ridges(ridges)
+    return _statistics(_resolvent(law, input_eigenvalues, kappa), law.overlap, weights, kappa)
+
+
+def _resolvent(law: LimitLaw, input_eigenvalues: Floats, kappa: Floats) -> _Resolvent:
+    unit, distance = law.chain.unit, kappa + law.shift
+    if not np.isfinite(distance).all():
+        raise PrecisionError("the kernel's shift plus the ridge is too large for float64")
+    if 0 in law.chain.anchors.singular and np.abs(distance).min() < 1e10 * solver.FLOOR * unit:
+        raise PrecisionError(f"the ridge {kappa[np.abs(distance).argmin()]} leaves the kernel too near to singular")
+    solved = np.minimum(distance, _FAR * unit)
+    at = solver.on_axis(law.chain, -solved / unit)
     if np.isnan(at.m).any():
         raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(at.m)][0]}")
     indefinite = at.in_bulk | (at.cdf > NO_MASS)
     if indefinite.any():
         raise ValueError(f"the kernel plus the ridge {kappa[indefinite].max()} is not positive definite")
+    shrink = np.divide(solved, distance, out=np.ones(len(kappa)), where=solved < distance)
+    trace, unshifted = at.m.real / unit * shrink, at.one_plus_zm.real * shrink
+
     spectrum = np.maximum(input_eigenvalues, 0)[:, None]
-    resolvent = 1 / (unit * (at.u + at.alpha * spectrum).real)
-    squared = -(at.u_slope + at.alpha_slope * spectrum).real * resolvent**2
-    trace, log_determinant = at.m.real / unit, n * (at.potential.real + np.log(unit))
-    # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
-    lift = 1 + n * law.overlap * trace
-    trace = trace - law.overlap * (at.m_slope.real / unit / unit) / lift
-    return RidgeStatistics.from_resolvent(
-        n, kappa, trace, log_determinant + np.log(lift), weights @ resolvent, weights @ squared
+    kernel = unit * (at.noise + at.alpha * spectrum).real
+    eigenvalues, decay = 1 / (kernel + distance), -(at.u_slope + at.alpha_slope * spectrum).real
+    # With coefficients of both signs, Tr KR can pass through 0.
+    parts = kernel * eigenvalues
+    mismatch = np.maximum(
+        np.abs(eigenvalues.mean(axis=0) / trace - 1),
+        np.abs(parts.mean(axis=0) - unshifted) / (np.abs(parts).mean(axis=0) + abs(law.shift) * trace + 1e-300),
     )
+    log_determinant = at.potential.real + np.log(unit) - np.log(shrink)
+    ratio = at.m_slope.real / at.m.real**2
+    return _Resolvent(eigenvalues.T, decay.T, trace, ratio, unshifted + law.shift * trace, log_determinant, mismatch)
+
+
+def _statistics(r: _Resolvent, overlap: float, weights: Floats, kappa: Floats) -> RidgeStatistics:
+    # An uncentred CK's term ρ11ᵀ, by the determinant lemma, with 1 spread evenly over the eigenvectors.
+    n = len(weights)
+    lift = 1 + n * overlap * r.trace
+    lost = overlap * r.trace * r.trace_ratio / lift  # The share of Tr R that it removes.
+    trace, dimension = r.trace * (1 - lost), r.dimension + kappa * r.trace * lost
+    log_determinant = n * r.log_determinant + np.log1p(n * overlap * r.trace)
+    return RidgeStatistics.from_resolvent(kappa, r.eigenvalues, weights, trace, dimension, log_determinant, r.decay)

@@ -30,11 +30,24 @@ class RidgeStatistics:
 
     @classmethod
     def from_resolvent(
-        cls, n: int, ridges: Floats, trace: Floats, log_determinant: Floats, fit: Floats, squared_fit: Floats
+        cls,
+        ridges: Floats,
+        resolvent: Floats,
+        weights: Floats,
+        trace: Floats,
+        dimension: Floats,
+        log_det: Floats,
+        decay: Floats | float = 1.0,
     ) -> "RidgeStatistics":
-        """From R = (K + κ)⁻¹: `trace` is Tr R / n, `fit` is yᵀRy and `squared_fit` is yᵀR²y."""
-        error, evidence = ridges**2 * squared_fit / n, -(fit + log_determinant + n * np.log(2 * np.pi)) / 2
-        return cls(ridges, n * (1 - ridges * trace), log_determinant, error, squared_fit / (n * trace**2), evidence)
+        """From R = (K + κ)⁻¹, which acts as `resolvent[ridge, i]` on the part of y whose square is `weights[i]`.
+
+        R² acts as `decay` times the square of that. `trace` is Tr R / n and `dimension` is Tr KR / n: both are given,
+        since either cancels if it is found from the other.
+        """
+        n = len(weights)
+        gcv = (decay * (resolvent / trace[:, None]) ** 2) @ weights / n  # Ratios, since R² and κ² can leave float64.
+        evidence = -(resolvent @ weights + log_det + n * np.log(2 * np.pi)) / 2
+        return cls(ridges, n * dimension, log_det, gcv * (ridges * trace) ** 2, gcv, evidence)
 
 
 RidgeFigures = RidgeStatistics  # Its name in release 0.1.0.
@@ -55,10 +68,8 @@ def measure_from_spectrum(eigenvalues: Floats, weights: Floats, ridges: ArrayLik
     if shifted.min() <= 0:
         raise ValueError(f"the kernel plus the ridge {kappa.min()} is not positive definite")
     resolvent = 1 / shifted
-    trace, log_determinant = resolvent.mean(axis=1), np.log(shifted).sum(axis=1)
-    return RidgeStatistics.from_resolvent(
-        len(eigenvalues), kappa, trace, log_determinant, resolvent @ weights, resolvent**2 @ weights
-    )
+    trace, dimension = resolvent.mean(axis=1), (eigenvalues * resolvent).mean(axis=1)
+    return RidgeStatistics.from_resolvent(kappa, resolvent, weights, trace, dimension, np.log(shifted).sum(axis=1))
 
 
 def label_weights(eigenvectors: Floats, labels: ArrayLike) -> Floats:
@@ -71,6 +82,6 @@ def label_weights(eigenvectors: Floats, labels: ArrayLike) -> Floats:
 
 def check_ridges(ridges: ArrayLike) -> Floats:
     kappa = finite_vector(np.atleast_1d(ridges), "ridges")
-    if kappa.min() <= 0:
-        raise ValueError(f"ridges must be above 0, got {kappa.min()}")
+    if kappa.min() < 1e-300:
+        raise ValueError(f"ridges must be above 0, from 1e-300 up; got {kappa.min()}")
     return kappa

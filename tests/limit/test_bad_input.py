@@ -27,6 +27,12 @@ GOOD = {"kernel": "ntk", "inputs": sc.MarchenkoPastur(2.0), "gammas": [0.5, 0.5]
         ({"kernel": [0, 1, 1, 1], "learning_rates": [2, 2, 2]}, "don't apply"),
         ({"normalize": "false"}, "True or False"),
         ({"bias_scale": 0.5}, "normalize"),
+        ({"activation": None}, "an activation is a name"),
+        ({"activation": 3}, "an activation is a name"),
+        ({"gammas": None}, "gammas"),
+        ({"kernel": None}, "coefficients"),
+        ({"normalize": False, "weight_scale": None}, "weight_scale must be a real number"),
+        ({"normalize": False, "bias_scale": "1"}, "bias_scale must be a real number"),
     ],
 )
 def test_a_bad_argument_is_named(change, cause):
@@ -39,10 +45,16 @@ def test_a_constant_activation_is_named():
         sc.limit_spectrum(**GOOD | {"activation": sc.Activation(np.ones_like, np.zeros_like)})
 
 
-@pytest.mark.parametrize("gamma", [0, -1, np.nan, np.inf])
+@pytest.mark.parametrize("gamma", [0, -1, np.nan, np.inf, None, "1", [1], 1j])
 def test_a_bad_input_ratio_is_named(gamma):
     with pytest.raises(ValueError, match="gamma of MarchenkoPastur"):
         sc.MarchenkoPastur(gamma)
+
+
+def test_predictions_name_a_missing_law():
+    for ask in (lambda: sc.outliers(None, [2]), lambda: sc.predict_ridge(None, np.eye(2), [1, -1], 1)):
+        with pytest.raises(ValueError, match="law must be a LimitLaw"):
+            ask()
 
 
 def test_negative_eigenvalues_pass_only_as_round_off():

@@ -17,6 +17,30 @@ def test_one_linear_layer_is_the_spiked_covariance_model(spike):
     assert found == pytest.approx((spike, spike * (1 + gamma / (spike - 1)), overlap), rel=1e-11)
 
 
+def test_spikes_of_any_size_together():
+    spikes = np.array([1e50, 1e15, 10, 1e-15])
+    law = sc.limit_spectrum("ck", ORTHONORMAL, [0.5], "identity")
+    found = [outlier.location for outlier in sc.outliers(law, spikes)]
+    np.testing.assert_allclose(found, spikes * (1 + 0.5 / (spikes - 1)), rtol=1e-11)  # As above.
+    with pytest.raises(sc.PrecisionError, match="spike above"):
+        sc.outliers(law, [10, 1e300])
+
+
+@pytest.mark.parametrize("spike", [1.001, 1.2, 1e3, 1e8])
+def test_an_outlier_beside_a_pole(spike):
+    """For G₀ + c·G₁ with one linear layer, a root is a fixed point of the layer's two equations."""
+    atoms, c, gamma = np.array([0.5, 1.5]), 0.01, 0.5
+    # With t = x / α₀ = λ, g₀ = s / α₀ and α₀ = 1 + c / (1 + γc·g₀) are a quadratic in α₀.
+    s = np.mean(atoms / (atoms - spike))
+    alphas = np.roots([1, gamma * c * s - 1 - c, -gamma * c * s])
+    law = sc.limit_spectrum([0, 1, c], sc.Empirical(atoms), [gamma], "identity")
+    expected = [
+        spike * a for a in alphas if np.isclose(law.stieltjes(spike * a + 1e-30j), np.mean(1 / (atoms - spike)) / a)
+    ]
+    assert [outlier.location for outlier in sc.outliers(law, spike)] == pytest.approx(expected, rel=1e-10)  # Round-off.
+    assert expected
+
+
 def test_no_outlier_below_the_threshold():
     law, threshold = sc.limit_spectrum("ck", ORTHONORMAL, [0.5], "identity"), 1 + 0.5**0.5
     assert sc.outliers(law, [1, 0.5, threshold - 1e-4]) == []

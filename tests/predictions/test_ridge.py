@@ -10,7 +10,7 @@ from law_tools import gaussian_samples
 RIDGES = [0.1, 1, 10]
 
 
-def test_measured_figures_match_their_definitions():
+def test_measured_statistics_match_their_definitions():
     n, ridge = 30, 0.3
     x, y = gaussian_samples(n, 20, seed=0), np.resize([1.0, -1], n)
     kernel = x @ x.T
@@ -26,8 +26,44 @@ def test_measured_figures_match_their_definitions():
 def test_a_kernel_of_the_input_alone_is_predicted_exactly():
     x, y = gaussian_samples(30, 20, seed=0), np.random.default_rng(1).normal(size=30)
     law = sc.limit_spectrum([0.2, 3, 0], sc.Empirical(np.linalg.eigvalsh(x @ x.T)), [1], "tanh")
-    measured = sc.measure_ridge(0.2 * np.eye(30) + 3 * x @ x.T, y, RIDGES)
-    np.testing.assert_allclose(astuple(sc.predict_ridge(law, x, y, RIDGES)), astuple(measured), rtol=1e-11)
+    ridges = [1e-200, *RIDGES, 1e17, 1e200]
+    measured = sc.measure_ridge(0.2 * np.eye(30) + 3 * x @ x.T, y, ridges)
+    np.testing.assert_allclose(astuple(sc.predict_ridge(law, x, y, ridges)), astuple(measured), rtol=1e-11)
+
+
+@pytest.mark.parametrize("ridge", [1e17, 1e200])
+def test_a_huge_ridge_leaves_the_trace_and_the_labels(ridge):
+    x, y = gaussian_samples(30, 20, seed=0), np.resize([1.0, -1], 30)
+    ntk = sc.limit_spectrum("ntk", sc.MarchenkoPastur(1.5), [0.5], "tanh")
+    he = sc.limit_spectrum("ck", sc.MarchenkoPastur(1.5), [0.5], "relu", normalize=False, weight_scale=2**0.5)
+    for found, trace in [
+        (sc.measure_ridge(x @ x.T, y, ridge), (x**2).sum()),
+        (sc.predict_ridge(ntk, x, y, ridge), 30 * (1 + sc.Activation.named("tanh").a)),
+        (sc.predict_ridge(he, x, y, ridge), 30),
+    ]:
+        # Round-off, and the quadrature of an uncentred layer.
+        np.testing.assert_allclose(
+            [found.effective_dimension * ridge / trace, found.training_error, found.gcv], 1, 1e-9
+        )
+
+
+def test_samples_that_the_law_does_not_describe_are_refused():
+    x, y = gaussian_samples(200, 100, seed=0), np.resize([1, -1], 200)
+    for inputs, given, cause in [
+        (sc.MarchenkoPastur(2), 10 * x, "mean squared norm"),
+        (sc.Empirical(np.linalg.eigvalsh(100 * x @ x.T)), 10 * x, "mean squared norm"),
+        (sc.Empirical(np.linalg.eigvalsh(100 * x @ x.T)), x, "spectrum"),
+        (sc.MarchenkoPastur(0.5), x, "spectrum"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            sc.predict_ridge(sc.limit_spectrum("ck", inputs, [0.5], "tanh"), given, y, RIDGES)
+    spiked = x + np.outer(y, np.eye(100)[0]) * 0.2
+    bulk = sc.Empirical(np.linalg.eigvalsh(spiked @ spiked.T)[:-1])
+    found = [
+        sc.predict_ridge(sc.limit_spectrum("ck", inputs, [0.5], "tanh"), spiked, y, RIDGES).gcv
+        for inputs in (bulk, sc.MarchenkoPastur(2))
+    ]
+    np.testing.assert_allclose(*found, rtol=0.02)  # The two laws differ by a few eigenvalues in 200.
 
 
 @pytest.mark.parametrize("kernel", ["ck", "surrogate"])

@@ -20,11 +20,8 @@ def test_he_initialised_relu_in_closed_form():
 )
 def test_the_drift_is_that_of_independent_networks(activation, scales):
     """One sample's preactivations are independent Gaussians, so its norm needs no weights."""
-    network, rng, q = (
-        build_network(activation, widths=[400] * 6, **scales),
-        np.random.default_rng(0),
-        np.ones((2000, 1)),
-    )
+    network = build_network(activation, widths=[400] * 6, **scales)
+    rng, q = np.random.default_rng(0), np.ones((2000, 1))
     for layer in network.layers:
         h = np.sqrt(layer.weight_scale**2 * q + layer.bias_scale**2) * rng.normal(size=(len(q), layer.width))
         layer.activation.apply(h, layer.normalize)
