@@ -1,0 +1,53 @@
+"""Judge the solver on seeded random networks, by a second solver that shares no code with it.
+
+    uv run python benchmarks/random_networks.py START STOP verdicts.jsonl [KIND]
+
+Each seed's verdict is appended to the file, and seeds that are there already are skipped. So a run can be stopped
+and resumed, or split into ranges with a file each. KIND is "centred", "uncentred" or "large input"; by default
+they are mixed.
+"""
+
+import collections
+import importlib
+import json
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numba
+
+sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
+VERDICTS = ["right", "refused", "undecided", "wrong"]
+
+
+def main(start: int, stop: int, path: Path, only: str | None) -> int:
+    other, judge = importlib.import_module("independent_law"), importlib.import_module("random_networks").judge
+    for name in ("total", "linearise", "descend"):
+        setattr(other, name, numba.njit(getattr(other, name), error_model="numpy"))
+    warnings.simplefilter("error", RuntimeWarning)
+    done = {row["seed"]: row for row in map(json.loads, path.read_text().splitlines())} if path.exists() else {}
+    with path.open("a", buffering=1) as file:
+        for seed in sorted(set(range(start, stop)) - set(done)):
+            began = time.process_time()
+            try:
+                found = judge(seed, only)
+            except Exception as error:  # Anything but a stated refusal is a fault.
+                found = "unknown", "wrong", repr(error)
+            done[seed] = dict(zip(["kind", "verdict", "reason"], found, strict=True))
+            done[seed] |= {"seed": seed, "seconds": round(time.process_time() - began, 4)}
+            print(json.dumps(done[seed]), file=file)
+
+    rows = [done[seed] for seed in range(start, stop)]
+    counts = collections.Counter((row["kind"], row["verdict"]) for row in rows)
+    for kind in sorted({row["kind"] for row in rows}):
+        seconds = sum(row["seconds"] for row in rows if row["kind"] == kind)
+        print(f"{kind}: {', '.join(f'{counts[kind, each]} {each}' for each in VERDICTS)}; {seconds:.0f} s")
+    wrong = [row for row in rows if row["verdict"] == "wrong"]
+    for row in wrong:
+        print(f"wrong: seed {row['seed']}, (quantity, ours, the judge's, error allowed) = {row['reason']}")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), [*sys.argv, None][4]))

@@ -1,0 +1,237 @@
+"""Seeded random networks, and the verdict of `independent_law` on what the product says about them."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+import independent_law as other
+import spectral_core as sc
+from independent_law import Function
+
+KINDS = {"centred": 0.99, "uncentred": 0.007, "large input": 0.003}
+WHOLE_LAW = 0.25  # The share of centred networks whose cdf, pdf, quantiles, atoms and edges are judged too.
+
+BUILT_IN = {
+    "tanh": Function(np.tanh, lambda x: 1 / np.cosh(x) ** 2),
+    "arctan": Function(np.arctan, lambda x: 1 / (1 + x * x)),
+    "erf": Function(special.erf, lambda x: np.exp(-x * x) * 2 / np.pi**0.5),
+    "relu": Function(lambda x: x * (x > 0), lambda x: 1.0 * (x > 0), (0,), np.inf),
+    "abs": Function(np.abs, np.sign, (0,), np.inf),
+    "elu": Function(lambda x: np.where(x > 0, x, np.expm1(-abs(x))), lambda x: np.exp(np.minimum(x, 0)), (0,), 2),
+    "silu": Function(lambda x: x * special.expit(x), lambda x: special.expit(x) + x / (2 + 2 * np.cosh(x))),
+    "softplus": Function(lambda x: np.logaddexp(0, x), special.expit, (), 2),
+    "sin": Function(np.sin, np.cos, (), 2),
+    "cos": Function(np.cos, lambda x: -np.sin(x), (), 2),
+    "identity": Function(lambda x: x, np.ones_like, (), np.inf),
+}
+
+
+def _users_function(rng):
+    k, shift, far = 10 ** rng.uniform(-0.5, 1), rng.uniform(-2, 2), 10 ** rng.uniform(0, 1.6)
+    b2 = rng.choice([rng.random(), 10 ** rng.uniform(-6, -1), 1 - 10 ** rng.uniform(-6, -1)])
+    b, rest, rate = np.sqrt(b2), np.sqrt((1 - b2) / 2), rng.uniform(0.1, 0.7)
+    hermite = Function(lambda x: b * x + rest * (x * x - 1), lambda x: b + 2 * rest * x, (), np.inf)
+    families = [
+        hermite,
+        hermite,
+        Function(lambda x: np.clip(x, -k, far), lambda x: 1.0 * (-k < x) * (x < far), (-k, far), np.inf),
+        Function(lambda x: np.maximum(x - shift, 0), lambda x: 1.0 * (x > shift), (shift,), np.inf),
+        Function(lambda x: x + np.sin(k * x + shift) / k, lambda x: 1 + np.cos(k * x + shift), (), 2 / k),
+        Function(lambda x: np.tanh(k * x - shift), lambda x: k - k * np.tanh(k * x - shift) ** 2, (), 1 / k),
+        Function(
+            lambda x: np.tanh(x) + np.exp(-((x - far) ** 2)),
+            lambda x: 1 - np.tanh(x) ** 2 - 2 * (x - far) * np.exp(-((x - far) ** 2)),
+        ),
+        Function(lambda x: np.exp(rate * x), lambda x: rate * np.exp(rate * x), (), 2),
+    ]
+    return families[rng.integers(len(families))]
+
+
+@functools.cache
+def _activation(number):
+    """The product's activation, the judge's function and the judge's constants."""
+    if number < len(BUILT_IN):
+        name, function = list(BUILT_IN.items())[number]
+        return name, function, other.centred_constants(function)
+    function = _users_function(np.random.default_rng([1, number]))
+    return sc.Activation(function.f, function.slope), function, other.centred_constants(function)
+
+
+class Case(NamedTuple):
+    kind: str
+    kernel: object
+    gamma0: float  # 0 where `eigenvalues` are the input's, and not its covariance's.
+    eigenvalues: np.ndarray
+    gammas: np.ndarray
+    activations: list
+    rates: np.ndarray
+    scales: dict
+
+    def law(self):
+        spectrum = sc.Empirical(self.eigenvalues)
+        inputs = sc.MarchenkoPastur(self.gamma0, spectrum) if self.gamma0 else spectrum
+        options = self.scales | ({"learning_rates": self.rates} if isinstance(self.kernel, str) else {})
+        return sc.limit_spectrum(self.kernel, inputs, self.gammas, [each[0] for each in self.activations], **options)
+
+    def problem(self, fineness=1):
+        """The judge's statement of it, with the shift, the overlap and each level's mean."""
+        depth, overlap = len(self.gammas), 0.0
+        b2, noise, slope_variance = np.array([each[2] for each in self.activations]).T
+        types = [np.array([[1], [b2[k]], [noise[k]]]) for k in range(depth)]
+        c = np.eye(depth + 2)[-1] if isinstance(self.kernel, str) else self.kernel
+        if self.scales:
+            scales = self.scales["weight_scale"], self.scales["bias_scale"]
+            types, overlap = other.uncentred_types([each[1] for each in self.activations], *scales, fineness)
+        elif isinstance(self.kernel, str) and self.kernel == "ntk":
+            q, r = (np.append(np.cumprod(factors[::-1])[::-1], 1) for factors in (b2, b2 + slope_variance))
+            c = np.append(self.rates @ (r - q), self.rates * q)
+        atoms, counts = np.unique(self.eigenvalues, return_counts=True)
+        weights, gammas, shift, c = counts / counts.sum(), self.gammas, c[0], c[1:]
+        if self.gamma0:
+            types = [np.stack([weights, atoms, 0 * atoms]), *types]
+            atoms, weights, gammas, c = np.ones(1), np.ones(1), np.append(self.gamma0, gammas), np.append(0, c)
+        means = [weights @ atoms]
+        for share, beta, nu in types:
+            means.append(share @ (nu + beta * means[-1]))
+        starts = np.cumsum([0, *(each.shape[1] for each in types)])
+        return other.Problem(atoms, weights, gammas, c, np.hstack(types), starts), shift, overlap, np.array(means)
+
+
+def draw(rng, kind=None):
+    kind = kind or rng.choice(list(KINDS), p=list(KINDS.values()))
+    deep = kind == "centred" and rng.random() < 0.03
+    depth = int(10 ** rng.uniform(1, 2)) if deep else rng.integers(1, 9 if kind == "centred" else 4)
+    span = 1 if kind == "uncentred" else 2
+    gammas = np.resize(10 ** rng.uniform(-2, span, rng.choice([1, depth])), depth)
+    if rng.random() < 0.15:
+        gammas = rng.choice([0.01, 0.5, 1, 2, 3, 10**span], depth)  # Ranks tie.
+    numbers = np.where(rng.random(depth) < 0.5, rng.integers(len(BUILT_IN), size=depth), rng.integers(11, 600, depth))
+    activations = [_activation(int(number)) for number in np.resize(numbers[: rng.choice([1, depth])], depth)]
+
+    gamma0, count = 0.0, int(10 ** rng.uniform(0, 2.5))
+    if kind == "large input":
+        count = int(10 ** (rng.uniform(5, 6) if rng.random() < 0.02 else rng.uniform(3.5, 4.6)))
+    elif rng.random() < 0.5:
+        gamma0, count = 1.0 if rng.random() < 0.1 else 10 ** rng.uniform(-2, 2), rng.choice([1, 1, 1, 5])
+    values = rng.lognormal(0, rng.uniform(0.1, 2), count) if rng.random() < 0.7 else np.linspace(0.5, 1.5, count)
+    values = np.append(values, np.zeros(rng.choice([0, count // 2, count - 1])))
+
+    mixed = rng.normal(size=depth + 2) * np.append(rng.random(depth + 1) > 0.3, 1)
+    kernel, scales = ["ck", "ntk", mixed][rng.integers(3)], {}
+    rates = np.ones(depth + 1) if rng.random() < 0.7 else rng.random(depth + 1)
+    if kind == "uncentred":
+        weight = 10 ** (rng.uniform(-0.3, 0.4) if rng.random() < 0.8 else rng.uniform(-1, 1.2))
+        bias = rng.choice([0, rng.random(), rng.random(), 10 ** rng.uniform(0, 1.6)])
+        kernel, scales = "ck", {"normalize": False, "weight_scale": weight, "bias_scale": bias}
+    return Case(str(kind), kernel, gamma0, values / values.mean(), gammas, activations, rates, scales)
+
+
+class Answers:
+    """What the product says about a case. A question that it refuses is noted, and answered by None."""
+
+    def __init__(self, case, rng):
+        self.refusals, self.points, self.atom, self.edge = [], [], None, None
+        law = self.ask(case.law)
+        self.law = law and law.shifted()
+        if law is None:
+            return
+        self.shift, self.overlap, self.mean = law.shift, law.overlap, self.ask(self.law.mean)
+        centre, spread = sc.LimitLaw.mean(self.law), sc.LimitLaw.std(self.law)
+        self.cdf_tolerance = max(1e-10, law.chain.faint_mass)
+        whole = case.kind != "centred" or rng.random() < WHOLE_LAW
+        places = [(centre + spread * rng.normal(), None), (abs(centre) * 10 ** rng.uniform(-10, 1), None)]
+        if whole:
+            q, atoms = rng.random(), self.ask(lambda: self.law.atoms)
+            x = self.ask(self.law.ppf, q)
+            if x is not None and x not in dict(atoms):
+                places[0] = x, q
+            self.support = self.ask(lambda: self.law.support)
+            if atoms and not case.scales:
+                self.atom = atoms[rng.integers(len(atoms))]
+            if self.support:
+                self.edge = self.support[rng.integers(len(self.support))], rng.integers(2)
+        for x, q in places:
+            # Uncentred networks are judged close to the axis by the cdf and the pdf.
+            heights = abs(x) * np.array([1, 0.1] if case.scales else [1, 10 ** rng.uniform(-12, -1)])
+            on_axis = (self.ask(self.law.cdf, x), self.ask(self.law.pdf, x)) if whole else None
+            self.points.append((x, q, heights, self.ask(self.law.stieltjes, x + 1j * heights), on_axis))
+
+    def ask(self, question, *arguments):
+        try:
+            return question(*arguments)
+        except (sc.PrecisionError, sc.ConvergenceError, ValueError) as error:
+            if isinstance(error, ValueError) and "infinite" not in str(error):  # Only an activation may overflow.
+                raise
+            self.refusals.append(f"{type(error).__name__}: {error}")
+            return None
+
+
+def comparisons(case, said, fineness):
+    """(name, the product's value, the judge's, the error allowed). The judge's is NaN where it found none."""
+    problem, shift, overlap, means = case.problem(fineness)
+    scale = np.abs(problem.c) @ means
+    # The documented accuracies. Activations' constants are good to 1e-12, which moves each layer's law as much.
+    relative, blur = (1e-4, 1e-7) if case.scales else (1e-10, 1e-12 * len(means))
+
+    def solve(x, heights):
+        with np.errstate(all="ignore"):
+            return other.descend(problem, x, np.array(heights), 8 * (scale + abs(x)) * (1 + problem.gammas.sum())).T
+
+    yield "shift", said.shift, shift, 1e-10 * abs(shift) + 1e-14 * len(means) ** 2  # r - q cancels in the judge's.
+    yield "overlap", said.overlap, overlap, 1e-6 * overlap + 1e-12 * means[-1]
+    yield "mean", said.mean, problem.c @ means, relative * scale
+    for x, q, heights, m, on_axis in said.points:
+        their_m, slope, potential, sensitivity = solve(x, [*heights, 1e-20 * abs(x)] if on_axis else heights)
+        moved = blur * (abs(x) + scale * (problem.c.min() < 0))
+        conditioning = moved * abs(slope) + 1e-14 * sensitivity.real
+        allowed = relative * abs(their_m) + conditioning
+        for k in range(0 if m is None else 2):
+            yield f"m({x + 1j * heights[k]})", m[k], their_m[k], allowed[k]
+        if on_axis:
+            cdf, pdf = -potential[-1].imag / np.pi, their_m[-1].imag / np.pi
+            yield f"cdf({x})", on_axis[0], cdf, said.cdf_tolerance + moved * pdf
+            yield f"the level of ppf({q})", q, cdf, said.cdf_tolerance + moved * pdf
+            error = 1e-2 * pdf + said.cdf_tolerance / abs(x) if case.scales else 1e-10 * pdf + conditioning[-1]
+            if case.scales and fineness > 1 and on_axis[1] and not abs(on_axis[1] - pdf) <= error:
+                # The judge's grid breaks a thin tail into artefacts, across which its cdf still has the right slope.
+                below, above = (solve(x * factor, [1e-20 * abs(x)])[2, 0].imag for factor in (0.9, 1.1))
+                pdf = (below - above) / (0.2 * np.pi * x)
+            yield f"pdf({x})", on_axis[1], pdf, error
+    if said.atom and said.support is not None:
+        place, mass = said.atom
+        gap = min([abs(place - edge) for edge in np.ravel(said.support)] + [scale])
+        if gap > 1e-6 * scale and not any(low <= place <= high for low, high in said.support):
+            height = 1e-5 * gap  # The rest of the law adds at most (height / gap)², and other atoms are as far.
+            yield f"the atom at {place}", mass, height * solve(place, [height])[0, 0].imag, 1e-6
+    if said.edge:
+        (low, high), side = said.edge
+        edge, outwards = (high, 1) if side else (low, -1)
+        step = 2 * relative * (abs(edge) + scale)
+        alone = np.count_nonzero(np.abs(np.ravel(said.support) - edge) < 4 * step) == 1 and abs(edge) > 4 * step
+        # Outside, Im m is height · m′. An uncentred edge is only known not to have a visible tail.
+        for name, x, dense in ("outside", edge + outwards * step, 0), ("inside", edge - outwards * step, 1):
+            if alone and not (case.scales and dense):
+                m, slope, *_ = solve(x, [1e-25 * abs(x)])[:, 0]
+                visible = m.imag * abs(x) > said.cdf_tolerance if case.scales else m.imag > 1e-21 * abs(x * slope)
+                yield f"density {name} the edge {edge}", dense, visible + 0 * m.real, 0.5
+
+
+def judge(seed, kind=None):
+    """The network's kind, a verdict of right, refused, undecided or wrong, and the reason."""
+    rng = np.random.default_rng([0, seed])
+    case = draw(rng, kind)
+    said, previous, wrong, undecided = Answers(case, rng), {}, [], []
+    # The judge has a grid of neuron types too, which it refines before it finds fault.
+    for fineness in () if said.law is None else (0.5, 2, 8, 32) if case.scales else (1,):
+        found = [each for each in comparisons(case, said, fineness) if each[1] is not None]
+        misses = [each for each in found if not abs(each[1] - each[2]) <= each[3]]
+        wrong = [each for each in misses if abs(each[2] - previous.get(each[0], each[2])) <= each[3] / 2]
+        undecided, previous = [each for each in misses if each not in wrong], {each[0]: each[2] for each in found}
+        if not misses:
+            break
+    for verdict, reasons in ("wrong", wrong), ("undecided", undecided), ("refused", said.refusals):
+        if reasons:
+            return case.kind, verdict, str(reasons[0])
+    return case.kind, "right", ""
