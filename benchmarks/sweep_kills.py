@@ -32,10 +32,10 @@ PRELOAD = ["xarray", *(f"spectral_workflows.driver.{name}" for name in ("sweep",
 
 def drive(store, address):
     """A driver that logs the start of each commit, and its keys once it has returned."""
-    from spectral_workflows.driver import ledger
+    from spectral_workflows.driver import results
     from spectral_workflows.store import Writer
 
-    ledger._COMMIT_SECONDS = ledger._REST_FACTOR = 0
+    results._COMMIT_SECONDS = results._REST_FACTOR = 0
     commit = Writer.commit
     log = os.open(f"{store}.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 

@@ -5,6 +5,7 @@ python benchmarks/sweep_overhead.py        (needs the bench group: uv sync --gro
 
 import argparse
 import contextlib
+import functools
 import io
 import itertools
 import os
@@ -20,9 +21,11 @@ from spectral_workflows.clusters import cluster_settings, open_cluster
 from spectral_workflows.config.compose import CONF_DIR, compose_config
 from spectral_workflows.config.settings import read_settings
 from spectral_workflows.driver.execute import fill_store
+from spectral_workflows.driver.missing import missing_work
 from spectral_workflows.driver.signals import Interrupts
 from spectral_workflows.grid.expand import expand_grid
 from spectral_workflows.store import Row
+from spectral_workflows.tasks.rows import identity_columns
 
 CELLS = 2000
 HYDRA_APP = """
@@ -43,8 +46,8 @@ def cpu_of(function, *arguments):
     return cpu_seconds() - before
 
 
-def compute_nothing(job, request, experiment, laws):
-    return [Row({**job.columns(), "kernel": "ck", "layer": 1, "w1": 0.0})]
+def compute_nothing(job, experiment):
+    return [Row({**identity_columns(job), "kernel": "ck", "layer": 1, "w1": 0.0})]
 
 
 def cost_of_a_cell(sweep):
@@ -63,7 +66,8 @@ def ours():
         grid = ["grid.activation=tanh", "grid.depth=1", "grid.n=10", f"grid.seed=range({cells})"]
         overrides = [f"store={name}.zarr", "kernels=ck", "layers=last", "cluster=address", f"cluster.address={address}"]
         settings = read_settings(compose_config(overrides + grid))
-        assert fill_store(settings, expand_grid(settings.grid), {}, Interrupts(), compute_nothing) == (cells, 0)
+        find_work = functools.partial(missing_work, expand_grid(settings.grid), settings.request)
+        assert fill_store(settings.execution, find_work, {}, Interrupts(), compute_nothing).computed == cells
 
     with open_cluster(cluster_settings({"kind": "local", "workers": 2, "threads": 1, "memory": None})) as cluster:
         address = cluster.client.scheduler.address

@@ -7,12 +7,14 @@ defaults:
 store: null     # a folder or s3://bucket/prefix; null: <sweep>.zarr
 figures: true   # true: figures/<store's name>/ beside the store; or a folder; or false
 dry_run: false  # count and estimate, but compute nothing
+time_limit: null  # for one cell, such as 10m; a cell that runs past it fails
 
 kernels: [ck, ntk, surrogate]
 layers: all     # the CK at layers 0 to L, or only at the last
 simulate: true  # false: the limit laws alone
 scale: 1.0      # multiplies grid.n and grid.width
 
+measures: []    # effective_rank, alignment, localisation, or your own as module:function
 spikes: null    # how many leading input eigenvalues are isolated; null: as many as the input plants
 ridges: []      # ridges for the regression figures
 extras: []      # further results on the input: inner_products, images

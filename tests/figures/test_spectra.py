@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drawn import drawn, only_plot, row, store_of, wishart_arrays
+from spectral_workflows.analysis.outliers import find_outliers
 from spectral_workflows.figures import render
-from spectral_workflows.outlier_rule import find_outliers
 
 
 def panel_of(folder, arrays, **options):

@@ -165,7 +165,8 @@ def test_a_commit_does_the_same_work_in_a_large_store(folder, monkeypatch):
         small = work_of_a_commit(writer)
         writer.commit(cell(0) * 95)
         large = work_of_a_commit(writer)
+        chunks = sum(variable.chunks for variable in writer.snapshot().layout.variables.values())
     assert large[:2] == small[:2]
     assert small[1] == 0
-    # The lengths in the metadata gain two digits each. The provenance is not in it.
-    assert large[2] < small[2] + 200 < 100_000
+    # The metadata, which is written twice, gains a checksum and a size for each chunk. The provenance is not in it.
+    assert large[2] < small[2] + 2 * 20 * chunks < 100_000

@@ -41,7 +41,7 @@ def test_awkward_values_survive_with_the_real_chunk_sizes(tmp_path):
     for data in (xr.open_zarr(tmp_path), xr.open_zarr(tmp_path, consolidated=False), open_store(tmp_path).table):
         assert data.activation.values.tolist() == texts
         assert data.seed.values.tolist() == seeds
-        assert data.attrs["format_version"] == 1
+        assert data.attrs["format_version"] == 2
     assert plain(tmp_path).eigenvalues_count.attrs["sample_dimension"] == plain(tmp_path).eigenvalues.dims[0]
 
 
@@ -71,7 +71,7 @@ def test_finished_counts_only_current_rows_that_are_ok(folder):
 
 def test_a_failed_retraining_is_not_finished_by_older_epochs(folder):
     write(folder, [row(cell="a", epoch=0), row(cell="a", epoch=5)])
-    write(folder, [row(cell="b", epoch=0, status="failed")])
+    write(folder, [row(cell="b", basis="other", epoch=0, status="failed")])
     assert finished_cells(folder) == {}
 
 
@@ -110,8 +110,8 @@ def test_what_a_user_adds_with_xarray_is_kept(folder):
     np.testing.assert_array_equal(plain(folder).aside, np.eye(2))
 
     xr.Dataset({"wide": (("spectrum", "a"), np.ones((6, 2)))}, attrs=data.attrs).to_zarr(folder, mode="a")
-    with pytest.raises(UsageError, match="variable wide is not a column"):
-        write(folder, cell(3))
+    write(folder, cell(3))
+    np.testing.assert_array_equal(plain(folder).wide, [[1, 1]] * 6 + [[np.nan] * 2] * 2)
 
 
 def test_a_value_that_would_be_cut_is_refused_and_the_writer_goes_on(folder):
@@ -155,11 +155,11 @@ def test_what_is_not_our_store_is_never_written_to(tmp_path, kind):
 
 def test_a_newer_format_is_refused_by_name(folder):
     write(folder, cell(0))
-    zarr.open_group(folder, use_consolidated=False).attrs["format_version"] = 2
+    zarr.open_group(folder, use_consolidated=False).attrs["format_version"] = 3
     zarr.consolidate_metadata(folder)
     before = contents(folder)
     for attempt in (lambda: write(folder, cell(1)), lambda: open_store(folder)):
-        with pytest.raises(UsageError, match=r"format version 2.*upgrade"):
+        with pytest.raises(UsageError, match=r"format version 3.*upgrade"):
             attempt()
     assert contents(folder) == before
 

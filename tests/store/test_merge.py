@@ -37,10 +37,10 @@ def test_the_better_row_wins_in_either_order(paths, order):
     older = [
         row(seed=0, w1=1.0),
         row(seed=1, simulated=1, w1=1.0),
-        row(seed=2, cell="old"),
+        row(seed=2, basis="old"),
         row(seed=3, status="failed"),
     ]
-    newer = [row(seed=0, status="failed"), row(seed=1), row(seed=2, cell="new", w1=1.0), row(seed=3, w1=1.0)]
+    newer = [row(seed=0, status="failed"), row(seed=1), row(seed=2, basis="new", w1=1.0), row(seed=3, w1=1.0)]
     write(sources[0], older)
     write(sources[1], newer)
     first, second = sources[::order]

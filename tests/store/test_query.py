@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from spectral_workflows.analysis.rates import fit_rate
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store import open_store, open_writer
-from spectral_workflows.store.rates import fit_rate
 from spectral_workflows.store.storage.folder import FolderStorage
 from store.rows import row, write
 
@@ -152,7 +152,7 @@ def test_the_commands_and_workers_import_nothing_heavy():
 import sys
 from spectral_workflows.store import Row
 assert "pandas" not in sys.modules
-import spectral_workflows.store.query, spectral_workflows.store.status
+import spectral_workflows.analysis.query, spectral_workflows.analysis.status
 assert not {"xarray", "dask", "numba", "scipy"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -24,6 +24,7 @@ def cells_of(settings_of):
 @pytest.fixture
 def own_module(tmp_path, monkeypatch):
     """Writes, or rewrites, a user's module in the working folder, and returns its name."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     name = f"own_{uuid.uuid4().hex}"

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from spectral_workflows import UsageError, open_store
-from spectral_workflows.store.rates import fit_rate
+from spectral_workflows.analysis.rates import fit_rate
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,6 @@ from spectral_workflows.config.entries import listed
 from spectral_workflows.config.grammar import parse_value
 from spectral_workflows.config.settings import read_settings
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.activations import build_activation
 
 
 @pytest.mark.parametrize(
@@ -90,6 +89,14 @@ def test_paths_need_no_quotes(text, expected):
         ("simulate=maybe", ["simulate", "true or false"]),
         ("simulate={dept:3}", ["simulate.dept", "depth"]),
         ("simulate={n:150} grid.train.epochs=1", ["grid.train", "simulate=true"]),
+        ("grid.activation={name:leaky_relu,slope:linspace(0,1,20000)} grid.seed=range(100)", ["6,000,000"]),
+        ("measures=rank", ["measures", "effective_rank", "module:function"]),
+        ("measures=no_such_module:f", ["measures", "No module named"]),
+        ("measures=numpy:pi", ["numpy:pi", "not a function"]),
+        ("measures=statistics:mean", ["its argument data", "eigenvalues", "{function:statistics:mean,data:1}"]),
+        ("measures={function:effective_rank,power:2}", ["no argument power"]),
+        ("measures={function:effective_rank,column:ks}", ["'ks'", "column"]),
+        ("time_limit=30", ["time_limit", "45s"]),
         ("sweep=converge", ["sweep", "did you mean convergence"]),
         ("store=${nowhere}", ["nowhere"]),
         ("convergence", ["KEY=VALUE"]),
@@ -121,7 +128,7 @@ def test_a_users_own_files(header, tmp_path):
     settings = read_settings(compose_config(["sweep=mine", "grid.n=30"], folder))
     axes = settings.grid.axes
     assert (axes["width"], axes["depth"], axes["seed"], axes["gamma0"]) == ((30,), (2, 4), (0, 1), (0.1,))
-    assert (axes["input"][0].parameters, settings.store) == ({"dof": 3}, "mine.zarr")
+    assert (axes["input"][0].parameters, settings.execution.store) == ({"dof": 3}, "mine.zarr")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +163,7 @@ def test_awkward_paths(name, settings_of, tmp_path, monkeypatch):
     store = name.replace("$", "") + ".zarr"
     settings = settings_of(f"grid.input={name}", f"store={store}")
     assert settings.grid.axes["input"][0].features == 7
-    assert Path(settings.store) == Path(store).expanduser()
+    assert Path(settings.execution.store) == Path(store).expanduser()
 
 
 def test_a_parameter_of_an_entry_can_be_overridden(settings_of):
@@ -170,8 +177,8 @@ def test_a_parameter_of_an_entry_can_be_overridden(settings_of):
 @pytest.mark.parametrize("entry", ["numpy.tanh", "{0}:f", "{0}:whole", "{{function:{0}:f,derivative:{0}:df}}"])
 def test_a_users_activation(entry, settings_of, own_module):
     name = own_module("f = lambda x: np.tanh(x)\ndf = lambda x: np.cosh(x) ** -2\nwhole = sc.Activation(f, df)")
-    own, tanh = map(
-        build_activation, settings_of(f"grid.activation=[{entry.format(name)},tanh]").grid.axes["activation"]
+    own, tanh = (
+        each.build() for each in settings_of(f"grid.activation=[{entry.format(name)},tanh]").grid.axes["activation"]
     )
     assert (own.b, own.a) == pytest.approx((tanh.b, tanh.a), rel=1e-12)  # The quadrature's stated accuracy.
 
@@ -183,4 +190,4 @@ def test_an_activation_edited_within_a_session_is_read_again(settings_of, own_mo
     file.write_text(file.read_text().replace("1 * x", "2 * x"))
     (choice,) = settings_of(f"grid.activation={name}:f").grid.axes["activation"]
     # b = E f′ / √Var f, for f = sin 2x.
-    assert build_activation(choice).b == pytest.approx(2 * np.exp(-2) / np.sqrt((1 - np.exp(-8)) / 2), rel=1e-10)
+    assert choice.build().b == pytest.approx(2 * np.exp(-2) / np.sqrt((1 - np.exp(-8)) / 2), rel=1e-10)

@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 import spectral_core
-from spectral_workflows.grid.request import Request
 
 
 def column(cells, name):
     return [cell.parameters().get(name) for cell in cells.values()]
 
 
-def only_hash(cells, request=None):
+def only_hash(cells):
     ((key, cell),) = cells.items()
-    return key, cell.result_hash(key, request or Request())
+    return key, cell.result_hash(key)
 
 
 def test_the_outer_list_is_the_axis(cells_of):
@@ -53,31 +52,25 @@ def test_keys_and_streams_never_change(cells_of):
     assert cell.weight_stream().entropy == int(hashlib.sha256(text).hexdigest()[:32], 16)
 
 
-def test_every_axis_changes_the_key(cells_of):
-    axes = "activation=tanh,relu depth=1,2 gamma=1,2 input=gaussian,sphere gamma0=1,2 remove_pcs=0,1 n=8,9 seed=0,1"
-    axes += " outputs=1,2 learning_rates=1,2 dtype=float32,float64 normalize=true,false weight_scale=1,2 bias_scale=0,1"
-    # Centred networks ignore the two scales: one of them for each four uncentred ones.
-    assert len(cells_of(*(f"grid.{axis}" for axis in axes.split()))) == 2**11 * (1 + 4)
-
-
 def test_files_gain_no_cells_from_gamma0(cells_of):
     np.save("x.npy", np.random.default_rng(0).normal(size=(30, 7)))
     assert column(cells_of("grid.input=x.npy,gaussian", "grid.gamma0=1,2"), "gamma0") == [None, 1, 2]
 
 
 def test_what_decides_a_result_changes_the_hash_and_not_the_key(cells_of, own_module, monkeypatch):
-    def identify(request=None):
-        return only_hash(cells_of("grid.input=x.npy", f"grid.activation={name}:f"), request)
+    def identify():
+        return only_hash(cells_of("grid.input=x.npy", f"grid.activation={name}:f"))
 
     rng = np.random.default_rng(0)
     name = own_module("f = lambda x: np.tanh(x)")
     np.save("x.npy", rng.normal(size=(30, 7)))
     seen = [identify()]
-    assert identify(Request(kernels=("ck",), all_layers=False)) == seen[0]
     np.save("x.npy", rng.normal(size=(30, 7)))
     seen.append(identify())
     own_module("f = lambda x: np.tanh(2 * x)")
-    seen += [identify(), identify(Request(ridges=(0.1,))), identify(Request(spikes=0))]
+    seen.append(identify())
+    monkeypatch.setattr("spectral_workflows.numerics._draws", lambda: "another stream")
+    seen.append(identify())
     monkeypatch.setattr(spectral_core, "NUMERICS_VERSION", spectral_core.NUMERICS_VERSION + 1)
     seen.append(identify())
     keys, hashes = map(set, zip(*seen, strict=True))

@@ -79,21 +79,6 @@ def test_only_what_is_missing_is_computed_and_the_way_there_does_not_matter(swee
 
 
 @pytest.mark.slow
-def test_a_run_that_asks_for_less_hides_no_result(sweep, capsys):
-    sweep("ridges=0.1,1")
-    assert counts(sweep("grid.seed=0,1")) == (1, 1, 0)
-    assert "5 rows" not in capsys.readouterr().err
-    store = open_store("out.zarr")
-    assert store.array(store.frame(["seed=0", "kernel=ntk"]).index.item(), "ridges").tolist() == [0.1, 1]
-    for seed in (0, 1):
-        with pytest.raises(UsageError, match="stored simulated"):
-            sweep("simulate=false", "ridges=2", f"grid.seed={seed}")
-    assert counts(sweep("simulate=false", "ridges=0.1,1")) == (0, 1, 0)
-    assert counts(sweep("ridges=2", "grid.seed=0,1")) == (2, 0, 0)
-    assert "supersedes 5 rows" in capsys.readouterr().err
-
-
-@pytest.mark.slow
 def test_rules_choose_the_cells_to_simulate(sweep, capsys):
     # No worker could simulate the largest.
     grid = ["grid.n=24,30,1000000", "grid.depth=1,2", "kernels=ck", "layers=last"]

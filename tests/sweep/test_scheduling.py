@@ -7,11 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from spectral_workflows.driver.ledger import Ledger
-from spectral_workflows.driver.line import Line
-from spectral_workflows.driver.missing import Stored, missing_jobs
+from spectral_workflows.driver.missing import missing_work
 from spectral_workflows.driver.plan import make_plan
-from spectral_workflows.grid.request import Request
+from spectral_workflows.driver.queue import TaskQueue
+from spectral_workflows.driver.results import ResultBuffer
+from spectral_workflows.measures.request import Request
 from spectral_workflows.store import Row, open_store, open_writer
 from spectral_workflows.tasks.rows import compute_rows
 
@@ -19,14 +19,14 @@ from spectral_workflows.tasks.rows import compute_rows
 @pytest.fixture
 def plan_of(cells_of):
     def plan(*overrides):
-        return make_plan(missing_jobs(cells_of(*overrides), Request(), Stored()), Request(), None)
+        return make_plan(missing_work(cells_of(*overrides), Request(), None).jobs, None)
 
     return plan
 
 
 def play(plan, slots, pool=None):
     """Ends tasks in a random order. Yields each task as it starts, with its batch and all the tasks then out."""
-    rng, line, out = random.Random(0), Line(plan, compute_rows), {}
+    rng, line, out = random.Random(0), TaskQueue(plan, compute_rows), {}
     while line:
         while taken := line.take(slots, pool):
             out[taken[0]] = taken[1]
@@ -57,13 +57,13 @@ def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
 
 
 def test_rows_that_share_their_arrays_are_committed_by_their_full_size(tmp_path, monkeypatch):
-    monkeypatch.setattr("spectral_workflows.driver.ledger._COMMIT_SECONDS", math.inf)
+    monkeypatch.setattr("spectral_workflows.driver.results._COMMIT_SECONDS", math.inf)
     curve = {"curve_x": np.zeros(2**17)}  # 1 MiB.
     with open_writer(tmp_path / "out.zarr", {}) as writer:
-        ledger = Ledger(writer, "test")
+        results = ResultBuffer(writer, "test")
         for key in range(40):
-            ledger.add([Row({"key": str(key)}, curve)])
-            ledger.commit_if_due()
+            results.add([Row({"key": str(key)}, curve)])
+            results.commit_if_due()
     assert len(open_store(tmp_path / "out.zarr").frame()) == 32
 
 

@@ -6,11 +6,12 @@ from scipy.special import logsumexp
 
 import spectral_core as sc
 from spectral_core.model.activations import NAMES
+from spectral_core.model.network import build_network
 from spectral_workflows.inputs import Samples
+from spectral_workflows.measures.training import scores
 from spectral_workflows.training import train_network
 from spectral_workflows.training.activations import jax_activation
-from spectral_workflows.training.network import Network, compile_epoch, optimizer_of, shuffled_batches
-from spectral_workflows.training.run import spectrum_and_pcs
+from spectral_workflows.training.network import compile_epoch, initial_weights, optimizer_of, shuffled_batches
 from spectral_workflows.training.settings import TrainingSettings
 
 TANH = sc.Activation.named("tanh")
@@ -56,8 +57,8 @@ def test_an_epoch_with_a_short_last_batch_is_descent_by_finite_differences(loss,
     x = rng.standard_normal((5, 3))
     y = (2 * np.eye(3)[[0, 1, 2, 0, 1]] - 1)[:, :outputs]
     settings = TrainingSettings(optimizer="sgd", learning_rate=0.5, loss=loss, output="activation")
-    network = Network([jnp.tanh])
-    weights = network.initial_weights([3, 4, outputs], True, rng)
+    network = build_network("tanh", widths=[4], normalize=False)
+    weights = initial_weights(network, 3, outputs, True, rng)
     batches = shuffled_batches(5, 3, rng)
     assert sorted(batches.ravel()) == [-1, 0, 1, 2, 3, 4]
 
@@ -73,15 +74,6 @@ def test_an_epoch_with_a_short_last_batch_is_descent_by_finite_differences(loss,
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(12, 5), (5, 12)])
-def test_the_smaller_gram_matrix_gives_the_singular_values_and_vectors(shape):
-    features = np.random.default_rng(0).standard_normal(shape)
-    vectors, values, _ = np.linalg.svd(features)
-    eigenvalues, pcs = spectrum_and_pcs(features)
-    np.testing.assert_allclose(eigenvalues[::-1], np.pad(values**2, (0, shape[0] - 5)), atol=1e-12)  # round-off
-    np.testing.assert_allclose(np.abs(pcs[:, ::-1]), np.abs(vectors[:, :2]) * np.sqrt(shape[0]), atol=1e-12)
-
-
 def three_clusters():
     rng = np.random.default_rng(0)
     labels = np.arange(120) % 3
@@ -91,26 +83,29 @@ def three_clusters():
 
 def train(activation=TANH, **settings):
     seed = np.random.SeedSequence(1)
-    return train_network(TrainingSettings(**settings), three_clusters(), [16, 16], [activation] * 2, seed)
+    network = build_network(activation, widths=[16, 16])
+    return list(train_network(TrainingSettings(**settings), three_clusters(), network, seed))
 
 
 @pytest.mark.slow
 def test_recording_an_epoch_changes_nothing_and_classes_are_learnt():
     short, long = train(epochs=3, loss="cross_entropy"), train(epochs=40, loss="cross_entropy", record=(3,))
-    assert [(each.epoch, each.layer) for each in long] == [(epoch, layer) for epoch in (0, 3, 40) for layer in (1, 2)]
+    assert [each.epoch for each in long] == [0, 3, 40]
     for first, second in zip(short, long, strict=False):
-        np.testing.assert_array_equal(first.eigenvalues, second.eigenvalues)
+        np.testing.assert_array_equal(first.features, second.features)
     # The clusters are ten standard deviations apart.
-    assert long[-1].columns["test_score"] == long[-1].columns["pc_score"] == 1
-    assert long[-1].arrays["pc_fit"].min() > 0
-    assert long[-1].arrays["epoch_losses"].size == 40
+    results = scores(long[-1], layer=2, depth=2, train_epochs=40)
+    assert results["test_score"] == results["pc_score"] == 1
+    assert results["pc_fit"].min() > 0
+    assert results["epoch_losses"].size == 40
 
 
 @pytest.mark.slow
 def test_a_users_own_activation_trains_as_the_built_in_one_does():
     own = sc.Activation(np.tanh, lambda x: np.cosh(x) ** -2)
     # Float32 round-off, grown over ten steps.
-    np.testing.assert_allclose(train(own, epochs=5)[-1].eigenvalues, train(epochs=5)[-1].eigenvalues, atol=1e-3)
+    ours, built_in = (train(each, epochs=5)[-1].gram(2).eigenvalues() for each in (own, TANH))
+    np.testing.assert_allclose(ours, built_in, atol=1e-3)
 
 
 @pytest.mark.slow
@@ -123,14 +118,15 @@ def test_divergence_is_an_error():
 def test_an_uncentred_network_starts_at_its_known_norm():
     samples = Samples(np.eye(40), None, np.arange(40))
     scales = {"normalize": False, "weight_scale": 2.0, "bias_scale": 1.5}
-    relu = [sc.Activation.named("relu")]
-    start = train_network(TrainingSettings(epochs=1), samples, [8000], relu, np.random.SeedSequence(0), **scales)[0]
+    network = build_network("relu", widths=[8000], **scales)
+    start = next(train_network(TrainingSettings(epochs=1), samples, network, np.random.SeedSequence(0)))
     # E relu(h)² is half h's variance. A neuron's mean square has a relative sd of about 1.3, so 8000 give 1.5%.
-    assert start.eigenvalues.mean() == pytest.approx((2.0**2 + 1.5**2) / 2, rel=0.06)
+    assert start.gram(1).eigenvalues().mean() == pytest.approx((2.0**2 + 1.5**2) / 2, rel=0.06)
 
 
 @pytest.mark.parametrize(("name", "value"), [("loss", "cross_entropy"), ("target", "values")])
 def test_a_setting_that_needs_labels_is_named_when_there_are_none(name, value):
     unlabelled = Samples(np.eye(4), None, np.arange(4))
     with pytest.raises(ValueError, match=f"grid.train.{name}={value} needs labels"):
-        train_network(TrainingSettings(**{name: value}), unlabelled, [4], [TANH], np.random.SeedSequence(0))
+        settings, network = TrainingSettings(**{name: value}), build_network(TANH, widths=[4])
+        next(train_network(settings, unlabelled, network, np.random.SeedSequence(0)))

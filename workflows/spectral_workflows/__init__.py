@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.driver.rerun import rerun
     from spectral_workflows.driver.sweep import run_sweep
     from spectral_workflows.errors import UsageError
-    from spectral_workflows.store import open_store
 
 __all__ = ["UsageError", "open_store", "rerun", "run_sweep"]
 
-_HOMES = {"UsageError": "errors", "open_store": "store", "rerun": "driver.rerun", "run_sweep": "driver.sweep"}
+_HOMES = {"UsageError": "errors", "open_store": "analysis.reader", "rerun": "driver.rerun", "run_sweep": "driver.sweep"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,12 @@
 """The kernel-spectra command."""
 
 import argparse
+import errno
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
 
@@ -12,9 +14,12 @@ from spectral_workflows.errors import UsageError
 
 COMMANDS = {
     "run": "run a sweep, or what is missing of it",
+    "extend": "run a store's last sweep again, with changes",
+    "measure": "add a measure to stored rows",
     "status": "show what a store holds, what failed and what is still to do",
     "query": "filter, group and print a store's results",
     "merge": "combine stores",
+    "verify": "check a store for damage, and salvage what is intact",
     "figures": "draw figures from a store",
     "report": "write a store as one HTML page",
 }
@@ -25,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Only the first word is parsed here: subparsers would not let options stand between a command's positionals.
     name = _top_parser().parse_args(words[:1]).command
     command = import_module(f"spectral_workflows.commands.{name}")
-    parser = argparse.ArgumentParser(prog=f"kernel-spectra {name}", description=COMMANDS[name])
+    parser = argparse.ArgumentParser(
+        prog=f"kernel-spectra {name}", description=COMMANDS[name], formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(words[1:])
     try:
@@ -36,10 +43,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # As after `| head`. Without this, Python's last flush fails again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except OSError as error:
+        # Python's last flush would fail again.
+        if sys.stdout is sys.__stdout__ and sys.stdout:
+            with suppress(OSError):
+                sys.stdout.flush()
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # As after `| head`.
+            return 1
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF):
+            raise
+        print(f"error: can't write {error.filename or 'the output'}: {error.strerror}", file=sys.stderr)
+        return 2
     return code
 
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from spectral_workflows.clusters.numerics import require_numerics
 from spectral_workflows.clusters.settings import (
     AddressSettings,
     BatchSettings,
@@ -17,6 +16,7 @@ from spectral_workflows.clusters.settings import (
     cluster_settings,
     worker_memory,
 )
+from spectral_workflows.numerics import require_numerics
 
 if TYPE_CHECKING:
     from spectral_workflows.clusters.base import Cluster

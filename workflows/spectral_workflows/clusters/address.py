@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from distributed import Client, Security
 
-from spectral_core import NUMERICS_VERSION
 from spectral_workflows.clusters.base import Cluster
 from spectral_workflows.clusters.settings import AddressSettings
 from spectral_workflows.errors import UsageError
+from spectral_workflows.numerics import numerics_version, require_numerics
 
 _RECOUNT_SECONDS = 2
 
@@ -44,7 +44,7 @@ class JoinedCluster(Cluster):
             # A worker that leaves meanwhile gives no answer, and needs none.
             versions = self.client.run(_preparation(self._settings.threads), workers=new, on_error="ignore")
             for worker, version in versions.items():
-                _require_same_numerics(f"the worker at {worker}", version)
+                require_numerics(numerics_version(), f"the worker at {worker}", version)
             self._checked.update(versions)
         self.slots = max(1, sum(threads for threads, _ in workers.values()))
         # Dask may place a task on any worker, so it must fit the smallest.
@@ -56,7 +56,8 @@ class JoinedCluster(Cluster):
 def open_address(settings: AddressSettings) -> Iterator[Cluster]:
     with _connect(settings) as client:
         # The scheduler unpickles tasks, so it needs the package too.
-        _require_same_numerics(f"the scheduler at {settings.address}", client.run_on_scheduler(_preparation(None)))
+        version = client.run_on_scheduler(_preparation(None))
+        require_numerics(numerics_version(), f"the scheduler at {settings.address}", version)
         cluster = JoinedCluster(client, settings)
         cluster.poll(tasks_left=0)
         yield cluster
@@ -77,27 +78,19 @@ def _connect(settings: AddressSettings) -> Client:
         raise UsageError(f"can't connect to a Dask scheduler at {settings.address}: {error}{cause}") from None
 
 
-def _preparation(threads: int | None) -> Callable[[], int | None]:
+def _preparation(threads: int | None) -> Callable[[], int | str | None]:
     """A closure is sent by value, so it runs even where this package is missing."""
 
-    def prepare() -> int | None:
+    def prepare() -> int | str | None:
         try:
             import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
             import threadpoolctl
 
-            import spectral_core
+            from spectral_workflows import numerics
         except ImportError:
             return None
         if threads:
             threadpoolctl.threadpool_limits(threads)
-        return spectral_core.NUMERICS_VERSION
+        return numerics.numerics_version()
 
     return prepare
-
-
-def _require_same_numerics(who: str, version: int | None) -> None:
-    if version != NUMERICS_VERSION:
-        found = "can't import kernel-spectra" if version is None else f"has version {version} of the numerics"
-        raise UsageError(
-            f"{who} {found}, and the driver has version {NUMERICS_VERSION}: install the same kernel-spectra on both"
-        )

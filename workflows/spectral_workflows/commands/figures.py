@@ -20,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.analysis.filters import parse_filters
+    from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.figures import KINDS, Options, build_figures, save
     from spectral_workflows.figures.style import FORMATS
-    from spectral_workflows.store.filters import parse_filters
-    from spectral_workflows.store.reader import open_store
 
     formats, kinds = _names(args.format), _names(args.only)
     for flag, names, allowed in (("--format", formats or [""], FORMATS), ("--only", kinds, KINDS)):

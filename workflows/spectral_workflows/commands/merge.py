@@ -13,9 +13,10 @@ def main(args: argparse.Namespace) -> int:
 
     merged = merge_stores(args.sources, args.out)
     print(f"{args.out}: {merged.added} rows added, {merged.skipped} skipped as duplicate or outdated")
+    if merged.joined:
+        print(f"{merged.joined} rows took measures or columns from another store's copy")
     if merged.conflicts:
         print(
-            f"{merged.conflicts} cells had the same parameters but different data, code, numerics, spikes, ridges or "
-            "extras; the latest run's rows count, though a simulation outranks the theory alone on the same basis"
+            f"{merged.conflicts} cells were computed from different data, code or numerics; the latest run's rows count"
         )
     return 0

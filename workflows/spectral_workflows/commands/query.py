@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from spectral_workflows.store.output import WRITERS
-    from spectral_workflows.store.query import explain_no_rows, list_rows, summarise
-    from spectral_workflows.store.reader import open_store
+    from spectral_workflows.analysis.query import explain_no_rows, list_rows, summarise
+    from spectral_workflows.analysis.reader import open_store
+    from spectral_workflows.commands.output import WRITERS
 
     limit = args.limit if args.limit is not None else TABLE_LIMIT if args.format == "table" else 0
     if limit < 0:

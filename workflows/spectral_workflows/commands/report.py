@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from spectral_workflows.errors import UsageError
+from spectral_workflows.files import replace_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.analysis.filters import parse_filters
+    from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.report import render_report
-    from spectral_workflows.store.filters import parse_filters
-    from spectral_workflows.store.reader import open_store
 
     out = args.out.expanduser()
     # A slip of the shell's completion must not overwrite a data file, or a part of the store.
@@ -24,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     page = render_report(open_store(args.store), parse_filters(args.filters))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(page, encoding="utf-8", errors="replace")
+        replace_file(out, page.encode(errors="replace"))
     except OSError as error:
         raise UsageError(f"can't write the report to {out}: {error.strerror}") from None
     print(out)

@@ -3,6 +3,10 @@
 import argparse
 import json
 import sys
+from typing import Any, TextIO
+
+SHOWN_CAUSES = 10
+SHOWN_RUNS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.analysis.status import store_status
     from spectral_workflows.store.snapshot import Snapshot
-    from spectral_workflows.store.status import store_status, write_status
 
     status = store_status(Snapshot.open(args.store))
     if args.format == "json":
@@ -22,3 +26,45 @@ def main(args: argparse.Namespace) -> int:
     else:
         write_status(status, sys.stdout)
     return 0
+
+
+def write_status(status: dict[str, Any], out: TextIO) -> None:
+    import pandas as pd
+
+    from spectral_workflows.commands.output import printable, write_table
+
+    def say(line: str = "") -> None:
+        print(printable(line), file=out)
+
+    say("{store}: {rows} rows, and {superseded_rows} superseded (format version {format_version})".format(**status))
+    say("cells: {done} done, {failed} failed, {to_do} still to do".format(**status))
+    if status["writer"]:
+        say(f"locked by {status['writer']}")
+
+    if failures := status["failures"]:
+        say()
+        for failure in failures[:SHOWN_CAUSES]:
+            say(f"{failure['cells']} failed: {failure['error']}")
+            say("  for example " + " ".join(f"{name}={value}" for name, value in failure["example"].items()))
+        if len(failures) > SHOWN_CAUSES:
+            say(f"and {len(failures) - SHOWN_CAUSES} other causes; query the store with error!=")
+
+    if runs := status["runs"]:
+        say()
+        write_table(pd.DataFrame(map(_run_line, runs[-SHOWN_RUNS:])), out)
+        if len(runs) > SHOWN_RUNS:
+            say(f"and {len(runs) - SHOWN_RUNS} earlier runs; --format json gives all")
+        say()
+        say("latest run: " + ", ".join(f"{name} {version}" for name, version in runs[-1]["versions"].items()))
+
+
+def _run_line(run: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "run": run["run"],
+        "started (UTC)": run["started"][:19].replace("T", " "),
+        "host": run["host"],
+        "sweep": run.get("sweep", ""),
+        "computed": run["computed"],
+        "left": run["left"],
+        "settings": " ".join(["merge", *run["merged"]] if "merged" in run else run.get("overrides", ())),
+    }

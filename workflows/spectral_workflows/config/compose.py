@@ -1,8 +1,9 @@
 """Compose the YAML files with Hydra, once, and apply the overrides."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -40,22 +41,47 @@ class ComposedConfig:
 
 
 def compose_config(overrides: Sequence[str], config_dir: str | os.PathLike[str] | None = None) -> ComposedConfig:
-    folders = config_folders(config_dir)
-    choices = {"sweep": "default"}
-    settings = []
+    return _compose(config_folders(config_dir), overrides, "default", None)
+
+
+def recompose_config(
+    sweep: str, stored: Mapping[str, Any], overrides: Sequence[str], config_dir: str | os.PathLike[str] | None
+) -> ComposedConfig:
+    """A stored run's config, with overrides. Settings that its release didn't have take their defaults."""
+    return _compose(config_folders(config_dir), overrides, sweep, stored)
+
+
+def _compose(
+    folders: tuple[Path, ...], overrides: Sequence[str], sweep: str, stored: Mapping[str, Any] | None
+) -> ComposedConfig:
+    choices, settings = {}, []
     for override in overrides:
         key, text = _split(override)
         if key != "input" and any((folder / key).is_dir() for folder in folders):
             choices[key] = _choose(folders, key, text)
         else:
             settings.append((key, text))
+    if stored is not None and "sweep" in choices:
+        raise UsageError(
+            "extend takes the store's own sweep; for another, use kernel-spectra run sweep=NAME store=STORE"
+        )
     try:
-        config = _compose_files(folders, choices)
+        config = _compose_files(folders, {"sweep": "default"} | choices)
+        if stored is not None:
+            _restore(config, stored, kept=choices.keys())
         _apply(config, settings)
         values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except _CONFIG_ERRORS as error:
         raise UsageError(f"can't compose the config: {_one_line(error)}") from None
-    return ComposedConfig(choices["sweep"], values, folders)
+    return ComposedConfig(choices.get("sweep", sweep), values, folders)
+
+
+def _restore(config: DictConfig, stored: Mapping[str, Any], kept: Collection[str]) -> None:
+    # Its interpolations were resolved when it ran, so what looks like one now is text.
+    escaped = json.loads(json.dumps(stored).replace("${", r"\\${"))
+    for key, value in escaped.items():
+        if key not in kept:
+            config[key] = {**config.grid, **value} if key == "grid" else value
 
 
 def config_folders(config_dir: str | os.PathLike[str] | None) -> tuple[Path, ...]:

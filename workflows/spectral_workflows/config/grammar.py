@@ -10,9 +10,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, Glob, QuotedString, RangeSweep, Sweep
 from hydra.errors import HydraException
 
+from spectral_workflows.activation_names import WITH_PARAMETERS
 from spectral_workflows.checks import Spaced
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.axes import MAX_CELLS
+from spectral_workflows.grid.limits import MAX_CELLS
 
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _RANGE = r"(range|linspace|geomspace|logspace)\(([^()]*)\)"
@@ -26,6 +27,13 @@ def parse_value(text: str) -> Any:
 
     Text that fits no grammar is returned as it is, for the setting's own check to judge.
     """
+    # An activation's name as the store has it, such as elu(alpha=2), would read as a call.
+    if re.search(WITH_PARAMETERS, text):
+        text = re.sub(
+            rf"{_QUOTED}|(?P<key>\b(?:function|name):)?(?P<name>(?<![/~-]){WITH_PARAMETERS})(?=\s*[,\]}}]|$)",
+            _quote_name,
+            text,
+        )
     for attempt in (re.sub(rf"{_QUOTED}|(?<![\w./]){_RANGE}(?![\w./])", _quote_range, text), _quote_words(text)):
         try:
             return _parse(attempt)
@@ -96,6 +104,10 @@ def _plain(value: Any) -> Any:
 
 def _quote_range(match: re.Match[str]) -> str:
     return f"'{match[0]}'" if match[1] else match[0]
+
+
+def _quote_name(match: re.Match[str]) -> str:
+    return f"{match['key'] or ''}'{match['name']}'" if match["name"] else match[0]
 
 
 def _quote_words(text: str) -> str:

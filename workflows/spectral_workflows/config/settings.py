@@ -1,51 +1,68 @@
 """A sweep's checked settings."""
 
 from collections.abc import Mapping
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from spectral_workflows import checks
 from spectral_workflows.clusters import ClusterSettings, cluster_settings
-from spectral_workflows.config.axes import GRID_KEYS, read_grid
+from spectral_workflows.clusters.values import duration
 from spectral_workflows.config.compose import ComposedConfig
 from spectral_workflows.config.entries import axis_entries, listed
+from spectral_workflows.config.grid import GRID_KEYS, read_grid
+from spectral_workflows.config.measures import read_measures
 from spectral_workflows.errors import UsageError
-from spectral_workflows.extras import NAMES as EXTRAS
-from spectral_workflows.grid.axes import Grid
-from spectral_workflows.grid.request import KERNELS, Request
+from spectral_workflows.grid.cell import KERNELS
+from spectral_workflows.grid.expand import Grid
+from spectral_workflows.measures import EXTRAS
+from spectral_workflows.measures.regression import regression_at
+from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
 
 _KEYS = (
-    *("store", "figures", "dry_run", "kernels", "layers", "simulate", "scale"),
-    *("spikes", "ridges", "extras", "grid", "cluster"),
+    *("store", "figures", "dry_run", "time_limit", "kernels", "layers", "simulate", "scale"),
+    *("measures", "spikes", "ridges", "extras", "grid", "cluster"),
 )
 
 
 @dataclass(frozen=True)
-class Settings:
-    sweep: str
+class Execution:
+    """Where work is done and stored. None of it changes a result."""
+
     store: str
-    figures: Path | None
     dry_run: bool
-    request: Request
-    grid: Grid
+    #: Seconds, for one cell.
+    time_limit: int | None
     cluster: ClusterSettings
 
 
-def read_settings(config: ComposedConfig) -> Settings:
+@dataclass(frozen=True)
+class Settings:
+    execution: Execution
+    figures: Path | None
+    request: Request
+    grid: Grid
+
+
+def read_settings(config: ComposedConfig, folder: str = ".") -> Settings:
+    """The relative paths of inputs and modules start from `folder`."""
     values = config.values
     checks.known_keys("", values, _KEYS, elsewhere=[f"grid.{key}" for key in GRID_KEYS])
-    store = _store(values["store"], config.sweep)
-    return Settings(
-        sweep=config.sweep,
-        store=store,
-        figures=_figures(values["figures"], store),
-        dry_run=checks.boolean("dry_run", values["dry_run"]),
-        cluster=read_cluster(config),
-        request=read_request(values),
-        grid=read_sweep_grid(config),
+    execution = read_execution(config, _store(values["store"], config.sweep))
+    figures = _figures(values["figures"], execution.store)
+    with chdir(folder):
+        return Settings(execution, figures, read_request(values), read_sweep_grid(config))
+
+
+def read_execution(config: ComposedConfig, store: str) -> Execution:
+    limit = config.values["time_limit"]
+    dry_run, seconds = (
+        checks.boolean("dry_run", config.values["dry_run"]),
+        None if limit is None else duration("time_limit", limit),
     )
+    return Execution(check_location(store), dry_run, seconds, read_cluster(config))
 
 
 def read_cluster(config: ComposedConfig) -> ClusterSettings:
@@ -60,8 +77,11 @@ def read_request(values: Mapping[str, Any]) -> Request:
         kernels=tuple(name for name in KERNELS if name in kernels),
         all_layers=checks.one_of("layers", values["layers"], ("all", "last")) == "all",
         spikes=None if values["spikes"] is None else checks.integer("spikes", values["spikes"], 0),
-        ridges=tuple(sorted(ridges)),
-        extras=tuple(sorted(extras)),
+        measures=(
+            *(EXTRAS[name] for name in sorted(extras)),
+            *([regression_at(sorted(ridges))] if ridges else []),
+            *read_measures(values["measures"]),
+        ),
     )
     if extras and not (values["simulate"] is True and request.all_layers and "ck" in kernels):
         raise UsageError("extras are stored with the input's spectrum: they need simulate=true, layers=all and the ck")
@@ -94,7 +114,7 @@ def _store(value: Any, sweep: str) -> str:
         return f"{sweep}.zarr"
     if not isinstance(value, str):
         raise UsageError(f"store must be the path of a folder or an s3:// address, not {value!r}")
-    return check_location(value)
+    return value
 
 
 def _figures(value: Any, store: str) -> Path | None:

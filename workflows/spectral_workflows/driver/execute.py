@@ -1,97 +1,128 @@
 """Compute what a store lacks."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from spectral_workflows.clusters import open_cluster, worker_memory
 from spectral_workflows.clusters.settings import LocalSettings
-from spectral_workflows.config.settings import Settings
+from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
-from spectral_workflows.driver.ledger import Ledger
-from spectral_workflows.driver.line import Line
-from spectral_workflows.driver.missing import check_replacements, missing_jobs, read_stored
+from spectral_workflows.driver.missing import Work, with_stored_values
 from spectral_workflows.driver.plan import Plan, make_plan
 from spectral_workflows.driver.progress import show_progress
+from spectral_workflows.driver.queue import TaskQueue
+from spectral_workflows.driver.results import ResultBuffer, Tally
 from spectral_workflows.driver.signals import Interrupts, children_deaf_to_ctrl_c
-from spectral_workflows.grid.cell import Cell
+from spectral_workflows.grid.axes import PARAMETER_COLUMNS
 from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
-from spectral_workflows.store import open_writer
+from spectral_workflows.store.additions import Additions
+from spectral_workflows.store.salvage import check_quickly
+from spectral_workflows.store.snapshot import Snapshot
+from spectral_workflows.store.writer import Writer, open_writer
 from spectral_workflows.tasks.batch import Compute
 from spectral_workflows.tasks.rows import compute_rows
+
+#: Takes the store, or None if there is none yet.
+FindWork = Callable[[Snapshot | None], Work]
 
 # How long the driver may go without looking at signals, the cluster and the commit clock.
 _TICK_SECONDS = 0.2
 
 
+def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | None) -> tuple[Work, Plan]:
+    if snapshot is not None:
+        check_quickly(snapshot)
+    work = find_work(snapshot)
+    return work, make_plan(work.jobs, worker_memory(execution.cluster))
+
+
 def fill_store(
-    settings: Settings,
-    cells: Mapping[str, Cell],
+    execution: Execution,
+    find_work: FindWork,
     provenance: Mapping[str, Any],
     interrupts: Interrupts,
     compute: Compute = compute_rows,
-) -> tuple[int, int]:
-    """Returns how many cells were computed, and how many failed."""
-    request, memory = settings.request, worker_memory(settings.cluster)
+) -> Tally:
     # Planned before the store is made, so that a sweep which is refused leaves nothing behind.
-    stored = read_stored(settings.store)
-    plan = make_plan(missing_jobs(cells, request, stored), request, memory)
-    warning = check_replacements(plan.jobs, stored)
-    with open_writer(settings.store, {**provenance, "cells": len(cells)}) as writer:
-        if writer.finished() != stored.finished:
-            stored = read_stored(settings.store)
-            plan = make_plan(missing_jobs(cells, request, stored), request, memory)
-            warning = check_replacements(plan.jobs, stored)
-        if warning:
-            print(warning, file=sys.stderr)
+    snapshot = Snapshot.find(execution.store)
+    work, plan = plan_work(execution, find_work, snapshot)
+    seen, snapshot = _state(snapshot), None
+    with open_writer(execution.store, provenance) as writer:
+        if _state(writer.found) != seen:
+            work, plan = plan_work(execution, find_work, writer.snapshot())
+        for remark in work.remarks:
+            print(remark, file=sys.stderr)
+        _rename_bases(writer, work.renamed_bases)
+        writer.declare(PARAMETER_COLUMNS)
         writer.plan([job.result_hash for job in plan.jobs])
-        ledger = Ledger(writer, settings.sweep)
+        results = ResultBuffer(writer, provenance.get("sweep", ""))
         if plan.tasks:
-            _execute(plan, settings, ledger, interrupts, compute)
-    return ledger.computed, ledger.failed
+            _execute(plan, execution, writer.found, results, interrupts, compute)
+    return results.tally
 
 
-def _execute(plan: Plan, settings: Settings, ledger: Ledger, interrupts: Interrupts, compute: Compute) -> None:
+def _state(snapshot: Snapshot | None) -> Any:
+    """Changes with any commit that gives the store a row or a measure."""
+    if snapshot is None or not snapshot.layout.rows:
+        return None
+    return [snapshot.layout.variables[name].attrs.get("checksums") for name in ("key", "measured")]
+
+
+def _rename_bases(writer: Writer, renamed: Mapping[str, str]) -> None:
+    if renamed:
+        bases = writer.found.variable("basis")
+        numbers = np.flatnonzero(np.isin(bases, list(renamed)))
+        bases[numbers] = [renamed[basis] for basis in bases[numbers]]
+        writer.append(Additions(amended={"basis": (numbers, bases[numbers])}))
+
+
+def _execute(
+    plan: Plan, execution: Execution, found: Snapshot, results: ResultBuffer, interrupts: Interrupts, compute: Compute
+) -> None:
     """However this ends, short of kill -9, what has arrived is committed before the cluster closes."""
     datasets = _load_datasets(plan)
-    line = Line(plan, compute)
-    total = len(plan.jobs)
-    opening = open_cluster(settings.cluster, plan.most_at_once(worker_memory(settings.cluster)))
+    tasks, total, tally = TaskQueue(plan, compute, execution.time_limit), len(plan.jobs), results.tally
+    opening = open_cluster(execution.cluster, plan.most_at_once(worker_memory(execution.cluster)))
     with interrupts.deferred(), ExitStack() as stack:
         # Dask can't close a local cluster that is half started. Any other may take long to answer, so it isn't awaited.
-        with children_deaf_to_ctrl_c() if isinstance(settings.cluster, LocalSettings) else interrupts.deferred(False):
+        with children_deaf_to_ctrl_c() if isinstance(execution.cluster, LocalSettings) else interrupts.deferred(False):
             try:
                 cluster = stack.enter_context(opening)
             except RuntimeError:
                 interrupts.raise_if_received()  # A SIGTERM to the whole group ends the workers too.
                 raise
-        dispatcher = stack.enter_context(open_dispatcher(cluster, line, datasets))
+        prepare = partial(with_stored_values, snapshot=found)
+        dispatcher = stack.enter_context(open_dispatcher(cluster, tasks, datasets, prepare))
         report = stack.enter_context(show_progress(total))
         try:
-            while line and not interrupts.received:
+            while tasks and not interrupts.received:
                 # Workers get their next tasks before the driver turns to the disk.
                 dispatcher.send()
-                ledger.commit_if_due()
-                report(ledger.computed + ledger.failed, ledger.failed, cluster.poll(len(line)))
-                _collect(dispatcher, ledger, _TICK_SECONDS)
-            _collect(dispatcher, ledger, 0)
+                results.commit_if_due()
+                report(tally.computed + tally.failed, tally.failed, cluster.poll(len(tasks)))
+                _collect(dispatcher, results, _TICK_SECONDS)
+            _collect(dispatcher, results, 0)
         finally:
-            ledger.commit()
+            results.commit()
     if interrupts.received:
-        print(f"Stopped with {ledger.computed:,} of {total:,} cells stored. The same command resumes.", file=sys.stderr)
+        print(f"Stopped with {tally.computed:,} of {total:,} cells stored. The same command resumes.", file=sys.stderr)
         interrupts.raise_if_received()
 
 
-def _collect(dispatcher: Dispatcher, ledger: Ledger, timeout: float) -> None:
+def _collect(dispatcher: Dispatcher, results: ResultBuffer, timeout: float) -> None:
     for rows in dispatcher.receive(timeout):
-        ledger.add(rows)
+        results.add(rows)
 
 
 def _load_datasets(plan: Plan) -> dict[InputSpec, Dataset]:
     """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
     datasets = {}
-    for spec in dict.fromkeys(job.cell.input for job in plan.jobs):
+    for spec in dict.fromkeys(job.cell.input for job in plan.jobs if job.cell):
         if (dataset := load_dataset(spec)) is not None:
             print(spec.summary, file=sys.stderr)
             datasets[spec] = dataset

@@ -1,67 +1,159 @@
-"""Which rows a store lacks, and which of those that it has they would supersede."""
+"""What a store lacks: rows, and measures on the rows that it has."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
 
-from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, Slot, describe, result_hash
-from spectral_workflows.grid.request import Request
-from spectral_workflows.store import finished_cells
-from spectral_workflows.store.progress import Finished
+import numpy as np
+from numpy.typing import NDArray
+
+from spectral_workflows.grid.cell import Cell, Slot
+from spectral_workflows.measures.base import Measure, Needs, Place
+from spectral_workflows.measures.plain import PlainFunction, with_names
+from spectral_workflows.measures.request import Request
+from spectral_workflows.store.additions import taken_names
+from spectral_workflows.store.layout import count_name
+from spectral_workflows.store.row import decode_records
 from spectral_workflows.store.snapshot import Snapshot
-from spectral_workflows.tasks.rows import Job
-
-_PLAIN = Request()
+from spectral_workflows.tasks.job import Job, Unmeasured
 
 
-@dataclass(frozen=True)
-class Stored:
-    finished: Finished = field(default_factory=dict)
-    #: By a cell's hash with no spikes, ridges or extras: the hashes under which it was stored with some.
-    richer: Mapping[str, list[str]] = field(default_factory=dict)
-
-    def rows(self, hashes: Iterable[str]) -> list[tuple[Slot, bool]]:
-        """The slot of each row under these hashes, and whether it was simulated."""
-        return [((kernel, layer), run) for each in hashes for kernel, layer, run in self.finished.get(each, ())]
-
-
-def read_stored(location: str) -> Stored:
-    """Neither creates nor locks the store."""
-    if not (finished := finished_cells(location)):
-        return Stored()
-    richer = defaultdict(list)
-    for key, basis, cell in Snapshot.open(location).frame(["key", "basis", "cell"]).drop_duplicates("cell").to_numpy():
-        if cell != (plain := result_hash(key, basis, _PLAIN)):
-            richer[plain].append(cell)
-    return Stored(finished, dict(richer))
+class StoredRow(NamedTuple):
+    number: int
+    kernel: str
+    layer: int
+    epoch: int
+    basis: str
+    cell: str
+    simulated: bool
+    status: str
+    measured: str
 
 
-def missing_jobs(cells: Mapping[str, Cell], request: Request, stored: Stored) -> list[Job]:
-    """A simulated row also serves the theory alone, and a row with spikes, ridges or extras a request for none."""
-    jobs = []
+@dataclass
+class Work:
+    jobs: list[Job] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    #: Bases that a store of format 1 has, each with the name that it goes by now.
+    renamed_bases: dict[str, str] = field(default_factory=dict)
+
+
+class StoredCells:
+    """Some rows of a store, by key."""
+
+    def __init__(self, snapshot: Snapshot | None, numbers: NDArray[np.intp] | None = None) -> None:
+        self.positions: dict[str, NDArray[np.intp]] = {}
+        if snapshot is not None:
+            rows = snapshot.frame(["key", *StoredRow._fields[1:]], snapshot.current if numbers is None else numbers)
+            self.positions = rows.groupby("key", sort=False).indices
+            self._columns = [rows.index.tolist(), *(rows[name].tolist() for name in StoredRow._fields[1:])]
+
+    def rows_of(self, key: str) -> list[StoredRow]:
+        positions = self.positions[key].tolist() if key in self.positions else ()
+        return [StoredRow(*[column[position] for column in self._columns]) for position in positions]
+
+
+def missing_work(cells: Mapping[str, Cell], request: Request, snapshot: Snapshot | None) -> Work:
+    """A simulated row also serves a request for the theory alone."""
+    work, stored = Work(), StoredCells(snapshot)
+    request = replace(request, measures=named_for_store(request.measures, snapshot, work))
     shared_slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
     for key, cell in cells.items():
-        wanted = cell.result_hash(key, request)
-        rows = stored.rows([wanted, *stored.richer.get(wanted, ())])
-        have = {slot for slot, simulated in rows if simulated or not cell.simulate}
-        if slots := tuple(slot for slot in cell.slots(request) if slot not in have):
-            jobs.append(Job(cell, key, wanted, shared_slots.setdefault(slots, slots)))
-    return jobs
+        measures, wanted = request.measures_of(cell), request.slots(cell)
+        slots, bases, unmeasured, found = wanted, {}, [], stored.rows_of(key)
+        if found:
+            basis, old_basis = cell.basis(), cell.basis(of_format_1=True)
+            if old_basis != basis and any(row.basis == old_basis for row in found):
+                work.renamed_bases[old_basis] = basis
+            # A layer's epochs are committed together, so its last row speaks for them all.
+            last = {(row.kernel, row.layer): row for row in found}
+            valid = {slot: row for slot, row in last.items() if row.status == "ok" and row.basis in (basis, old_basis)}
+            slots = [slot for slot in wanted if slot not in valid or cell.simulate > valid[slot].simulated]
+            bases = {slot: valid[slot].number for slot in slots if slot in valid}
+            if measures:
+                served = set(wanted).difference(slots)
+                unmeasured = lacking_measures([row for row in found if (row.kernel, row.layer) in served], measures)
+        if slots or unmeasured:
+            result_hash = cell.result_hash(key) if slots else found[-1].cell
+            rows = shared_slots.setdefault(tuple(slots), tuple(slots))
+            work.jobs.append(Job(cell, key, result_hash, rows, measures, bases or _NONE, tuple(unmeasured)).trimmed())
+    warn_of_replacements(work, snapshot)
+    return work
 
 
-def check_replacements(jobs: Iterable[Job], stored: Stored) -> str:
-    """Refuse to hide a simulation behind the theory. Returns a warning if other results will be superseded."""
-    replaced = 0
-    for job in jobs if stored.finished else ():
-        plain = job.cell.result_hash(job.key, _PLAIN)
-        richer = [each for each in stored.richer.get(plain, ()) if each != job.result_hash]
-        if not job.cell.simulate and any(run and slot in job.slots for slot, run in stored.rows([plain, *richer])):
-            raise UsageError(
-                f"the cell {describe(job.cell)} is stored simulated, and the theory alone with other spikes or ridges "
-                "would supersede it: set simulate=true, or use another store"
-            )
-        replaced += sum(slot in job.slots for slot, _ in stored.rows(richer))
-    return (
-        f"warning: this run supersedes {replaced:,} rows that hold other spikes, ridges or extras" if replaced else ""
-    )
+_NONE: dict[Slot, int] = {}
+
+
+def lacking_measures(rows: Iterable[StoredRow], measures: tuple[Measure, ...]) -> list[Unmeasured]:
+    unmeasured = []
+    for row in rows:
+        place = Place(row.kernel, row.layer, row.epoch)
+        if row.status == "ok" and (lacking := _lacking(row.measured, row.simulated, place, measures)):
+            unmeasured.append(Unmeasured(row.number, place, row.simulated, lacking))
+    return unmeasured
+
+
+@lru_cache(maxsize=4096)
+def _lacking(measured: str, simulated: bool, place: Place, measures: tuple[Measure, ...]) -> tuple[Measure, ...]:
+    lacking, records = [], decode_records(measured)
+    for measure in measures:
+        if not measure.applies(place):
+            continue
+        record = records.get(measure.name)
+        same = record is not None and (record.version == measure.version or (measure.any_version and not record.error))
+        if record is None or not same or (measure.uses_simulation and simulated > record.simulated):
+            lacking.append(measure)
+        elif measure.coordinate:
+            if points := tuple(point for point in measure.at if point not in record.at):
+                lacking.append(replace(measure, settings={**measure.settings, measure.coordinate: points}))
+        elif record.error:
+            lacking.append(measure)
+    return tuple(lacking)
+
+
+def named_for_store(measures: tuple[Measure, ...], snapshot: Snapshot | None, work: Work) -> tuple[Measure, ...]:
+    """Each under the column that it has in this store, or one that is free there."""
+    holders: dict[str, str] = {}
+    if snapshot is not None and measures:
+        layout = snapshot.layout
+        # A measure that gave no value has a record and no column. One whose rows were all superseded has the reverse.
+        holders = dict.fromkeys(taken_names(layout.variables), "")
+        holders |= {each.measure.lower(): each.description for each in layout.described.values() if each.measure}
+        holders |= {name.lower(): record.identity for name, record in snapshot.records()}
+    named = with_names(measures, holders)
+    plainest = {each.identity: each.function.own_name for each in measures if isinstance(each.function, PlainFunction)}
+    for measure in named:
+        if plainest.get(measure.identity, measure.name) != measure.name:
+            work.remarks.append(f"{measure.identity} is stored as {measure.name}")
+    return tuple(named)
+
+
+def warn_of_replacements(work: Work, snapshot: Snapshot | None) -> None:
+    replaced: Counter[str] = Counter()
+    for row in (row for job in work.jobs for row in job.unmeasured):
+        assert snapshot is not None
+        records = decode_records(snapshot.variable("measured")[row.number])
+        for measure in row.measures:
+            if (old := records.get(measure.name)) and not old.error and old.version != measure.version:
+                replaced[measure.name] += 1
+    for name, count in replaced.items():
+        work.remarks.append(
+            f"warning: {name} has other code or settings now, so its results on {count:,} rows are replaced"
+        )
+
+
+def with_stored_values(job: Job, snapshot: Snapshot) -> Job:
+    """With what its measures take from the store. A network that is drawn again is checked against its eigenvalues."""
+    rows = []
+    for row in job.unmeasured:
+        names = {"dtype"}.union(*(measure.arguments for measure in row.measures))
+        columns = {name: snapshot.variable(name)[row.number] for name in names.intersection(snapshot.layout.columns)}
+        wanted = (
+            row.needs & (Needs.EIGENVALUES | Needs.NETWORK) and snapshot.variable(count_name("eigenvalues"))[row.number]
+        )
+        rows.append(
+            row._replace(columns=columns, eigenvalues=snapshot.array("eigenvalues", row.number) if wanted else None)
+        )
+    return job._replace(unmeasured=tuple(rows)) if rows else job

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 import spectral_core as sc
 from spectral_core.simulation import Cost
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, describe
-from spectral_workflows.grid.request import Request
-from spectral_workflows.tasks.laws import LawKey, law_keys
-from spectral_workflows.tasks.rows import Job
+from spectral_workflows.grid.cell import Cell, LawKey
+from spectral_workflows.measures.base import Needs
+from spectral_workflows.tasks.job import Job
 
 # One core's pace, for estimates only.
 _LAW_SECONDS = 6e-3
@@ -29,6 +28,7 @@ _SAMPLE_FLOPS_PER_SECOND = 2e10
 _TASK_SECONDS = (0.2, 0.5)
 _TASKS_IN_A_SMALL_SWEEP = 64
 _MOST_ROWS_IN_A_TASK = 500
+_DRAWS = Needs.SAMPLES | Needs.NETWORK
 
 
 @dataclass(eq=False)
@@ -40,15 +40,25 @@ class Task:
     bytes: int = 0
     ahead: dict[LawKey, Cell] = field(default_factory=dict)
     #: How many workers have died while running it.
-    strikes: int = 0
+    deaths: int = 0
 
     def laws(self) -> dict[LawKey, Cell]:
-        return {key: job.cell for job in self.jobs for key in law_keys(job.cell, job.slots)}
+        return {key: job.cell for job in self.jobs if job.cell for key in job.law_keys()}
+
+    def describe(self, step: int) -> str:
+        """One of its cells or laws; or with -1, all of them."""
+        steps = [f"the cell {job}" for job in self.jobs] or [
+            f"a limit law of the cell {cell}" for cell in self.ahead.values()
+        ]
+        return (
+            steps[step]
+            if step >= 0 or len(steps) == 1
+            else f"one of a batch of {len(steps)}, which starts with {steps[0]}"
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
-    request: Request
     tasks: list[Task]
     #: For each law that several tasks need, by its key's hash, how many do. The keys themselves would fill the driver.
     shared_laws: dict[int, int]
@@ -64,13 +74,15 @@ class Plan:
         return max(1, len(totals) if memory is None else int((totals <= memory).sum()))
 
 
-def make_plan(jobs: Sequence[Job], request: Request, memory: int | None) -> Plan:
-    """Big cells come first, so that none is left to run alone at the end. Equal ones stay in the grid's order."""
-    costed = sorted(((*_cost(job, request), job) for job in jobs), key=lambda entry: -entry[0])
+def make_plan(jobs: Sequence[Job], memory: int | None) -> Plan:
+    """Big cells come first, so that none is left to run alone at the end. Equal ones stay in the grid's order,
+    or in the store's if they read from it.
+    """
+    costed = sorted(((*_cost(job), job) for job in jobs), key=lambda entry: (-entry[0], _first_stored(entry[2])))
     _, largest, job = max(costed, key=lambda entry: entry[1], default=(0, 0, None))
     if job and memory is not None and largest > memory:
         raise UsageError(
-            f"the cell {describe(job.cell)} needs about {format_bytes(largest)}, and a worker has "
+            f"the cell {job} needs about {format_bytes(largest)}, and a worker has "
             f"{format_bytes(memory)}: lower grid.n or the width, set grid.dtype=float32, or raise cluster.memory"
         )
     rough_total = sum(seconds + _LAW_SECONDS for seconds, _, _ in costed)
@@ -78,7 +90,7 @@ def make_plan(jobs: Sequence[Job], request: Request, memory: int | None) -> Plan
     tasks, hashes, law_seconds = _cut(costed, target)
     distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
     shared = dict(zip(distinct[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True))
-    return Plan(request, tasks, shared, sum(seconds for seconds, _, _ in costed) + float(law_seconds[first].sum()))
+    return Plan(tasks, shared, sum(seconds for seconds, _, _ in costed) + float(law_seconds[first].sum()))
 
 
 def law_cost(key: LawKey) -> float:
@@ -101,8 +113,8 @@ def _cut(
         task.jobs.append(job)
         task.seconds += seconds
         task.bytes = max(task.bytes, size)
-        rows += len(job.slots)
-        for key in law_keys(job.cell, job.slots):
+        rows += len(job.slots) + len(job.unmeasured)
+        for key in job.law_keys():
             if key not in seen:
                 seen.add(key)
                 hashes.append(hash(key))
@@ -111,25 +123,31 @@ def _cut(
     return tasks, np.asarray(hashes), np.asarray(law_seconds)
 
 
-def _cost(job: Job, request: Request) -> tuple[float, int]:
+def _first_stored(job: Job) -> int:
+    return job.unmeasured[0].number if job.unmeasured else -1
+
+
+def _cost(job: Job) -> tuple[float, int]:
     """Seconds on one core, less the laws, and peak bytes."""
-    cell = job.cell
-    seconds, size = _CELL_SECONDS, 0
-    if cell.draws_samples(request):
+    seconds, size = _CELL_SECONDS * (1 + len(job.unmeasured)), 0
+    if (cell := job.cell) is None:
+        return seconds, size
+    needs, rows = job.needs, len(job.slots) + len(job.unmeasured)
+    if needs & _DRAWS or cell.has_own_input_law:
         size = 3 * 8 * cell.n * cell.d0
     if cell.has_own_input_law:
         small = min(cell.n, cell.d0)
         seconds += (2 + 2 * bool(cell.remove_pcs)) * small**2 * max(cell.n, cell.d0) / _SAMPLE_FLOPS_PER_SECOND
-    if cell.train:
+    if Needs.NETWORK in needs and cell.train:
         shape = (cell.n, cell.d0, cell.actual_widths)
-        return seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
-    if cell.simulate:
-        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, tuple(job.kernels), cell.outputs, cell.dtype)
-        seconds += cost.seconds + _COMPARISON_SECONDS * len(job.slots)
+        seconds, size = seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
+    elif Needs.NETWORK in needs:
+        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype)
+        seconds += cost.seconds + _COMPARISON_SECONDS * rows
         size = max(size, cost.bytes)
-    if request.ridges or cell.spikes(request):
-        # Eigenvectors of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
-        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + cell.simulate * len(job.slots))
+    if Needs.EIGENVECTORS in needs:
+        # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
+        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)
         size += 6 * 8 * cell.n**2
     return seconds, size
 

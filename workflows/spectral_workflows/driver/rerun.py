@@ -3,24 +3,25 @@
 import os
 import warnings
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 import spectral_core as sc
-from spectral_workflows.config.compose import ComposedConfig, config_folders
-from spectral_workflows.config.settings import read_request, read_sweep_grid
+from spectral_workflows.analysis.reader import Store, open_store
+from spectral_workflows.config.settings import read_request
+from spectral_workflows.driver.missing import Work, named_for_store
+from spectral_workflows.driver.stored_runs import cells_of, config_of, folder_of, sweep_record
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.expand import expand_grid
 from spectral_workflows.inputs import load_dataset
-from spectral_workflows.store import Store, open_store
+from spectral_workflows.store.row import SIMULATION, decode_records
 from spectral_workflows.tasks.experiment import Experiment
-from spectral_workflows.tasks.laws import LawKey, SolvedLaw, law_keys
-from spectral_workflows.tasks.rows import Job, compute_rows
+from spectral_workflows.tasks.job import Job
+from spectral_workflows.tasks.rows import compute_rows
 
 if TYPE_CHECKING:
-    from spectral_workflows.store.reader import RowName
+    from spectral_workflows.analysis.reader import RowName
 
 
 @dataclass(frozen=True)
@@ -34,43 +35,49 @@ class Rerun:
     #: The n × d₀ samples, and the network with its matrices. None for the theory alone; training keeps no network.
     x: NDArray[Any] | None
     simulation: sc.Simulation | None
+    #: The samples' own labels, if they have any; the real targets that measures get; and each sample's row in its file.
+    labels: NDArray[Any] | None = None
+    y: NDArray[Any] | None = None
+    indices: NDArray[Any] | None = None
 
 
 def rerun(store: Store | str | os.PathLike[str], row: "RowName") -> Rerun:
-    """Compute a row, named by its number or a point of the cube, here and now. A failed cell raises its own exception.
+    """Compute a row, named by its number or a point of the cube, here and now, with the measures of its sweep.
 
-    Nothing is written. The run's config is taken from the store, and so its activations are imported: as with any
-    code, rerun only what you trust. Relative paths start from the run's folder if that exists, else from this one.
+    A failed cell or measure raises its own exception. Nothing is written. The run's config is taken from the store, and
+    so its functions are imported: as with any code, rerun only what you trust. Relative paths start from the run's
+    folder if that exists, else from this one.
     """
     store = store if isinstance(store, Store) else open_store(store)
     try:
-        row = store._row_number(row)
+        row = store.row_number(row)
     except IndexError as error:
         raise UsageError(f"{store.location} has no current row to run again: {error}") from None
-    found = store.frame([f"spectrum={row}"], ["key", "cell", "run", "kernel", "layer", "epoch"])
+    found = store.frame([f"spectrum={row}"], ["key", "basis", "run", "kernel", "layer", "epoch", "measured"])
     if found.empty:
         raise UsageError(f"{store.location} has no current row {row}")
     stored = found.iloc[0]
-    run = store.runs[stored.run]
-    with chdir(_if_folder(run["directory"]) or "."):
-        config = ComposedConfig(run["sweep"], run["config"], config_folders(_if_folder(run["config_dir"])))
-        request = read_request(config.values)
-        cell = expand_grid(read_sweep_grid(config)).get(stored.key)
-        if cell is None:
-            raise UsageError(f"the config of row {row} no longer gives its cell: has its input's YAML changed?")
-        experiment = Experiment(cell, load_dataset(cell.input))
-    if cell.result_hash(stored.key, request) != stored.cell:
+    failed_simulation = decode_records(stored.measured).get(SIMULATION)
+    record = sweep_record(store, failed_simulation.run if failed_simulation else stored.run)
+    if (cell := cells_of(record).get(stored.key)) is None:
+        raise UsageError(f"the config of row {row} no longer gives its cell: has its input's YAML changed?")
+    with chdir(folder_of(record)):
+        request = read_request(config_of(record).values)
+    request = replace(request, measures=named_for_store(request.measures, store.snapshot, Work()))
+    if stored.basis not in (cell.basis(), cell.basis(of_format_1=True)):
         warnings.warn("the data, the activation or the numerics have changed since this row was stored", stacklevel=2)
 
-    laws: dict[LawKey, SolvedLaw] = {}
-    job = Job(cell, stored.key, cell.result_hash(stored.key, request), tuple(cell.slots(request)))
-    rows = compute_rows(job, request, experiment, laws)
-    place = (stored.kernel, stored.layer, stored.epoch)
-    fresh = next(r for r in rows if (r.columns["kernel"], r.columns["layer"], r.columns.get("epoch", -1)) == place)
-    (key,) = law_keys(cell, [(stored.kernel, int(stored.layer))])
-    x = experiment.samples.x if cell.simulate else None
-    return Rerun(fresh.columns, fresh.arrays, laws[key].law, x, experiment.simulation)
-
-
-def _if_folder(path: str | None) -> str | None:
-    return path if path and os.path.isdir(path) else None
+    slot = stored.kernel, int(stored.layer)
+    job = Job(cell, stored.key, cell.result_hash(stored.key), (slot,), request.measures_of(cell))
+    kernels = list(dict.fromkeys(kernel for kernel, _ in request.slots(cell)))
+    experiment = Experiment(cell, load_dataset(cell.input), kernels, {})
+    fresh = next(
+        each for each in compute_rows(job, experiment, raising=True) if each.columns.get("epoch", -1) == stored.epoch
+    )
+    law = experiment.law(*cell.law_keys([slot])).law
+    if not cell.simulate:
+        return Rerun(fresh.columns, dict(fresh.arrays), law, None, None)
+    samples, simulation = experiment.samples, None if cell.train else experiment.simulation
+    return Rerun(
+        fresh.columns, dict(fresh.arrays), law, samples.x, simulation, samples.labels, experiment.y, samples.rows
+    )

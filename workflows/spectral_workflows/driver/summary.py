@@ -8,13 +8,16 @@ from pathlib import Path
 import pandas as pd
 from dask.utils import format_bytes, format_time
 
+from spectral_workflows.analysis.reader import open_store
 from spectral_workflows.clusters import job_script, worker_memory
-from spectral_workflows.config.settings import Settings
+from spectral_workflows.config.settings import Execution, Settings
+from spectral_workflows.driver.missing import Work
 from spectral_workflows.driver.plan import Plan
+from spectral_workflows.driver.results import Tally
 from spectral_workflows.driver.tables import print_tables
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, describe
-from spectral_workflows.store import open_store
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.grid.expand import Grid
 from spectral_workflows.store.provenance import redact
 
 _MOST_MESSAGES = 3
@@ -22,37 +25,45 @@ _MOST_MESSAGES = 3
 _MOST_ROWS_DRAWN = 100_000
 
 
-def print_estimate(settings: Settings, cells: int, plan: Plan) -> None:
-    to_do = len(plan.jobs)
-    for spec in dict.fromkeys(settings.grid.axes["input"]):
+def print_inputs(grid: Grid) -> None:
+    for spec in dict.fromkeys(grid.axes["input"]):
         if not spec.synthetic:
             print(spec.summary, file=sys.stderr)
-    print(f"Dry run of {_cells(cells)} in {settings.store}: {cells - to_do:,} done, {to_do:,} to do.")
+
+
+def print_estimate(execution: Execution, cells: int | None, work: Work, plan: Plan) -> None:
+    """`cells` is the size of the grid, if there is one."""
+    to_do, measured = len(work.jobs), sum(not job.slots for job in work.jobs)
+    if cells is None:
+        print(f"Dry run in {execution.store}: {_cells(to_do)} to measure.")
+    else:
+        counts = f"{cells - to_do:,} done, {to_do:,} to do{_only(measured)}"
+        print(f"Dry run of {_cells(cells)} in {execution.store}: {counts}.")
+    for remark in work.remarks:
+        print(remark, file=sys.stderr)
     if to_do:
-        peak, memory = max(task.bytes for task in plan.tasks), worker_memory(settings.cluster)
+        peak, memory = max(task.bytes for task in plan.tasks), worker_memory(execution.cluster)
         allowed = "" if memory is None else f", of {format_bytes(memory)} allowed"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
         print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
-    if script := job_script(settings.cluster):
+    if script := job_script(execution.cluster):
         print(f"\nEach job would run:\n\n{redact(script)}")
 
 
-def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, failed: int) -> None:
+def print_results(location: str, cells: Mapping[str, Cell], tally: Tally) -> None:
     """Of this sweep's cells only: the store may hold others."""
-    store = open_store(settings.store)
-    rows = store.frame(columns=["key", "cell", "basis", "layer", "depth", "simulated", "status", "error", "note"])
+    store = open_store(location)
+    rows = store.frame(columns=["key", "basis", "layer", "depth", "simulated", "error", "note"])
     rows = rows[rows.key.isin(cells.keys())]
-    request = settings.request
-    if request.spikes is None and not (request.ridges or request.extras):
-        current = rows.basis == rows.key.map(lambda key: cells[key].basis())
-    else:
-        current = rows.cell.isin({cell.result_hash(key, request) for key, cell in cells.items()})
+    current = rows.basis == rows.key.map(lambda key: cells[key].basis())
     stale, rows = int((~current).sum()), rows[current]
 
-    reused = len(cells) - computed - failed
+    reused = len(cells) - tally.computed - tally.failed
     print(
-        f"{_cells(len(cells))} in {settings.store}: {computed:,} computed, {reused:,} already done, {failed:,} failed."
+        f"{_cells(len(cells))} in {location}: {tally.computed:,} computed{_only(tally.measured)}, {reused:,} already "
+        f"done, {tally.failed:,} failed."
     )
+    _print_outcomes(tally)
     if len(simulated := rows.index[(rows.layer == rows.depth) & rows.simulated]):
         print_tables(store, simulated)
     sys.stdout.flush()
@@ -63,9 +74,17 @@ def print_results(settings: Settings, cells: Mapping[str, Cell], computed: int, 
             "ask for their kernels and layers to renew them",
             file=sys.stderr,
         )
-    if failed:
-        _print_messages("failed", rows[rows.status == "failed"], "error", cells)
-        print("The same command tries the failed cells again.", file=sys.stderr)
+    if tally.failed:
+        _print_failures(rows, cells)
+
+
+def print_measured(location: str, tally: Tally) -> None:
+    if not tally.outcomes:
+        print(f"Nothing to do: those rows of {location} are measured already.")
+    _print_outcomes(tally)
+    sys.stdout.flush()
+    if tally.failed:
+        _print_failures(open_store(location).frame(["status=ok"], ["key", "error"]), {})
 
 
 def print_figures(settings: Settings) -> tuple[Path, ...]:
@@ -73,7 +92,7 @@ def print_figures(settings: Settings) -> tuple[Path, ...]:
         return ()
     from spectral_workflows.figures import draw_figures
 
-    store = open_store(settings.store)
+    store = open_store(settings.execution.store)
     if len(store.frame(columns=[])) > _MOST_ROWS_DRAWN:
         print(f"Over {_MOST_ROWS_DRAWN:,} rows: choose some to draw with kernel-spectra figures STORE FILTER ...")
         return ()
@@ -91,6 +110,23 @@ def _cells(count: int) -> str:
     return "1 cell" if count == 1 else f"{count:,} cells"
 
 
+def _only(measured: int) -> str:
+    return f" ({measured:,} only for measures)" if measured else ""
+
+
+def _print_outcomes(tally: Tally) -> None:
+    for name in dict.fromkeys(name for name, _ in tally.outcomes):
+        others = [
+            f"{count:,} {each}" for each in ("without a value", "failed") if (count := tally.outcomes[name, each])
+        ]
+        print(", ".join([f"{name}: {tally.outcomes[name, 'measured']:,} rows measured", *others]) + ".")
+
+
+def _print_failures(rows: pd.DataFrame, cells: Mapping[str, Cell]) -> None:
+    _print_messages("failed", rows[rows.error != ""], "error", cells)
+    print("The same command tries what failed again.", file=sys.stderr)
+
+
 def _print_messages(heading: str, rows: pd.DataFrame, column: str, cells: Mapping[str, Cell]) -> None:
     """One line for each kind of message. Those that differ only in their numbers are of one kind."""
     rows = rows.drop_duplicates(["key", column])
@@ -98,7 +134,8 @@ def _print_messages(heading: str, rows: pd.DataFrame, column: str, cells: Mappin
     for _, group in islice(kinds, _MOST_MESSAGES):
         count, first = group.key.nunique(), group.iloc[0]
         others = f", and {count - 1:,} more" if count > 1 else ""
-        print(f"{heading}: {first[column]} [row {first.name}: {describe(cells[first.key])}{others}]", file=sys.stderr)
+        cell = f": {cells[first.key]}" if first.key in cells else ""
+        print(f"{heading}: {first[column]} [row {first.name}{cell}{others}]", file=sys.stderr)
     if len(kinds) > _MOST_MESSAGES:
         print(
             f"{heading}: {len(kinds) - _MOST_MESSAGES} other kinds are in the store's {column} column", file=sys.stderr

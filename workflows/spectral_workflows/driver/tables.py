@@ -7,10 +7,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from spectral_workflows.grid.request import KERNELS
-from spectral_workflows.store import Store
-from spectral_workflows.store.rates import fit_rate
-from spectral_workflows.store.summary import varying
+from spectral_workflows.analysis.rates import fit_rate
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.analysis.summary import owner_of, varying
+from spectral_workflows.grid.cell import KERNELS
 
 _MOST_GROUPS = 12
 _MOST_AXES = 3
@@ -20,7 +20,7 @@ _SCORES = ("training_score", "test_score", "pc_score")
 def print_tables(store: Store, rows: pd.Index) -> None:
     """``rows`` are the numbers of the simulated rows at the last layer."""
     scores = [name for name in _SCORES if name in store.columns]
-    parameters = [name for name in store.parameters if name != "seed"]
+    parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
     frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", "ks", "w1", *scores]).loc[rows]
     own = [name for name in parameters if name.startswith("input_")]
     frame["input"] = _input_labels(frame, own)

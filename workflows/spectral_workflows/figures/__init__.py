@@ -6,6 +6,9 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from spectral_workflows.analysis.filters import Filters
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.analysis.summary import stale_warning
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures import (
     conditioning,
@@ -21,9 +24,7 @@ from spectral_workflows.figures import (
 )
 from spectral_workflows.figures.style import STYLE, Plot, render
 from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
-from spectral_workflows.store.filters import Filters
-from spectral_workflows.store.reader import Store
-from spectral_workflows.store.summary import stale_warning
+from spectral_workflows.files import replace_file
 
 __all__ = ["KINDS", "Options", "build_figures", "draw_figures", "render"]
 
@@ -85,7 +86,7 @@ def save(name: str, figure: Figure, folder: Path, formats: Sequence[str]) -> lis
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path, file_format in zip(paths, formats, strict=True):
-            path.write_bytes(render(figure, file_format))
+            replace_file(path, render(figure, file_format))
     except OSError as error:
         raise UsageError(f"can't write figures to {folder}: {error.strerror}") from error
     return paths

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from spectral_workflows.analysis.rates import fit_rate
 from spectral_workflows.figures.style import (
     COLOURS,
     DISTANCE_NAMES,
@@ -18,7 +19,6 @@ from spectral_workflows.figures.style import (
     plain_log_ticks,
 )
 from spectral_workflows.figures.view import View, describe, final_rows, kernels_of, selection_note, spread_out
-from spectral_workflows.store.rates import fit_rate
 
 
 def convergence(view: View) -> Iterator[Plot]:

@@ -90,7 +90,7 @@ def _rows_with(view: View, value: str) -> pd.DataFrame:
     if value not in numeric:
         choices = ", ".join(name for name in numeric if name not in view.parameters)
         raise UsageError(f"--value {value}: the chosen rows hold no such number; choose from {choices}")
-    allowed = [*view.parameters, "layer", "epoch"]
+    allowed = [*view.store.parameters, "layer", "epoch"]
     axes = view.options.axes
     if axes and (len(axes) not in (2, 3) or len(set(axes)) < len(axes) or not set(axes) <= set(allowed)):
         raise UsageError(f"--axes {','.join(axes)}: give two or three of {', '.join(allowed)}")

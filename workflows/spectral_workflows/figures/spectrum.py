@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from spectral_workflows.analysis.outliers import find_detached, find_outliers
 from spectral_workflows.figures.style import BLUE, SKY, VERMILION, plain_log_ticks
-from spectral_workflows.outlier_rule import find_detached, find_outliers
 
 Floats = NDArray[np.float64]
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.analysis.summary import owner_of
 from spectral_workflows.figures.spectrum import Spectrum
 from spectral_workflows.figures.style import KERNEL_NAMES
-from spectral_workflows.store.columns import COLUMNS
-from spectral_workflows.store.reader import Store
 
 SYMBOLS = {
     "gamma": "γ",
@@ -23,8 +23,8 @@ SYMBOLS = {
     "weight_scale": "σw",
     "bias_scale": "σb",
 }
-# A title leaves these out while they have their usual value.
-USUAL = {name: column.default for name, column in COLUMNS.items()} | {
+# A title leaves these out while they have their usual value, as it does any parameter at its default.
+USUAL = {
     "train_biases": 0,
     "train_output": "linear",
     "train_target": "auto",
@@ -52,7 +52,8 @@ class View:
 
     @cached_property
     def parameters(self) -> list[str]:
-        return self.store.parameters
+        """Less an activation's own, which are in its name."""
+        return [name for name in self.store.parameters if owner_of(name) != "activation"]
 
     @cached_property
     def network_parameters(self) -> list[str]:
@@ -83,7 +84,9 @@ class View:
         """The subject, and under it the parameters that the rows share, unless the whole view has the usual value."""
         left_out = {*self.varying(rows), *besides, "train_record"}
         first = rows.iloc[0]
-        telling = {name for name in self.parameters if first[name] != USUAL.get(name)} | {*self.varying(self.rows)}
+        telling = {
+            name for name in self.parameters if first[name] != USUAL.get(name, self.store.described[name].default)
+        } | {*self.varying(self.rows)}
         shared = [name for name in self.parameters if name in telling - left_out]
         return f"{subject}\n{describe(first, shared)}"
 

@@ -1,46 +1,190 @@
-"""The checked axes of a sweep."""
+"""The axes of a sweep, each declared once. Checks, cells, hashes, shared laws, columns and help follow from here."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from enum import Flag, auto
+from functools import partial
 from typing import Any
 
-#: The most combinations that a grid may have. The driver holds every cell, at about a kilobyte each.
-MAX_CELLS = 1_000_000
-#: The most rows that a sweep may ask for. A run reads their columns to find what is missing.
-MAX_ROWS = 10_000_000
-MAX_DEPTH = 10_000
+from spectral_workflows import checks
+from spectral_workflows.grid.activations import ActivationChoice, activation_choice
+from spectral_workflows.grid.limits import MAX_DEPTH
+from spectral_workflows.inputs import InputSpec, describe_input
+from spectral_workflows.store.columns import Column
+from spectral_workflows.training.settings import TrainingSettings, training_settings
 
-#: From the slowest to the fastest in a sweep, so that cells which share limit laws are neighbours.
-AXES = (
-    "input",
-    "gamma0",
-    "remove_pcs",
-    "activation",
-    "normalize",
-    "weight_scale",
-    "bias_scale",
-    "gamma",
-    "width",
-    "depth",
-    "learning_rates",
-    "n",
-    "seed",
-    "outputs",
-    "dtype",
-    "train",
-)
+Columns = dict[str, str | int | float]
 
-#: Matches the combinations that have, on every axis it names, one of the values it lists.
-Rule = Mapping[str, tuple[Any, ...]]
+
+class Affects(Flag):
+    """What changes with an axis's value. Cells that agree on all that affects a law, or a random stream, share it."""
+
+    NOTHING = 0
+    INPUT_LAW = auto()  # And so every kernel's.
+    CK_LAW = auto()
+    NTK_LAW = auto()
+    SAMPLES = (
+        auto()
+    )  # Their random stream, and so the weights'; and the laws, where the theory takes those very samples.
+    WEIGHTS = auto()  # Their random stream.
+    LAWS = CK_LAW | NTK_LAW
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The values of each axis, by name. A tuple among them has one entry for each layer."""
+class Axis:
+    description: str
+    #: Takes the setting's name and one value, or one layer's. It raises `UsageError`, or returns the value to use.
+    check: checks.Check
+    affects: Affects
+    #: A cell at this value leaves the axis out of its hashes, so cells from before the axis existed stay valid.
+    #: Never change one: every stored key depends on it.
+    fixed_default: Any = None
+    #: If it takes a list with a value for each layer: how many more entries that has than there are hidden layers.
+    per_layer: int | None = None
+    #: Whether it is passed on to `build_network`, under its own name.
+    network_keyword: bool = False
+    #: Whether it reaches the laws and the weights only as the layers' sizes.
+    sets_sizes: bool = False
+    #: If `scale` multiplies it: the least value that this may give.
+    scaled_to: int | None = None
+    #: Takes a combination of all the axes' values. Where it is false, the axis takes its fixed default.
+    applies: Callable[[Mapping[str, Any]], bool] | None = None
+    #: A value's columns in the store, if they are not the usual ones.
+    columns: Callable[[Any], Columns] | None = None
+    name: str = ""
 
-    axes: Mapping[str, tuple[Any, ...]]
-    #: Groups of axes that advance together.
-    zipped: tuple[tuple[str, ...], ...] = ()
-    excluded: tuple[Rule, ...] = ()
-    #: Cells that match none of these have the theory alone.
-    simulated: tuple[Rule, ...] = ({},)
+    def columns_of(self, value: Any) -> Columns:
+        """As a rule one column. Layers that differ give text in its plural: `width`, or else `widths`."""
+        if self.columns:
+            return self.columns(value)
+        if self.per_layer is not None:
+            if len(value) > 1:
+                return {f"{self.name}s": as_text(value)}
+            (value,) = value
+        return {self.name: int(value) if isinstance(value, bool) else value}
+
+    def described(self) -> dict[str, Column]:
+        """Its usual columns. Rows that are older than the axis have its fixed default there."""
+        if self.columns or self.fixed_default is None:
+            return {}
+        plural = Column("", f"{self.description}, for each layer where they differ", parameter=True)
+        single = {self.name: Column(self.fixed_default, self.description, parameter=True)}
+        return single | ({} if self.per_layer is None else {f"{self.name}s": plural})
+
+
+def axis(description: str, check: checks.Check, affects: Affects, **options: Any) -> Any:
+    return field(metadata={"axis": Axis(description, check, affects, **options)})
+
+
+def as_text(values: Iterable[float | str]) -> str:
+    return ",".join([value if isinstance(value, str) else f"{value:.12g}" for value in values])
+
+
+def _uncentred(point: Mapping[str, Any]) -> bool:
+    return not point["normalize"]
+
+
+def _training(setting: str, entry: Any) -> TrainingSettings | None:
+    checks.require(isinstance(entry, dict | None), setting, "null or a mapping such as {epochs:10}", entry)
+    return None if entry is None else training_settings(entry)
+
+
+_not_negative = partial(checks.number, zero_allowed=True)
+
+
+@dataclass(slots=True)
+class Parameters:
+    """One value of each axis. That of a per-layer axis is a tuple, with a single entry when all layers agree.
+
+    They are listed from the slowest to the fastest in a sweep, so that cells which share limit laws are neighbours.
+    """
+
+    input: InputSpec = axis(
+        "a distribution, a data set or a file",
+        lambda setting, entry: describe_input(*entry),
+        Affects.INPUT_LAW | Affects.SAMPLES,
+        columns=lambda spec: {"input": spec.name, **{f"input_{key}": value for key, value in spec.parameters.items()}},
+    )
+    gamma0: float | None = axis(
+        "n / d0 of a synthetic input",
+        checks.number,
+        Affects.INPUT_LAW | Affects.SAMPLES,
+        applies=lambda point: point["input"].synthetic,
+    )
+    remove_pcs: int = axis(
+        "leading principal components to remove from the samples",
+        checks.at_least(0),
+        Affects.INPUT_LAW,
+        fixed_default=0,
+    )
+    activation: tuple[ActivationChoice, ...] = axis(
+        "a built-in activation or your own",
+        activation_choice,
+        Affects.LAWS,
+        per_layer=0,
+        columns=lambda choices: {"activation": ",".join([choice.name for choice in choices])},
+    )
+    normalize: bool = axis(
+        "whether the activation is centred and scaled",
+        checks.boolean,
+        Affects.LAWS,
+        fixed_default=True,
+        network_keyword=True,
+    )
+    weight_scale: float = axis(
+        "standard deviation of an uncentred network's weights",
+        checks.number,
+        Affects.LAWS,
+        fixed_default=1.0,
+        network_keyword=True,
+        applies=_uncentred,
+    )
+    bias_scale: float = axis(
+        "standard deviation of an uncentred network's biases",
+        _not_negative,
+        Affects.LAWS,
+        fixed_default=0.0,
+        network_keyword=True,
+        applies=_uncentred,
+    )
+    gamma: tuple[float, ...] | None = axis(
+        "n / width", checks.number, Affects.LAWS | Affects.WEIGHTS, per_layer=0, sets_sizes=True
+    )
+    width: tuple[int, ...] | None = axis(
+        "neurons in a layer, in place of gamma",
+        checks.at_least(1),
+        Affects.LAWS | Affects.WEIGHTS,
+        per_layer=0,
+        sets_sizes=True,
+        scaled_to=1,
+    )
+    depth: int = axis(
+        "hidden layers",
+        partial(checks.integer, least=1, most=MAX_DEPTH),
+        Affects.LAWS | Affects.WEIGHTS,
+        sets_sizes=True,
+    )
+    learning_rates: tuple[float, ...] = axis(
+        "the weight of each layer, and then of the output, in the NTK",
+        _not_negative,
+        Affects.NTK_LAW,
+        fixed_default=1.0,
+        per_layer=1,
+        network_keyword=True,
+        columns=lambda rates: {"learning_rates": as_text(rates)},
+    )
+    n: int = axis("samples", checks.at_least(2), Affects.SAMPLES, scaled_to=2)
+    seed: int = axis("decides the samples and the weights", checks.at_least(0), Affects.SAMPLES)
+    outputs: int = axis(
+        "outputs of the network", checks.at_least(1), Affects.NOTHING, fixed_default=1, network_keyword=True
+    )
+    dtype: str = axis(
+        "precision of the simulation", checks.choice("float64", "float32"), Affects.NOTHING, fixed_default="float64"
+    )
+    train: TrainingSettings | None = axis(
+        "how to train the network, or null", _training, Affects.NOTHING, columns=lambda settings: settings.columns
+    )
+
+
+AXES: dict[str, Axis] = {each.name: replace(each.metadata["axis"], name=each.name) for each in fields(Parameters)}
+PARAMETER_COLUMNS = {name: column for each in AXES.values() for name, column in each.described().items()}

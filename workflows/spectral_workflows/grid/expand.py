@@ -1,16 +1,31 @@
-"""Expand a grid into its distinct cells."""
+"""A grid, and its distinct cells."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.axes import MAX_CELLS, Grid, Rule
+from spectral_workflows.grid.axes import AXES
 from spectral_workflows.grid.cell import Cell, compact
 
-# The axes that take a per-layer list, and how many more entries it has than the network has hidden layers.
-_PER_LAYER = {"activation": 0, "gamma": 0, "width": 0, "learning_rates": 1}
+#: Matches the combinations that have, on every axis it names, one of the values it lists.
+Rule = Mapping[str, tuple[Any, ...]]
+
+_PER_LAYER = {name: axis.per_layer for name, axis in AXES.items() if axis.per_layer is not None}
+_CONDITIONAL = {name: axis.applies for name, axis in AXES.items() if axis.applies}
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values of each axis that is set, by name. A tuple among them has one entry for each layer."""
+
+    axes: Mapping[str, tuple[Any, ...]]
+    #: Groups of axes that advance together.
+    zipped: tuple[tuple[str, ...], ...] = ()
+    excluded: tuple[Rule, ...] = ()
+    #: Cells that match none of these have the theory alone.
+    simulated: tuple[Rule, ...] = ({},)
 
 
 def expand_grid(grid: Grid) -> dict[str, Cell]:
@@ -25,13 +40,15 @@ def expand_grid(grid: Grid) -> dict[str, Cell]:
     return by_key
 
 
+def independent_groups(names: Iterable[str], zipped: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The grid is the product of these."""
+    tied = {name: group for group in zipped for name in group}
+    return list(dict.fromkeys(tied.get(name, (name,)) for name in names))
+
+
 def _points(grid: Grid) -> Iterator[dict[str, Any]]:
-    tied = {name: group for group in grid.zipped for name in group}
-    groups = list(dict.fromkeys(tied.get(name, (name,)) for name in grid.axes))
+    groups = independent_groups(grid.axes, grid.zipped)
     factors = [list(zip(*(grid.axes[name] for name in group), strict=True)) for group in groups]
-    count = math.prod(map(len, factors))
-    if count > MAX_CELLS:
-        raise UsageError(f"the grid has {count:,} combinations, and the limit is {MAX_CELLS:,}: split the sweep")
     names = list(chain.from_iterable(groups))
     for choice in product(*factors):
         point = dict(zip(names, chain.from_iterable(choice), strict=True))
@@ -52,9 +69,7 @@ def _matches(rules: Iterable[Rule], point: Mapping[str, Any]) -> bool:
 
 
 def _is_value(name: str, value: Any, point: Mapping[str, Any]) -> bool:
-    if name == "gamma0" and not point["input"].synthetic:
-        return False
-    if name in ("weight_scale", "bias_scale") and point["normalize"]:
+    if name in _CONDITIONAL and not _CONDITIONAL[name](point):
         return False
     if name not in _PER_LAYER:
         return bool(point[name] == value)
@@ -63,8 +78,8 @@ def _is_value(name: str, value: Any, point: Mapping[str, Any]) -> bool:
     return _layers(point[name]) == _layers(value)
 
 
-def _layers(value: Any) -> tuple[Any, ...]:
-    return compact(value) if type(value) is tuple else () if value is None else (value,)
+def _layers(value: Any) -> tuple[Any, ...] | None:
+    return compact(value) if type(value) is tuple else None if value is None else (value,)
 
 
 def _cell(point: Mapping[str, Any], *, simulate: bool) -> Cell:
@@ -72,27 +87,13 @@ def _cell(point: Mapping[str, Any], *, simulate: bool) -> Cell:
     if len(set(depths.values())) > 1:
         lists = " and ".join(f"grid.{name} for depth {depth}" for name, depth in depths.items())
         raise UsageError(f"per-layer lists must agree, but there is a {lists}: pair lists with grid.zip")
-    rates = _layers(point["learning_rates"])
-    if not any(rates):
-        raise UsageError("grid.learning_rates must be above 0 for at least one layer")
     # An axis that doesn't apply to a cell takes its default there, and so adds no cells.
-    centred = point["normalize"]
-    return Cell(
-        input=point["input"],
-        gamma0=point["gamma0"] if point["input"].synthetic else None,
-        remove_pcs=point["remove_pcs"],
-        activations=_layers(point["activation"]),
-        normalize=centred,
-        weight_scale=1.0 if centred else point["weight_scale"],
-        bias_scale=0.0 if centred else point["bias_scale"],
-        gammas=_layers(point.get("gamma")),
-        widths=_layers(point.get("width")),
-        depth=point["depth"],
-        learning_rates=rates,
-        n=point["n"],
-        seed=point["seed"],
-        outputs=point["outputs"],
-        dtype=point["dtype"],
-        train=point["train"],
-        simulate=simulate,
-    )
+    values = {
+        **point,
+        **{name: AXES[name].fixed_default for name, applies in _CONDITIONAL.items() if not applies(point)},
+    }
+    for name in _PER_LAYER:
+        values[name] = _layers(values.get(name))
+    if not any(values["learning_rates"]):
+        raise UsageError("grid.learning_rates must be above 0 for at least one layer")
+    return Cell(**values, simulate=simulate)

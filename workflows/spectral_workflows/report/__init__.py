@@ -10,12 +10,12 @@ from typing import Any
 import jinja2
 import yaml
 
+from spectral_workflows.analysis.filters import Filter
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.analysis.summary import swept
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures import build_figures, render
 from spectral_workflows.report import tables
-from spectral_workflows.store.filters import Filter
-from spectral_workflows.store.reader import Store
-from spectral_workflows.store.summary import swept
 
 
 def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
@@ -23,7 +23,7 @@ def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
     rows = store.frame(filters, [name for name in store.columns if name in wanted])
     if rows.empty and filters:
         raise UsageError(f"{store.location} has no rows that match {' '.join(map(str, filters))}")
-    failed = rows[rows["status"] != "ok"].drop_duplicates("key", keep="last")
+    failed = rows[(rows["status"] != "ok") | (rows["error"] != "")].drop_duplicates("key", keep="last")
     finished = rows[rows["status"] == "ok"]
     axes = swept(rows, store.parameters)
     script = _asset("tables.js")

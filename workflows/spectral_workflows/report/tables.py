@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from spectral_workflows.analysis.summary import group_means
 from spectral_workflows.store.columns import COLUMNS as REGISTRY
-from spectral_workflows.store.summary import group_means
 
 #: What the tables read, besides the parameters.
 COLUMNS = ("key", "kernel", "layer", "epoch", "status", "error", "note", "ks", "w1", "residual", "seconds")

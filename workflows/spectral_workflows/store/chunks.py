@@ -1,11 +1,15 @@
-"""Reading and extending the chunks of a one-dimensional zarr array.
+"""Reading, checking and writing the chunks of a one-dimensional zarr array.
 
-A chunk only ever gains items past the committed length, so readers of older metadata still find what they expect.
+The metadata has a checksum of each chunk's committed items. So a chunk that is older than the metadata is an error,
+and one that another tool has written again, or left out for holding only the fill value, is not.
 The chunks are coded with numcodecs directly, since a commit must choose when each file is flushed and replaced.
 """
 
+import re
 import struct
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,43 +17,68 @@ import numcodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_workflows.errors import UsageError
-from spectral_workflows.store.layout import COMPRESSOR, Variable
-from spectral_workflows.store.storage.base import Storage, reporting
+from spectral_workflows.store.layout import Variable
+from spectral_workflows.store.storage.base import DamageError, Storage, reporting
 
 # vlen-utf8 is a count of items, then each item's length and bytes; counts and lengths have this form.
 TEXT_LENGTH = struct.Struct("<I")
 
 
-def _codecs(variable: Variable) -> list[Any]:
-    configs = [*(variable.zarray["filters"] or ()), variable.zarray["compressor"]]
-    return [numcodecs.get_codec(config) for config in configs if config]
-
-
 def read_chunk(storage: Storage, name: str, variable: Variable, index: int) -> NDArray[Any]:
     """The committed items of one chunk."""
-    key = f"{name}/{index}"
+    key, count = f"{name}/{index}", min(variable.chunk, variable.length - index * variable.chunk)
+    checksum, items = recorded(variable, "checksums", index), _decode(storage, name, variable, index)
+    problem = "is missing" if items is None else "is older than the store's metadata, or was changed"
+    if items is None:
+        if variable.ours and variable.attrs.get("checked_chunk", variable.chunk) == variable.chunk and checksum is None:
+            raise DamageError(storage.location, f"{key} {problem}")
+        fill = variable.zarray["fill_value"] or ("" if variable.dtype.hasobject else variable.dtype.type())
+        items = np.full(count, fill, dtype=variable.dtype)
+    elif variable.ours and checksum is None and _written(variable, items) < count:
+        raise DamageError(storage.location, f"{key} {problem}")
+    items = items[:count]
+    if changes := variable.attrs.get("pending", {}).get(str(index)):
+        items = items.copy()
+        items[changes["places"]] = np.array(changes["values"], dtype=variable.dtype)
+    if checksum is not None and checksum != zlib.crc32(_pack(variable, items)):
+        raise DamageError(storage.location, f"{key} {problem}")
+    return items
+
+
+def intact_items(storage: Storage, name: str, variable: Variable, index: int) -> NDArray[Any]:
+    """What can be trusted of a chunk that fails its check: an older copy is right as far as it goes."""
     count = min(variable.chunk, variable.length - index * variable.chunk)
-    with reporting("read", storage):
-        data: Any = storage.read(key)
-    if data is None:
-        # We write every chunk. Other tools leave out those that hold only the fill value.
-        if variable.zarray["compressor"] == COMPRESSOR:
-            raise UsageError(f"{storage.location} is damaged: {key} is missing")
-        return np.full(count, variable.zarray["fill_value"] or variable.dtype.type(), dtype=variable.dtype)
-    try:
-        for codec in reversed(_codecs(variable)):
-            data = codec.decode(data)
-    except (RuntimeError, ValueError) as error:
-        raise UsageError(f"{storage.location} is damaged: {key} can't be decoded ({error})") from None
-    items: NDArray[Any] = data if variable.dtype.hasobject else np.frombuffer(data, variable.dtype)
-    return items[:count]
+    items = None
+    if not variable.attrs.get("amended"):
+        with suppress(DamageError):
+            items = _decode(storage, name, variable, index)
+    if items is None or (written := _written(variable, items)) >= count:
+        return np.empty(0, variable.dtype)
+    return items[:written]
 
 
-def _pack(variable: Variable, items: NDArray[Any]) -> bytes:
-    if variable.dtype.hasobject:
-        return bytes(numcodecs.VLenUTF8().encode(items)[TEXT_LENGTH.size :])
-    return items.astype(variable.dtype, copy=False).tobytes()
+def recorded(variable: Variable, what: str, index: int) -> int | None:
+    """A chunk's entry in `checksums` or `sizes`. They don't hold for a copy that has other chunks."""
+    values = variable.attrs.get(what, ()) if variable.attrs.get("checked_chunk") == variable.chunk else ()
+    return values[index] if index < len(values) else None
+
+
+def with_checksum(variable: Variable, index: int, packed: bytes | bytearray, size: int) -> Variable:
+    if not variable.ours:  # Its owner may change it.
+        return variable
+    lists = {}
+    for what, value in (("checksums", zlib.crc32(packed)), ("sizes", size)):
+        lists[what] = [value if each == index else recorded(variable, what, each) for each in range(variable.chunks)]
+    return variable.with_attrs(checked_chunk=variable.chunk, **lists)
+
+
+def checked(storage: Storage, name: str, variable: Variable, sizes: dict[str, int]) -> Variable:
+    """The variable with checksums of the chunks that it has now."""
+    result = variable
+    for index in range(variable.chunks):
+        packed = _pack(variable, read_chunk(storage, name, variable, index))
+        result = with_checksum(result, index, packed, sizes.get(f"{name}/{index}", 0))
+    return result
 
 
 @dataclass
@@ -66,34 +95,79 @@ class Tail:
         packed = _pack(variable, read_chunk(storage, name, variable, index)) if count else b""
         return cls(name, variable, bytearray(packed))
 
-    def extend(self, items: NDArray[Any], mark: bytes) -> Iterator[tuple[str, bytes]]:
+    def extend(self, items: NDArray[Any], run: str) -> Iterator[tuple[str, bytes]]:
         """Append the items, and yield the key and content of each chunk that changes."""
         size = self.variable.chunk
         while len(items):
             index, count = divmod(self.variable.length, size)
             head, items = items[: size - count], items[size - count :]
             self.packed += _pack(self.variable, head)
-            self.variable = self.variable.resized(self.variable.length + len(head))
-            spare = size - count - len(head)
-            yield f"{self.name}/{index}", self._encode(spare, mark)
-            if not spare:
+            content = _encode(self.variable, self.packed, count + len(head), run)
+            longer = self.variable.resized(self.variable.length + len(head))
+            self.variable = with_checksum(longer, index, self.packed, len(content))
+            yield f"{self.name}/{index}", content
+            if count + len(head) == size:
                 self.packed = bytearray()
 
-    def _encode(self, spare: int, mark: bytes) -> bytes:
-        """The chunk, padded with `spare` items that end in the writer's mark.
 
-        S3 tells versions of an object apart by their content. Without the mark, a chunk that gained only zeros
-        would pass for unchanged, and an evicted writer's conditional put could replace it.
-        """
-        codecs = _codecs(self.variable)
-        data: Any
-        if self.variable.dtype.hasobject:
-            padding = [bytes(TEXT_LENGTH.size * (spare - 1)), TEXT_LENGTH.pack(len(mark)), mark] if spare else []
-            data = b"".join([TEXT_LENGTH.pack(self.variable.chunk), self.packed, *padding])
-            codecs = codecs[1:]  # vlen-utf8 is already applied
-        else:
-            room = spare * self.variable.dtype.itemsize
-            data = np.frombuffer(self.packed + mark[:room].rjust(room, b"\0"), self.variable.dtype)
-        for codec in codecs:
-            data = codec.encode(data)
-        return bytes(data)
+def rewritten(variable: Variable, index: int, items: NDArray[Any], run: str) -> tuple[Variable, bytes]:
+    """The variable, and the content of its chunk, once that chunk holds these items."""
+    packed = _pack(variable, items)
+    content = _encode(variable, packed, len(items), run)
+    return with_checksum(variable, index, packed, len(content)), content
+
+
+def _codecs(variable: Variable) -> list[Any]:
+    configs = [*(variable.zarray["filters"] or ()), variable.zarray["compressor"]]
+    return [numcodecs.get_codec(config) for config in configs if config]
+
+
+def _decode(storage: Storage, name: str, variable: Variable, index: int) -> NDArray[Any] | None:
+    with reporting("read", storage):
+        data: Any = storage.read(f"{name}/{index}")
+    if data is None:
+        return None
+    try:
+        for codec in reversed(_codecs(variable)):
+            data = codec.decode(data)
+        items: NDArray[Any] = data if variable.dtype.hasobject else np.frombuffer(data, variable.dtype)
+        return items.reshape(variable.chunk)
+    except (RuntimeError, ValueError) as error:
+        raise DamageError(storage.location, f"{name}/{index} can't be decoded ({error})") from None
+
+
+def _pack(variable: Variable, items: NDArray[Any]) -> bytes:
+    if variable.dtype.hasobject:
+        return bytes(numcodecs.VLenUTF8().encode(items)[TEXT_LENGTH.size :])
+    if variable.dtype.kind == "f" and (missing := np.isnan(items)).any():
+        items = np.where(missing, np.nan, items)  # NaNs differ in their bits, which other tools don't keep.
+    return items.astype(variable.dtype, copy=False).tobytes()
+
+
+def _encode(variable: Variable, packed: bytes | bytearray, count: int, run: str) -> bytes:
+    """The chunk, with padding that ends in the writer's run and the number of items.
+
+    S3 tells versions of an object apart by their content. Without the run, a chunk that gained only zeros would pass
+    for unchanged, and an evicted writer's conditional put could replace it.
+    """
+    codecs, spare = _codecs(variable), variable.chunk - count
+    mark = f"{run[::-1]} {count:08x}#".encode() * variable.ours
+    data: Any
+    if variable.dtype.hasobject:
+        padding = [bytes(TEXT_LENGTH.size * (spare - 1)), TEXT_LENGTH.pack(len(mark)), mark] if spare else []
+        data = b"".join([TEXT_LENGTH.pack(variable.chunk), packed, *padding])
+        codecs = codecs[1:]  # vlen-utf8 is already applied
+    else:
+        room = spare * variable.dtype.itemsize
+        data = np.frombuffer(bytes(packed) + mark[:room].rjust(room, b"\0"), variable.dtype)
+    for codec in codecs:
+        data = codec.encode(data)
+    return bytes(data)
+
+
+def _written(variable: Variable, items: NDArray[Any]) -> int:
+    """How many items the chunk had when it was written, at most, by the mark in its padding."""
+    end = items[-1].encode() if variable.dtype.hasobject else items[-40:].tobytes()
+    if count := re.search(rb" ([0-9a-f]{8})#$", end):
+        return int(count[1], 16)
+    return variable.chunk

@@ -6,16 +6,19 @@ Names, types and defaults are part of the format: add to them, and never change 
 from dataclasses import dataclass
 from math import nan
 
-from spectral_workflows.store.row import Scalar
+Scalar = str | int | float
 
 
 @dataclass(frozen=True)
 class Column:
-    """One value for each row. The default's type is the column's type."""
+    """Describes a column or a ragged array. The default's type is the column's type; arrays hold floats."""
 
     default: Scalar
     description: str = ""
     parameter: bool = False  # requested in the grid, as opposed to computed
+    measure: str = ""  # the recorded measure that gives it; none for what every row has
+    along: str = ""  # the dimension that an array runs along, which it may share with others
+    coordinate: bool = False  # whether the array holds that dimension's points
 
 
 def _parameter(default: Scalar, description: str) -> Column:
@@ -51,7 +54,7 @@ COLUMNS: dict[str, Column] = {
     "layer": Column(-1, "layer of the CK, where 0 is the input; the depth for the other kernels"),
     "epoch": Column(-1, "epochs of training, or -1 for a network that is not trained"),
     "status": Column("ok", "ok or failed"),
-    "error": Column("", "why the cell failed"),
+    "error": Column("", "why the cell failed, or which of its measures did and why"),
     "note": Column("", "why there is no limit law, and warnings"),
     "simulated": Column(False, "whether a finite network was simulated"),
     "ks": Column(nan, "Kolmogorov-Smirnov distance from the eigenvalues to the limit law"),
@@ -66,6 +69,7 @@ COLUMNS: dict[str, Column] = {
     "operator_norm": Column(nan, "operator norm of the matrix of samples"),
     "inner_product_mean": Column(nan, "mean inner product of two samples"),
     "inner_product_std": Column(nan, "standard deviation of the inner products of two samples"),
+    "measured": Column("", "the measures that were taken on the row, as JSON"),
 }
 
 ARRAYS: dict[str, str] = {
@@ -81,14 +85,14 @@ ARRAYS: dict[str, str] = {
 # The last row with the same values in these columns supersedes the earlier ones.
 IDENTITY = ("key", "kernel", "layer", "epoch")
 
-_PARAMETER_PREFIXES = ("input_", "train_")
+PARAMETER_PREFIXES = ("activation_", "input_", "train_")
 
 
-def describe_column(name: str, example: Scalar) -> Column:
+def describe_column(name: str, example: object) -> Column:
     """The registered column, or a new one for values like `example`.
 
     A new numeric column holds floats, because a setting that is 3 in one run may be 2.5 in the next.
     """
     if name in COLUMNS:
         return COLUMNS[name]
-    return Column("" if isinstance(example, str) else nan, parameter=name.startswith(_PARAMETER_PREFIXES))
+    return Column("" if isinstance(example, str) else nan, parameter=name.startswith(PARAMETER_PREFIXES))

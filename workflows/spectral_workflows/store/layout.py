@@ -1,20 +1,17 @@
-"""The zarr (format 2) metadata of a store. The consolidated copy, `.zmetadata`, alone says what is committed."""
+"""The zarr (format 2) metadata of a store: its variables, and what each has committed."""
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import nan
 from typing import Any
 
 import numpy as np
 
-from spectral_workflows.errors import UsageError
-from spectral_workflows.store.columns import ARRAYS, COLUMNS, IDENTITY, Column
-from spectral_workflows.store.row import Scalar
-from spectral_workflows.store.storage.base import Storage, reporting
+from spectral_workflows.store.columns import ARRAYS, COLUMNS, Column, Scalar
 
 FORMAT = "kernel-spectra"
-FORMAT_VERSION = 1
-CONSOLIDATED = ".zmetadata"
+FORMAT_VERSION = 2
 ROWS = "spectrum"
 
 # A commit rewrites the last chunk of each variable, and each chunk is a file: the sizes weigh one against the other.
@@ -25,6 +22,12 @@ RUN_CHUNK = 2**8
 
 # With the checksum, a damaged chunk is an error and not a wrong number.
 COMPRESSOR = {"id": "zstd", "level": 1, "checksum": True}
+
+#: Attributes that mean something only on a variable that we made. xarray passes them on to what is computed from one.
+OUR_ATTRIBUTES = (
+    *("written_as", "default", "parameter", "sample_dimension", "measure", "along", "coordinate"),
+    *("checked_chunk", "checksums", "sizes", "amended", "pending"),
+)
 
 Json = dict[str, Any]
 
@@ -37,7 +40,7 @@ class Variable:
     attrs: Json
 
     @classmethod
-    def empty(cls, dimension: str, example: Scalar, chunk: int, **attrs: Any) -> "Variable":
+    def empty(cls, name: str, dimension: str, example: Scalar, chunk: int, **attrs: Any) -> "Variable":
         text = isinstance(example, str)
         zarray = {
             "zarr_format": 2,
@@ -50,7 +53,11 @@ class Variable:
             "filters": [{"id": "vlen-utf8"}] if text else None,
             "compressor": COMPRESSOR,
         }
-        return cls(zarray, {"_ARRAY_DIMENSIONS": [dimension], **attrs})
+        return cls(zarray, {"_ARRAY_DIMENSIONS": [dimension], "written_as": name, **attrs})
+
+    @property
+    def ours(self) -> bool:
+        return "written_as" in self.attrs
 
     @property
     def dimensions(self) -> list[str]:
@@ -65,8 +72,19 @@ class Variable:
         return int(self.zarray["chunks"][0])
 
     @property
+    def chunks(self) -> int:
+        return -(-self.length // self.chunk)
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(self.zarray["dtype"])
+
+    @property
+    def is_column(self) -> bool:
+        """Whether it has one number or text for each row."""
+        if self.dimensions != [ROWS] or not isinstance(self.zarray["dtype"], str):
+            return False
+        return self.dtype.kind in "biufU" or self.zarray["filters"] == [{"id": "vlen-utf8"}]
 
     @property
     def default(self) -> Scalar:
@@ -75,31 +93,50 @@ class Variable:
         default: Scalar = self.attrs.get("default", by_kind.get(self.dtype.kind, nan))
         return default
 
-    def resized(self, length: int) -> "Variable":
-        return replace(self, zarray={**self.zarray, "shape": [length]})
+    @property
+    def description(self) -> Column:
+        get = self.attrs.get
+        parameter, coordinate = bool(get("parameter")), bool(get("coordinate"))
+        return Column(self.default, get("long_name", ""), parameter, get("measure", ""), get("along", ""), coordinate)
+
+    def resized(self, *shape: int) -> "Variable":
+        return replace(self, zarray={**self.zarray, "shape": list(shape)})
+
+    def with_attrs(self, *dropped: str, **added: Any) -> "Variable":
+        return replace(self, attrs={key: value for key, value in self.attrs.items() if key not in dropped} | added)
+
+    def emptied(self) -> "Variable":
+        """For another store to start from."""
+        return self.resized(0).with_attrs("checked_chunk", "checksums", "sizes", "amended", "pending")
 
 
-def column_variable(column: Column) -> Variable:
-    attrs: Json = {"long_name": column.description} if column.description else {}
-    if column.default == column.default:
-        attrs["default"] = column.default
-    if column.parameter:
-        attrs["parameter"] = 1
-    return Variable.empty(ROWS, column.default, ROW_CHUNK, **attrs)
+def attributes(column: Column) -> Json:
+    attrs = {
+        "long_name": column.description,
+        "parameter": int(column.parameter),
+        "measure": column.measure,
+        "along": column.along,
+        "coordinate": int(column.coordinate),
+    }
+    return {key: value for key, value in attrs.items() if value}
+
+
+def column_variable(name: str, column: Column) -> Variable:
+    default = {"default": column.default} if column.default == column.default else {}
+    return Variable.empty(name, ROWS, column.default, ROW_CHUNK, **attributes(column), **default)
 
 
 def count_name(array: str) -> str:
     return f"{array}_count"
 
 
-def ragged_variables(name: str) -> dict[str, Variable]:
+def ragged_variables(name: str, column: Column) -> dict[str, Variable]:
     """A CF contiguous ragged array: the values end to end, and how many belong to each row."""
-    dimension = f"{name}_index"
-    attrs = {"long_name": ARRAYS[name]} if name in ARRAYS else {}
+    dimension, count = f"{name}_index", count_name(name)
     chunk = CURVE_CHUNK if name.startswith("curve_") else ARRAY_CHUNK
     return {
-        name: Variable.empty(dimension, nan, chunk, **attrs),
-        count_name(name): Variable.empty(ROWS, 0, ROW_CHUNK, default=0, sample_dimension=dimension),
+        name: Variable.empty(name, dimension, nan, chunk, **attributes(column)),
+        count: Variable.empty(count, ROWS, 0, ROW_CHUNK, default=0, sample_dimension=dimension),
     }
 
 
@@ -112,33 +149,50 @@ class Layout:
 
     @classmethod
     def empty(cls) -> "Layout":
-        variables = {name: column_variable(column) for name, column in COLUMNS.items()}
-        for name in ARRAYS:
-            variables |= ragged_variables(name)
-        variables["provenance"] = Variable.empty("runs", "", RUN_CHUNK, long_name="each run's record, as JSON")
-        variables["planned_cell"] = Variable.empty("plan", "", ROW_CHUNK, long_name="a cell that a run set out to do")
-        variables["planned_run"] = Variable.empty("plan", "", ROW_CHUNK, long_name="the run that set out to do it")
+        variables = {name: column_variable(name, column) for name, column in COLUMNS.items()}
+        for name, description in ARRAYS.items():
+            variables |= ragged_variables(name, Column(nan, description))
+        for name, dimension, chunk, description in (
+            ("provenance", "runs", RUN_CHUNK, "each run's record, as JSON"),
+            ("planned_cell", "plan", ROW_CHUNK, "a cell that a run set out to do"),
+            ("planned_run", "plan", ROW_CHUNK, "the run that set out to do it"),
+        ):
+            variables[name] = Variable.empty(name, dimension, "", chunk, long_name=description)
         return cls({"format": FORMAT, "format_version": FORMAT_VERSION}, variables)
 
     @property
     def rows(self) -> int:
         return self.variables["key"].length
 
-    @property
+    @cached_property
     def along_rows(self) -> dict[str, Variable]:
         """The columns, and the counts of the ragged arrays."""
-        return {name: variable for name, variable in self.variables.items() if variable.dimensions == [ROWS]}
+        return {name: variable for name, variable in self.variables.items() if variable.is_column and name != ROWS}
 
-    @property
+    @cached_property
     def arrays(self) -> list[str]:
         counts = {name for name, variable in self.along_rows.items() if "sample_dimension" in variable.attrs}
         return [name for name in self.variables if count_name(name) in counts]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The registered columns in their order, then the others by name."""
         names = {name for name, variable in self.along_rows.items() if "sample_dimension" not in variable.attrs}
-        return [name for name in COLUMNS if name in names] + sorted(names - set(COLUMNS) - {ROWS})
+        return [name for name in COLUMNS if name in names] + sorted(names - set(COLUMNS))
+
+    @cached_property
+    def described(self) -> dict[str, Column]:
+        return {name: self.variables[name].description for name in (*self.columns, *self.arrays)}
+
+    def with_variables(self, variables: dict[str, Variable]) -> "Layout":
+        """What another tool has added along our dimensions grows with them, and reads as its fill value there."""
+        variables = self.variables | variables
+        sizes = {variable.dimensions[0]: variable.length for variable in variables.values() if variable.ours}
+        for name, variable in variables.items():
+            if not variable.ours and sizes.keys() & variable.dimensions:
+                shape = zip(variable.dimensions, variable.zarray["shape"], strict=True)
+                variables[name] = variable.resized(*(sizes.get(dimension, size) for dimension, size in shape))
+        return replace(self, variables=variables)
 
     def documents(self) -> dict[str, Json]:
         documents = {".zgroup": {"zarr_format": 2}, ".zattrs": self.attrs}
@@ -152,31 +206,3 @@ class Layout:
 
 def encode_json(document: Json) -> bytes:
     return json.dumps(document).encode()
-
-
-def read_layout(storage: Storage) -> Layout | None:
-    """The last commit, or None where a store could be created. Anything else is refused."""
-    with reporting("read", storage):
-        content = storage.read(CONSOLIDATED)
-        if content is None and storage.is_vacant():
-            return None
-        content = content or storage.read(CONSOLIDATED)  # a writer may have just created the store
-    try:
-        documents = json.loads(content or b"")["metadata"]
-        attrs = documents[".zattrs"]
-        version = int(attrs["format_version"]) if attrs["format"] == FORMAT else None
-    except (ValueError, KeyError, TypeError):
-        version = None
-    if version is None:
-        raise UsageError(f"{storage.location} exists and is not a kernel-spectra store; it was left untouched")
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"{storage.location} has store format version {version}, and this kernel-spectra knows only "
-            f"version {FORMAT_VERSION}; upgrade kernel-spectra"
-        )
-    names = [key.removesuffix("/.zarray") for key in documents if key.endswith("/.zarray")]
-    if missing := [name for name in (*IDENTITY, "provenance") if name not in names]:
-        raise UsageError(f"{storage.location} is damaged: its metadata lacks the variable {missing[0]}")
-    return Layout(
-        attrs, {name: Variable(documents[f"{name}/.zarray"], documents.get(f"{name}/.zattrs", {})) for name in names}
-    )

@@ -1,19 +1,21 @@
 """Bringing the rows of several stores into one."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.batch import Batch, convert
-from spectral_workflows.store.columns import IDENTITY
-from spectral_workflows.store.layout import ROWS, Layout, count_name, read_layout
-from spectral_workflows.store.location import Location, open_storage
+from spectral_workflows.store.additions import Additions, convert
+from spectral_workflows.store.columns import COLUMNS, IDENTITY, Column
+from spectral_workflows.store.layout import ROWS, Layout, Variable, column_variable, count_name
+from spectral_workflows.store.location import Location
+from spectral_workflows.store.row import Row
 from spectral_workflows.store.snapshot import Snapshot
-from spectral_workflows.store.writer import Writer, check_appendable, open_writer
+from spectral_workflows.store.union import gains
+from spectral_workflows.store.writer import Writer, open_writer
 
 # About how many numbers one commit copies, which bounds the memory of a merge.
 BATCH_VALUES = 2**24
@@ -23,98 +25,167 @@ BATCH_VALUES = 2**24
 class Merged:
     added: int  # rows
     skipped: int  # rows for which the store has, or another source gave, one as good
-    conflicts: (
-        int  # cells that were computed from different data, code or numerics, or with other spikes, ridges or extras
-    )
+    conflicts: int  # cells that were computed from different data, code or numerics
+    joined: int = 0  # rows that took measures or columns from another
 
 
 def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
-    """Append to `target` each current row of the sources that is the best of its key, kernel, layer and epoch.
+    """Give `target` the best current row of each key, kernel, layer and epoch, with the measures of all its equals.
 
     The basis of the latest run wins, as it would had all runs shared a store. Within a basis ok beats failed, simulated
-    beats theory alone, the latest run's cell hash beats others, and otherwise the first one stays.
+    beats theory alone, and otherwise the first one stays.
     """
-    snapshots = [Snapshot.open(source) for source in sources]
-    layouts = [snapshot.layout for snapshot in snapshots]
-    for snapshot in snapshots:
-        check_appendable(snapshot.layout, snapshot.storage.location)
-    _check_types([read_layout(open_storage(target)) or Layout.empty(), *layouts])
+    return merge_snapshots([Snapshot.open(source) for source in sources], target)
 
-    with open_writer(target, {"merged": [snapshot.storage.location for snapshot in snapshots]}) as writer:
-        candidates = _candidates([writer.snapshot(), *snapshots])
-        winners = _winners(candidates)
-        for position, snapshot in enumerate(snapshots, start=1):
-            _copy_runs(snapshot, writer)
-            for rows in _batches(snapshot, np.sort(winners[ROWS][winners.source == position])):
-                writer.append(_batch(snapshot, rows, writer.snapshot().layout))
+
+def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
+    existing = Snapshot.find(target)
+    _check_agreement([*([existing] if existing else []), *sources])
+    with open_writer(target, {"merged": [source.storage.location for source in sources]}) as writer:
+        for source in sources:
+            _copy_runs_and_variables(source, writer)
+        snapshots = [writer.snapshot(), *sources]
+        started = snapshots[0].started
+        candidates = _candidates(snapshots, started)
+        winners, donors = _choose(candidates)
+        joined = 0
+        for position, snapshot in enumerate(snapshots):
+            chosen = winners[winners.source == position].sort_values(ROWS)
+            if position == 0:
+                chosen = chosen[chosen.place.isin(donors.place)]
+            for part in _batches(snapshot, chosen):
+                if part.place.isin(donors.place).any():
+                    joined += _join(part, donors[donors.place.isin(part.place)], snapshots, started, writer)
+                else:
+                    additions = _copied(snapshot, part[ROWS].to_numpy(), writer.snapshot().layout)
+                    _refuse_if_overtaken(sources)
+                    writer.append(additions)
 
     added = int((winners.source > 0).sum())
-    versions = candidates.groupby(list(IDENTITY)).cell.transform("nunique")
-    return Merged(added, int((candidates.source > 0).sum()) - added, candidates.key[versions > 1].nunique())
+    conflicts = candidates.key[candidates.groupby("place").basis.transform("nunique") > 1].nunique()
+    return Merged(added, int((candidates.source > 0).sum()) - added, conflicts, joined)
 
 
-def _check_types(layouts: Sequence[Layout]) -> None:
-    kinds: dict[str, tuple[bool, bool]] = {}
-    for layout in layouts:
-        for name, variable in layout.variables.items():
-            kind = (variable.dimensions == [ROWS], variable.dtype.kind in "OU")
+def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
+    kinds: dict[str, tuple[bool, bool, str]] = {}
+    identities: dict[str, str] = {}
+    for snapshot in snapshots:
+        for name, variable in snapshot.layout.variables.items():
+            if ROWS in variable.dimensions and not variable.is_column:
+                raise UsageError(f"can't merge {snapshot.storage.location}: its variable {name} is not a column")
+            text = variable.is_column and variable.dtype.kind in "OU"
+            kind = (variable.is_column, text, variable.attrs.get("measure", ""))
             if kinds.setdefault(name, kind) != kind:
                 raise UsageError(f"can't merge: the stores hold different types of value under the name {name}")
+        for name, record in snapshot.records():
+            if identities.setdefault(name, record.identity) != record.identity:
+                raise UsageError(
+                    f"can't merge: {name} is {identities[name]} in one store, and {record.identity} in another"
+                )
 
 
-def _candidates(snapshots: Sequence[Snapshot]) -> pd.DataFrame:
+def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd.DataFrame:
+    """Every current row. Two that have the same `holdings` have nothing to give each other."""
     frames = []
     for position, snapshot in enumerate(snapshots):
-        rows = snapshot.frame(
-            [*IDENTITY, "basis", "cell", "run", "status", "simulated"], snapshot.current
-        ).reset_index()
-        started = pd.Series({run: record["started"] for run, record in snapshot.runs.items()}, dtype=object)
-        frames.append(rows.assign(source=position, started=rows.run.map(started), ok=rows.status == "ok"))
-    return pd.concat(frames, ignore_index=True)
+        rows = snapshot.frame([*IDENTITY, "basis", "run", "status", "simulated", "measured"], snapshot.current)
+        holdings = pd.util.hash_array(rows.measured.to_numpy())
+        for name in snapshot.layout.columns:
+            if not (variable := snapshot.layout.variables[name]).ours and name not in COLUMNS:
+                items = snapshot.variable(name)[rows.index]
+                holdings += pd.util.hash_array(np.array([name], object)) * (
+                    (items == items) & (items != variable.default)
+                )
+        frames.append(rows.reset_index().assign(source=position, holdings=holdings))
+    rows = pd.concat(frames, ignore_index=True)
+    age = rows.run.map(started).fillna("").rank(method="dense")
+    return rows.assign(place=rows.groupby(list(IDENTITY), sort=False).ngroup(), age=age, ok=rows.status == "ok")
 
 
-def _winners(candidates: pd.DataFrame) -> pd.DataFrame:
-    age = candidates.started.rank(method="dense")
-    latest = {
-        f"latest_{version}": age.groupby([candidates[name] for name in (*IDENTITY, version)]).transform("max")
-        for version in ("basis", "cell")
-    }
-    ranked = candidates.assign(**latest).sort_values(
-        ["latest_basis", "ok", "simulated", "latest_cell", "source"], ascending=[False, False, False, False, True]
+def _choose(candidates: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The best row at each place, and the other rows that may have something to add to it."""
+    ranked = candidates.assign(latest=candidates.groupby(["place", "basis"]).age.transform("max")).sort_values(
+        ["latest", "ok", "simulated", "source"], ascending=[False, False, False, True]
     )
-    return ranked.drop_duplicates(list(IDENTITY))
+    best = ranked.groupby("place")[["basis", "run", "holdings"]].transform("first")
+    # A store's upgrade renames a basis, so copies of one row may differ in it.
+    equal = (ranked.basis == best.basis) | (ranked.run == best.run)
+    return ranked.drop_duplicates("place"), ranked[equal & ranked.ok & (ranked.holdings != best.holdings)]
 
 
-def _copy_runs(source: Snapshot, writer: Writer) -> None:
-    """The provenance and the plans of the runs that the target lacks, in one commit."""
-    known = writer.snapshot().runs
-    new = [run for run in source.runs if run not in known]
-    if new:
+def _join(
+    winners: pd.DataFrame,
+    donors: pd.DataFrame,
+    snapshots: Sequence[Snapshot],
+    started: Mapping[str, str],
+    writer: Writer,
+) -> int:
+    """Commit one store's winners with what the donors add. Returns how many gained."""
+    source, numbers = winners.source.iloc[0], winners[ROWS].tolist()
+    rows = dict(zip(winners.place, snapshots[source].rows(numbers), strict=True))
+    gained = {place: Row({}, {}, row.records) for place, row in rows.items()}
+    for position, group in donors.sort_values(ROWS).groupby("source"):
+        for place, donor in zip(group.place, snapshots[position].rows(group[ROWS].tolist()), strict=True):
+            gained[place] = gained[place].updated(gains(rows[place].updated(gained[place]), donor, started))
+    changed = {
+        place for place, each in gained.items() if each.columns or each.arrays or each.records != rows[place].records
+    }
+    _refuse_if_overtaken(snapshots[1:])
+    if source:
+        writer.commit_changes([row.updated(gained[place]) for place, row in rows.items()], {})
+    else:
+        places = zip(numbers, rows, strict=True)
+        writer.commit_changes([], {number: (rows[at], gained[at]) for number, at in places if at in changed})
+    return len(changed)
+
+
+def _refuse_if_overtaken(sources: Sequence[Snapshot]) -> None:
+    for source in sources:
+        if source.overtaken:
+            raise UsageError(f"a run is adding measures to {source.storage.location}; merge again when it has ended")
+
+
+def _copy_runs_and_variables(source: Snapshot, writer: Writer) -> None:
+    """What the target lacks of the provenance, the plans, the columns and the arrays."""
+    target = writer.snapshot()
+    if new := [run for run in source.runs if run not in target.runs]:
         planned = pd.Series(source.variable("planned_run")).isin(new).to_numpy()
         plan = {name: source.variable(name)[planned] for name in ("planned_cell", "planned_run")}
         writer.add_runs([source.runs[run] for run in new], plan)
+    if names := [
+        name for name in (*source.layout.along_rows, *source.layout.arrays) if name not in target.layout.variables
+    ]:
+        writer.append(Additions(new={name: _to_hold(name, source.layout.variables[name]) for name in names}))
 
 
-def _batches(source: Snapshot, rows: NDArray[np.intp]) -> Iterator[NDArray[np.intp]]:
+def _to_hold(name: str, variable: Variable) -> Variable:
+    """xarray cuts a column's chunks, and the width of its text, to what it holds. The target's must have room."""
+    empty = variable.emptied()
+    if not variable.is_column:
+        return empty
+    text = column_variable(name, Column("")).zarray
+    return replace(empty, zarray=text if variable.dtype.kind == "U" else empty.zarray | {"chunks": text["chunks"]})
+
+
+def _batches(source: Snapshot, chosen: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Cut the rows only where the key changes, so that a killed merge leaves whole cells."""
-    layout = source.layout
+    layout, rows = source.layout, chosen[ROWS].to_numpy()
     sizes = len(layout.along_rows) + sum(source.variable(count_name(name))[rows] for name in layout.arrays)
     keys = source.variable("key")[rows]
     cells = np.flatnonzero(keys[1:] != keys[:-1]) + 1
     filled = np.cumsum(sizes)[cells - 1] // BATCH_VALUES
     if len(rows):
-        yield from np.split(rows, cells[np.diff(filled, prepend=0) > 0])
+        yield from (chosen.iloc[part] for part in np.split(np.arange(len(rows)), cells[np.diff(filled, prepend=0) > 0]))
 
 
-def _batch(source: Snapshot, rows: NDArray[np.intp], target: Layout) -> Batch:
-    batch = Batch(len(rows))
+def _copied(source: Snapshot, rows: NDArray[np.intp], target: Layout) -> Additions:
+    additions = Additions(len(rows))
     for name in source.layout.along_rows:
         items = source.variable(name)[rows]
-        if name in target.variables and target.variables[name].dtype != items.dtype:
+        if target.variables[name].dtype != items.dtype:
             items = convert(name, target.variables[name], items.tolist())
-        batch.items[name] = items
+        additions.items[name] = items
     for name in source.layout.arrays:
-        filled = rows[batch.items[count_name(name)] > 0].tolist()
-        batch.items[name] = np.concatenate([np.empty(0), *(source.array(name, row) for row in filled)])
-    batch.new = {name: source.layout.variables[name].resized(0) for name in batch.items if name not in target.variables}
-    return batch
+        filled = rows[additions.items[count_name(name)] > 0].tolist()
+        additions.items[name] = np.concatenate([np.empty(0), *(source.array(name, row) for row in filled)])
+    return additions

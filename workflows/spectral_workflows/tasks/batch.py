@@ -1,56 +1,68 @@
 """The unit of work that a worker runs."""
 
 import pickle
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import cloudpickle
 
-from spectral_workflows.grid.cell import Cell
-from spectral_workflows.grid.request import Request
+from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, InputSpec
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.experiment import Experiment
-from spectral_workflows.tasks.laws import LawKey, SolvedLaw, distribution_law, solve_law
-from spectral_workflows.tasks.rows import Job, failed_rows
+from spectral_workflows.tasks.job import Job
+from spectral_workflows.tasks.rows import cause_of, failed_rows
 
-Compute = Callable[[Job, Request, Experiment, MutableMapping[LawKey, SolvedLaw]], list[Row]]
-
-_LONGEST_CAUSE = 500
+Compute = Callable[[Job, Experiment | None], list[Row]]
 
 
 @dataclass(frozen=True)
 class Batch:
-    request: Request
+    """Jobs, or else laws to solve ahead of the batches that share them. Either are its steps, numbered from 0."""
+
     compute: Compute
     jobs: Sequence[Job]
-    #: Laws to solve ahead of the batches that share them, each with a cell that has it.
-    ahead: Mapping[LawKey, Cell]
+    #: Each law with a cell that has it.
+    ahead: Sequence[tuple[LawKey, Cell]]
     #: Laws that were solved elsewhere. They stay pickled in the driver, which only passes them on.
     given: Mapping[LawKey, bytes]
     #: Laws to send back, because other batches need them too.
     wanted: Sequence[LawKey]
+    #: The most seconds that a step may take.
+    time_limit: float | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
-    rows: list[Row]
+    #: By step.
+    rows: dict[int, list[Row]]
     laws: dict[LawKey, bytes]
 
 
-def run_batch(batch: Batch, datasets: Mapping[InputSpec, Dataset]) -> Outcome:
-    """A cell that raises becomes failed rows, and the others go on."""
-    laws = {key: pickle.loads(pickled) for key, pickled in batch.given.items()}
-    for key, cell in batch.ahead.items():
-        # A cell that needs the law will try again, and fail with the cause.
-        with suppress(Exception):
-            laws[key] = solve_law(key, distribution_law(cell))
-    rows = []
-    for job in batch.jobs:
-        experiment = Experiment(job.cell, datasets.get(job.cell.input))
+class BatchRun:
+    def __init__(self, batch: Batch, datasets: Mapping[InputSpec, Dataset]) -> None:
+        self.batch, self._datasets = batch, datasets
+        self.steps = len(batch.jobs) + len(batch.ahead)
+        self._laws = {key: pickle.loads(pickled) for key, pickled in batch.given.items()}
+
+    def run_step(self, step: int) -> list[Row]:
+        """A cell that raises becomes failed rows."""
+        if self.batch.ahead:
+            key, owner = self.batch.ahead[step]
+            # A cell that needs the law will try again, and fail with the cause.
+            with suppress(Exception, SystemExit):
+                Experiment(owner, None, (), self._laws).law(key)
+            return []
+        job = self.batch.jobs[step]
         try:
-            rows += batch.compute(job, batch.request, experiment, laws)
-        except (Exception, SystemExit) as error:
-            rows += failed_rows(job, " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_CAUSE])
-    return Outcome(rows, {key: cloudpickle.dumps(laws[key]) for key in batch.wanted if key in laws})
+            cell = job.cell
+            experiment = Experiment(cell, self._datasets.get(cell.input), job.kernels, self._laws) if cell else None
+            return self.batch.compute(job, experiment)
+        except BaseException as error:
+            return failed_rows(job, cause_of(error))
+
+    def outcome(self, rows: dict[int, list[Row]]) -> Outcome:
+        return Outcome(
+            rows, {key: cloudpickle.dumps(self._laws[key]) for key in self.batch.wanted if key in self._laws}
+        )

@@ -1,58 +1,95 @@
 """One cell's samples, network and laws, each made when it is first needed."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import spectral_core as sc
-from spectral_workflows.grid.activations import build_activation
-from spectral_workflows.grid.cell import Cell, each_layer
-from spectral_workflows.inputs import Dataset, Samples, assumption_warning, draw_samples
-from spectral_workflows.tasks.laws import distribution_law, law_keys, limit_law, sample_law
+from spectral_core.arrays import Floats
+from spectral_core.gram import Gram
+from spectral_core.model.network import Network
+from spectral_core.orthonormality import Orthonormality
+from spectral_core.simulation.run import simulate_network
+from spectral_workflows.grid.cell import Cell, LawKey
+from spectral_workflows.inputs import Dataset, Samples, draw_samples, input_law
+from spectral_workflows.measures.regression import regression_targets
+from spectral_workflows.tasks.laws import SolvedLaw, solve_law
+from spectral_workflows.tasks.lazy import lazy
+from spectral_workflows.training.targets import choose_targets
+
+if TYPE_CHECKING:
+    from spectral_workflows.training.run import Checkpoint
 
 
 class Experiment:
-    def __init__(self, cell: Cell, dataset: Dataset | None) -> None:
-        self.cell = cell
-        self.dataset = dataset
-        self.simulation: sc.Simulation | None = None
+    """`kernels` are those to simulate. `laws` holds the laws that are solved already, and gains the rest."""
 
-    @cached_property
+    def __init__(
+        self, cell: Cell, dataset: Dataset | None, kernels: Sequence[str], laws: MutableMapping[LawKey, SolvedLaw]
+    ) -> None:
+        self.cell, self.dataset, self._kernels, self._laws = cell, dataset, kernels, laws
+        #: For a measure to keep what its calls on this cell's rows share.
+        self.memo: dict[Any, Any] = {}
+        self._checkpoint: Checkpoint | None = None
+
+    @lazy
+    def network(self) -> Network:
+        return self.cell.network()
+
+    @lazy
     def samples(self) -> Samples:
         cell = self.cell
         return draw_samples(cell.input, self.dataset, cell.n, cell.gamma0, cell.remove_pcs, cell.sample_stream())
 
-    @cached_property
-    def input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
-        return sample_law(self.samples.x) if self.cell.has_own_input_law else distribution_law(self.cell)
+    @lazy
+    def y(self) -> Floats:
+        """One real target for each sample: a trained cell's teacher's, or else from the labels."""
+        if train := self.cell.train:
+            targets = choose_targets(train, self.samples, None, self.network.layers[0], self.cell.weight_stream())
+            if not targets.classes:
+                return targets.train
+        return regression_targets(self.samples)
 
-    @property
-    def activations(self) -> list[sc.Activation]:
-        return [build_activation(choice) for choice in each_layer(self.cell.activations, self.cell.depth)]
+    @lazy
+    def input_gram(self) -> Gram:
+        return Gram.of_samples(self.samples.x)
 
-    def law_on(self, kernel: str, layer: int, inputs: sc.Empirical) -> sc.LimitLaw:
-        """This network's limit law on other inputs."""
-        return limit_law(next(law_keys(self.cell, [(kernel, layer)])), inputs)
+    @lazy
+    def input_eigenpairs(self) -> tuple[Floats, Floats]:
+        return self.input_gram.eigenpairs()
 
-    def input_warning(self) -> str:
-        """Whether the samples that the simulation or the theory takes are too far from orthonormal; "" if not."""
-        run = self.simulation
-        if run is None and self.cell.has_own_input_law:
-            run = sc.simulate(self.samples.x, [1], "identity", kernels=["ck"])  # Only its layer 0 is read.
-        return assumption_warning(run.orthonormality(0), self.cell.n) if run else ""
+    @lazy
+    def sample_orthonormality(self) -> Orthonormality | None:
+        """Of the samples that the simulation or the theory takes, if either does."""
+        if self.cell.simulate:
+            return self.simulation.orthonormality(0)
+        return self.input_gram.orthonormality() if self.cell.has_own_input_law else None
 
-    def simulate(self, kernels: Sequence[str]) -> sc.Simulation:
+    @lazy
+    def simulation(self) -> sc.Simulation:
         cell = self.cell
-        self.simulation = sc.simulate(
-            self.samples.x,
-            cell.actual_widths,
-            self.activations,
-            cell.weight_stream(),
-            kernels=kernels,
-            learning_rates=each_layer(cell.learning_rates, cell.depth + 1),
-            outputs=cell.outputs,
-            dtype=cell.dtype,
-            normalize=cell.normalize,
-            weight_scale=cell.weight_scale,
-            bias_scale=cell.bias_scale,
+        return simulate_network(
+            self.samples.x, self.network, cell.weight_stream(), kernels=self._kernels, dtype=cell.dtype
         )
-        return self.simulation
+
+    def checkpoint(self, epoch: int) -> "Checkpoint":
+        """Only the latest is kept, so ask in order."""
+        while self._checkpoint is None or self._checkpoint.epoch < epoch:
+            self._checkpoint = next(self._training)
+        return self._checkpoint
+
+    def law(self, key: LawKey) -> SolvedLaw:
+        if key not in self._laws:
+            self._laws[key] = solve_law(key, self._input_law, self.network)
+        return self._laws[key]
+
+    @lazy
+    def _input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
+        cell = self.cell
+        return input_law(cell.input, cell.gamma0, cell.remove_pcs) or sc.Empirical(self.input_gram.eigenvalues())
+
+    @lazy
+    def _training(self) -> "Iterator[Checkpoint]":
+        from spectral_workflows.training.run import train_network
+
+        assert self.cell.train is not None
+        return train_network(self.cell.train, self.samples, self.network, self.cell.weight_stream())

@@ -1,148 +1,136 @@
-"""Turn one cell into the store's rows."""
+"""Turn one job into the store's rows."""
 
 import time
-from collections.abc import Iterator, Mapping, MutableMapping
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
-import spectral_core as sc
-from spectral_workflows.extras import input_extras
-from spectral_workflows.grid.cell import Cell, Columns, Slot, as_text
-from spectral_workflows.grid.request import Request
-from spectral_workflows.predictions import Predictions
-from spectral_workflows.store.row import Row
+from spectral_workflows.grid.axes import Columns, as_text
+from spectral_workflows.measures import STANDARD
+from spectral_workflows.measures.base import Measure, Place, Results
+from spectral_workflows.store.columns import COLUMNS, Column
+from spectral_workflows.store.row import SIMULATION, Record, Row
 from spectral_workflows.tasks.experiment import Experiment
-from spectral_workflows.tasks.laws import LawKey, SolvedLaw, law_keys, solve_law
+from spectral_workflows.tasks.ingredients import Ingredients
+from spectral_workflows.tasks.job import Job, Unmeasured
+from spectral_workflows.tasks.laws import SolvedLaw
 
-Results = tuple[Mapping[str, Any], Mapping[str, NDArray[Any]]]
-
-
-class Job(NamedTuple):
-    """A cell, and those of its rows that the store lacks."""
-
-    cell: Cell
-    key: str
-    result_hash: str
-    slots: tuple[Slot, ...]
-
-    @property
-    def kernels(self) -> list[str]:
-        return list(dict.fromkeys(kernel for kernel, _ in self.slots))
-
-    def columns(self) -> Columns:
-        return {"key": self.key, "cell": self.result_hash, "basis": self.cell.basis(), **self.cell.parameters()}
+_LONGEST_CAUSE = 500
 
 
-def compute_rows(
-    job: Job, request: Request, experiment: Experiment, laws: MutableMapping[LawKey, SolvedLaw]
-) -> list[Row]:
-    """``laws`` holds those that are solved already, and gains the rest."""
+def compute_rows(job: Job, experiment: Experiment | None, *, raising: bool = False) -> list[Row]:
+    """The job's new rows, and what its stored rows gain. A measure that raises fails by itself, unless `raising`."""
     started = time.perf_counter()
-    keys = dict(zip(job.slots, law_keys(job.cell, job.slots), strict=True))
-    # The laws come first, so that one which fails wastes no simulation.
-    for key in keys.values():
-        if key not in laws:
-            laws[key] = solve_law(key, experiment.input_law)
-    if job.cell.train:
-        rows = list(_trained_rows(experiment, keys, laws))
-    else:
-        run = experiment.simulate(job.kernels) if job.cell.simulate else None
-        rows = list(_untrained_rows(experiment, run, request, keys, laws))
-    common = {**job.columns(), "simulated": job.cell.simulate, "seconds": time.perf_counter() - started}
-    if job.cell.simulate:
-        common |= {"d0": experiment.samples.x.shape[1], "actual_widths": as_text(job.cell.actual_widths)}
-    return [Row(common | row.columns, row.arrays) for row in rows]
+    steps = [(row.place.epoch, partial(_measured_row, row, experiment)) for row in job.unmeasured]
+    if experiment and job.slots:
+        cell, common = experiment.cell, identity_columns(job)
+        if cell.simulate:
+            common |= {"d0": cell.d0, "actual_widths": as_text(cell.actual_widths)}
+        # The laws come first, so that one which fails wastes no simulation.
+        laws = [experiment.law(key) for key in cell.law_keys(job.slots)]
+        for epoch in cell.train.recorded_epochs if cell.train else [-1]:
+            for slot, solved in zip(job.slots, laws, strict=True):
+                steps.append((epoch, partial(_new_row, job, experiment, Place(*slot, epoch), solved, common)))
+    # Training keeps one epoch at a time.
+    rows = [step(raising) for _, step in sorted(steps, key=lambda step: step[0])]
+    seconds = time.perf_counter() - started
+    for row in rows:
+        if "key" in row.columns:
+            row.columns["seconds"] = seconds
+    return rows
 
 
 def failed_rows(job: Job, cause: str) -> list[Row]:
-    """They stand where a later success will supersede them: every trained network has an epoch 0."""
-    common = {**job.columns(), "status": "failed", "error": cause, "epoch": 0 if job.cell.train else -1}
-    return [Row({**common, "kernel": kernel, "layer": layer}) for kernel, layer in job.slots]
+    """A failure is added to a stored result, and never takes its place."""
+    rows = [
+        Row({}, records={each.name: _record(each, row.simulated, cause) for each in row.measures}, builds_on=row.number)
+        for row in job.unmeasured
+    ]
+    for kernel, layer in job.slots:
+        if (number := job.bases.get((kernel, layer))) is not None:
+            rows.append(Row({}, records={SIMULATION: Record(error=cause)}, builds_on=number))
+        else:
+            # It stands where a later success will supersede it: every trained network has an epoch 0.
+            place: Columns = {"kernel": kernel, "layer": layer, "epoch": 0 if job.cell and job.cell.train else -1}
+            rows.append(Row({**identity_columns(job), **place, "status": "failed", "error": cause}))
+    return rows
 
 
-def _untrained_rows(
-    experiment: Experiment,
-    run: sc.Simulation | None,
-    request: Request,
-    keys: Mapping[Slot, LawKey],
-    laws: Mapping[LawKey, SolvedLaw],
-) -> Iterator[Row]:
-    cell = experiment.cell
-    spikes = cell.spikes(request)
-    predictions = Predictions(
-        experiment.law_on, run, experiment.samples if spikes or request.ridges else None, spikes, request.ridges
-    )
-    warning = experiment.input_warning()
-    for (kernel, layer), key in keys.items():
-        row = _law_row(kernel, layer, laws[key])
-        if run:
-            # The simulator keeps the surrogate's shift apart. Adding it and taking it off again would lose the bulk.
-            shifted = run.eigenvalues(kernel, shifted=True) if kernel == "surrogate" else None
-            _extend(row, _comparison(laws[key].law, run.eigenvalues(kernel, layer), cell.dtype, shifted))
-        _extend(row, ({"note": warning}, {}))
-        if run and kernel == "ck":
-            row.columns.update(asdict(run.orthonormality(layer)))
-        if request.extras and (kernel, layer) == ("ck", 0):
-            _extend(row, input_extras(request.extras, experiment.samples, experiment.dataset))
-        _extend(row, predictions.row(kernel, layer, laws[key].law))
-        yield row
+def identity_columns(job: Job) -> Columns:
+    assert job.cell is not None
+    return {"key": job.key, "cell": job.result_hash, "basis": job.cell.basis(), **job.cell.columns()}
 
 
-def _trained_rows(
-    experiment: Experiment, keys: Mapping[Slot, LawKey], laws: Mapping[LawKey, SolvedLaw]
-) -> Iterator[Row]:
-    """Each recorded CK is compared with its layer's limit at initialisation."""
-    from spectral_workflows.training import train_network
-    from spectral_workflows.training.outliers import outlier_results
-
-    cell = experiment.cell
-    assert cell.train is not None
-    snapshots = train_network(
-        cell.train,
-        experiment.samples,
-        cell.actual_widths,
-        experiment.activations,
-        cell.weight_stream(),
-        normalize=cell.normalize,
-        weight_scale=cell.weight_scale,
-        bias_scale=cell.bias_scale,
-    )
-    for snapshot in snapshots:
-        if ("ck", snapshot.layer) not in keys:
-            continue
-        solved = laws[keys["ck", snapshot.layer]]
-        row = _law_row("ck", snapshot.layer, solved)
-        _extend(row, _comparison(solved.law, snapshot.eigenvalues, "float64"))
-        _extend(row, ({"epoch": snapshot.epoch, **snapshot.columns}, snapshot.arrays))
-        if solved.law is not None and "support" in solved.arrays:
-            _extend(row, outlier_results(solved.law, snapshot.eigenvalues))
-        yield row
+def cause_of(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:_LONGEST_CAUSE]
 
 
-def _law_row(kernel: str, layer: int, solved: SolvedLaw) -> Row:
-    columns: Columns = {"kernel": kernel, "layer": layer, "residual": solved.residual, "note": solved.note}
-    return Row(columns, dict(solved.arrays))
+def _new_row(job: Job, experiment: Experiment, place: Place, solved: SolvedLaw, common: Columns, raising: bool) -> Row:
+    simulated = experiment.cell.simulate
+    columns = {**common, **place._asdict(), "simulated": simulated, "residual": solved.residual, "note": solved.note}
+    if place.epoch < 0:
+        del columns["epoch"]
+    ingredients, arrays = Ingredients(experiment, place, simulated, columns), dict(solved.arrays)
+    if simulated:
+        arrays["eigenvalues"] = ingredients.get("eigenvalues")
+    measures = [each for each in (*STANDARD, *job.measures) if each.applies(place)]
+    return _with_measures(columns, arrays, measures, ingredients, job.bases.get((place.kernel, place.layer)), raising)
 
 
-def _comparison(
-    law: sc.LimitLaw | None, eigenvalues: NDArray[Any], dtype: str, shifted: NDArray[Any] | None = None
-) -> Results:
-    """Distances are taken without the law's shift, which they don't depend on and which may swamp the bulk."""
-    columns: Columns = {}
-    if law is not None:
-        bulk, values = law.shifted(), eigenvalues - law.shift if shifted is None else shifted
+def _measured_row(row: Unmeasured, experiment: Experiment | None, raising: bool) -> Row:
+    ingredients = Ingredients(experiment, row.place, row.simulated, row.columns, row.eigenvalues)
+    return _with_measures({}, {}, row.measures, ingredients, row.number, raising)
+
+
+def _with_measures(
+    columns: dict[str, Any],
+    arrays: dict[str, Any],
+    measures: Sequence[Measure],
+    ingredients: Ingredients,
+    builds_on: int | None,
+    raising: bool,
+) -> Row:
+    records: dict[str, Record] = {}
+    described: dict[str, Column] = {}
+    for measure in measures:
         try:
-            columns["w1"] = sc.wasserstein_distance(bulk, values) / law.mean()
-            columns["ks"] = sc.ks_distance(bulk, values, dtype=dtype)
-        except sc.PrecisionError as reason:
-            columns["note"] = str(reason)
-    return columns, {"eigenvalues": eigenvalues}
+            results = dict(_take(measure, ingredients) or {})
+            if clash := results.keys() & described.keys():
+                raise ValueError(f"another measure gives {min(clash)} already")
+        except (Exception, SystemExit) as error:
+            if raising or measure.standard:
+                raise
+            records[measure.name] = _record(measure, ingredients.simulated, cause_of(error))
+            continue
+        if not measure.standard:
+            records[measure.name] = _record(measure, ingredients.simulated)
+        if note := results.pop("note", ""):
+            columns["note"] = _joined([columns.get("note", ""), note])
+        for name, value in results.items():
+            is_array = isinstance(value, np.ndarray)
+            (arrays if is_array else columns)[name] = value
+            if name not in COLUMNS:
+                described[name] = measure.describe(name, isinstance(value, str), is_array)
+    return Row(columns, arrays, records, described, builds_on)
 
 
-def _extend(row: Row, results: Results) -> None:
-    columns, arrays = results
-    notes = dict.fromkeys(str(note) for note in (row.columns["note"], columns.get("note")) if note)
-    row.columns.update(columns, note="; ".join(notes))
-    row.arrays.update(arrays)
+def _take(measure: Measure, ingredients: Ingredients) -> Results | None:
+    if measure.requires_simulation and not ingredients.simulated:
+        return None
+    arguments = dict(measure.settings)
+    for name, required in measure.arguments.items():
+        if (value := ingredients.get(name)) is not None:
+            arguments[name] = value
+        elif required:
+            return None
+    return measure.function(**arguments)
+
+
+def _record(measure: Measure, simulated: bool, error: str = "") -> Record:
+    return Record(measure.identity, measure.version, simulated, () if error else measure.at, error)
+
+
+def _joined(notes: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, notes)))

@@ -2,12 +2,14 @@
 
 import pickle
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, cast
+from itertools import count
+from typing import TYPE_CHECKING, Any, cast
 
 from distributed import WorkerPlugin, get_worker
 from distributed.utils import sync
 
-from spectral_workflows.clusters import require_numerics
+from spectral_workflows.numerics import require_numerics
+from spectral_workflows.tasks.watch import Report, WatchedSteps
 
 if TYPE_CHECKING:
     from spectral_workflows.inputs import Dataset, InputSpec
@@ -20,13 +22,26 @@ class SweepData(WorkerPlugin):
         self.datasets = datasets
 
 
-def run_task(run: str, task: str, numerics: int, batch: bytes) -> bytes:
-    """Takes and returns bytes, since Dask would walk through every cell and array of anything else."""
-    require_numerics(numerics)
-    from spectral_workflows.tasks.batch import run_batch
+def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
+    """Takes and returns bytes, since Dask would walk through every cell and array of anything else.
 
-    worker = get_worker()
-    # If this worker dies, the mark tells the driver which of the tasks that it held had begun.
-    sync(worker.loop, worker.scheduler.set_metadata, keys=[run, task], value=worker.address)
+    The scheduler's metadata carries what the driver must know before the task ends, and if its worker dies.
+    """
+    require_numerics(numerics)
+    from spectral_workflows.tasks.batch import BatchRun
+
+    worker, numbers = get_worker(), count()
+
+    def tell(value: Any, *keys: str) -> None:
+        sync(worker.loop, worker.scheduler.set_metadata, keys=[run, *keys], value=value)
+
+    def report(state: Report) -> None:
+        if state.rows:
+            tell(pickle.dumps(state.rows), "rows", task, str(next(numbers)))
+        tell({"running": list(state.running.items()), "expired": state.expired}, "overdue", task)
+
+    tell(worker.address, "begun", task)
     datasets = cast(SweepData, worker.plugins[run]).datasets if run in worker.plugins else {}
-    return pickle.dumps(run_batch(pickle.loads(batch), datasets), pickle.HIGHEST_PROTOCOL)
+    work = BatchRun(pickle.loads(batch), datasets)
+    rows = WatchedSteps(work.steps, work.run_step, report, work.batch.time_limit).run()
+    return pickle.dumps(work.outcome(rows), pickle.HIGHEST_PROTOCOL)

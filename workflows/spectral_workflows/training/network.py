@@ -1,7 +1,6 @@
 """The paper's network in JAX, and one epoch of its training. Everything is float32."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,7 +11,8 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
-from spectral_workflows.training.activations import Function
+from spectral_core.model.network import Network
+from spectral_workflows.training.activations import jax_activation
 from spectral_workflows.training.settings import TrainingSettings
 
 # One mapping for each hidden layer, then one for the output: "w" (inputs × outputs) and, with biases, "b".
@@ -22,37 +22,32 @@ Epoch = Callable[[Weights, Any, jax.Array, jax.Array, NDArray[np.int32]], tuple[
 KERAS_EPSILON = 1e-7  # the paper trains with Keras' Adam, and gradients here are small enough for it to matter
 
 
-@dataclass(frozen=True)
-class Network:
-    """X_ℓ = σ(σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ) / √d_ℓ and f = wᵀX_L + b, with samples as rows."""
+def initial_weights(network: Network, d0: int, outputs: int, biases: bool, rng: np.random.Generator) -> Weights:
+    """N(0, 1) weights. Biases start at 0, or as N(0, 1) in a layer with σ_b > 0."""
+    sizes = [d0, *network.widths, outputs]
+    weights = [{"w": jnp.asarray(rng.standard_normal(shape, dtype=np.float32))} for shape in pairwise(sizes)]
+    for own, size, scale in zip(weights, sizes[1:], [*(layer.bias_scale for layer in network.layers), 0], strict=True):
+        if scale:
+            own["b"] = jnp.asarray(rng.standard_normal(size, dtype=np.float32))
+        elif biases:
+            own["b"] = jnp.zeros(size, jnp.float32)
+    return weights
 
-    activations: Sequence[Function]
-    weight_scale: float = 1.0
-    bias_scale: float = 0.0
 
-    def initial_weights(self, sizes: Sequence[int], biases: bool, rng: np.random.Generator) -> Weights:
-        """N(0, 1) weights for sizes (d₀, ..., d_L, outputs). Biases start at 0, or N(0, 1) if σ_b > 0."""
-        weights = [{"w": jnp.asarray(rng.standard_normal(shape, dtype=np.float32))} for shape in pairwise(sizes)]
-        for layer, size in zip(weights, sizes[1:], strict=True):
-            if self.bias_scale and layer is not weights[-1]:
-                layer["b"] = jnp.asarray(rng.standard_normal(size, dtype=np.float32))
-            elif biases:
-                layer["b"] = jnp.zeros(size, jnp.float32)
-        return weights
+def forward(network: Network, weights: Weights, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
+    """The features X_1 to X_L, with samples as rows, and the output before any activation."""
+    features = []
+    for layer, own in zip(network.layers, weights[:-1], strict=True):
+        h = layer.weight_scale * (x @ own["w"]) + (layer.bias_scale or 1.0) * own.get("b", 0.0)
+        x = jax_activation(layer.activation, layer.normalize)(h) / layer.width**0.5
+        features.append(x)
+    return features, x @ weights[-1]["w"] + weights[-1].get("b", 0.0)
 
-    def forward(self, weights: Weights, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
-        """The features X_1 to X_L, and the output before any activation."""
-        features = []
-        for layer, activation in zip(weights[:-1], self.activations, strict=True):
-            h = self.weight_scale * (x @ layer["w"]) + (self.bias_scale or 1.0) * layer.get("b", 0.0)
-            x = activation(h) / h.shape[1] ** 0.5
-            features.append(x)
-        return features, x @ weights[-1]["w"] + weights[-1].get("b", 0.0)
 
-    def predictions(self, output: jax.Array, settings: TrainingSettings) -> jax.Array:
-        """What is compared with the targets. Cross-entropy always takes the output before its activation."""
-        activated = settings.output == "activation" and settings.loss == "squared"
-        return self.activations[-1](output) if activated else output
+def predictions_of(network: Network, output: jax.Array, settings: TrainingSettings) -> jax.Array:
+    """What is compared with the targets. Cross-entropy always takes the output before its activation."""
+    last, activated = network.layers[-1], settings.output == "activation" and settings.loss == "squared"
+    return jax_activation(last.activation, last.normalize)(output) if activated else output
 
 
 def sample_losses(predictions: jax.Array, targets: jax.Array, loss: str) -> jax.Array:
@@ -85,7 +80,7 @@ def compile_epoch(network: Network, settings: TrainingSettings) -> Epoch:
         weights: Weights, state: Any, x: jax.Array, targets: jax.Array, batches: jax.Array
     ) -> tuple[Weights, Any, jax.Array]:
         def batch_loss(weights: Weights, batch: jax.Array) -> jax.Array:
-            predictions = network.predictions(network.forward(weights, x[batch])[1], settings)
+            predictions = predictions_of(network, forward(network, weights, x[batch])[1], settings)
             return jnp.mean(sample_losses(predictions, targets[batch], settings.loss), where=batch >= 0)
 
         def step(carry: tuple[Weights, Any], batch: jax.Array) -> tuple[tuple[Weights, Any], jax.Array]:

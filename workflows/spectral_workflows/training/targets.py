@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from spectral_core.model.network import Layer
+from spectral_workflows.inputs.samples import HeldOut, Samples
 from spectral_workflows.training.settings import TrainingSettings
 
 Floats = NDArray[np.float64]
@@ -78,6 +80,29 @@ def _logistic_fit(design: Floats, labels: NDArray[np.int_], classes: int) -> Flo
     # Separable classes have no optimum; the search then stops at a separating plane, which is all the score needs.
     start = np.zeros(design.shape[1] * (classes - 1))
     return logits(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)
+
+
+def training_streams(seed: np.random.SeedSequence) -> list[np.random.Generator]:
+    """Of the teacher, the initial weights and the batches. They depend on the seed, never on the settings."""
+    return np.random.default_rng(seed.generate_state(4)).spawn(3)
+
+
+def choose_targets(
+    settings: TrainingSettings, samples: Samples, held_out: HeldOut, first: Layer, seed: np.random.SeedSequence
+) -> Targets:
+    """The input's labels, or a teacher that has the first layer's activation."""
+    x_test, test_labels = held_out or (None, None)
+    if settings.target != "teacher" and samples.labels is not None:
+        return label_targets(settings, samples.labels, test_labels)
+    if settings.target in ("classes", "values") or settings.loss == "cross_entropy":
+        needing = "loss=cross_entropy" if settings.loss == "cross_entropy" else f"target={settings.target}"
+        raise ValueError(f"grid.train.{needing} needs labels, and the input has none")
+
+    def teacher(h: Floats) -> Floats:
+        first.activation.apply(h, first.normalize)
+        return h
+
+    return teacher_targets(samples.x, x_test, teacher, training_streams(seed)[0])
 
 
 def teacher_targets(

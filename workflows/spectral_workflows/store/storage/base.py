@@ -1,5 +1,6 @@
 """What the store needs of a place that keeps files."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
@@ -10,6 +11,13 @@ from spectral_workflows.errors import UsageError
 class LockLostError(UsageError):
     def __init__(self, location: str) -> None:
         super().__init__(f"another run has taken over {location}; this run's earlier commits are safe")
+
+
+class DamageError(UsageError):
+    def __init__(self, location: str, problem: str) -> None:
+        self.problem = problem
+        cure = f"kernel-spectra verify {shlex.quote(location)} --salvage NEW_STORE"
+        super().__init__(f"{location} is damaged: {problem}; `{cure}` keeps all that is intact")
 
 
 class Storage(Protocol):
@@ -23,6 +31,9 @@ class Storage(Protocol):
 
     def read(self, key: str) -> bytes | None:
         """The file's content, or None if there is no such file."""
+
+    def sizes(self) -> dict[str, int]:
+        """The size of each file, in the group and in its arrays, by key."""
 
     def is_vacant(self) -> bool:
         """Whether nothing is here but a lock."""

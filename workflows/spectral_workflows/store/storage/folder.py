@@ -39,6 +39,10 @@ class FolderStorage:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def sizes(self) -> dict[str, int]:
+        paths = [*self._root.glob(".z*"), *self._root.glob("[!.]*/*")]
+        return {path.relative_to(self._root).as_posix(): path.stat().st_size for path in paths}
+
     def is_vacant(self) -> bool:
         if not self._root.exists():
             return True

@@ -40,6 +40,18 @@ class S3Storage:
         content, self._versions[key] = self._get(key)
         return content
 
+    def sizes(self) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        page: dict[str, str] = {}
+        while True:
+            listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", **page) or {}
+            sizes |= {
+                each["Key"].removeprefix(f"{self._prefix}/"): each["Size"] for each in listing.get("Contents", ())
+            }
+            if not listing.get("IsTruncated"):
+                return sizes
+            page = {"ContinuationToken": listing["NextContinuationToken"]}
+
     def is_vacant(self) -> bool:
         listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", MaxKeys=10) or {}
         keys = {entry["Key"].removeprefix(f"{self._prefix}/") for entry in listing.get("Contents", ())}

@@ -1,0 +1,5 @@
+CAP = 6
+
+
+def twice(x):
+    return 2 * x

@@ -1,0 +1,183 @@
+"""Damage is seen and salvaged, and ordinary use of xarray is no damage."""
+
+import itertools
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from spectral_workflows import UsageError, open_store
+from spectral_workflows.cli import main
+from spectral_workflows.store import Row, open_writer
+from spectral_workflows.store.columns import Column
+from spectral_workflows.store.row import Record
+from store.rows import cell, eigenvalues_of, row, whole_cells, write
+
+TOP = {"top": Column(np.nan, measure="top")}
+
+
+def cells(seeds):
+    return [each for seed in seeds for each in cell(seed)]
+
+
+def measured(numbers, value, version="1"):
+    return [Row({"top": value + number}, {}, {"top": Record("top", version)}, TOP, number) for number in numbers]
+
+
+def salvaged(folder, capsys):
+    assert main(["verify", str(folder)]) == 1
+    assert main(["verify", str(folder), "--salvage", f"{folder}-new"]) == 0
+    assert main(["verify", f"{folder}-new"]) == 0
+    store = open_store(f"{folder}-new")
+    for each in store.frame().itertuples():
+        assert (each.w1, store.eigenvalues(each.Index).tolist()) == (each.seed / 8, eigenvalues_of(each.seed).tolist())
+    return store, capsys.readouterr().out
+
+
+def test_chunks_older_than_the_metadata_are_an_error_and_their_own_rows_are_salvaged(sweep, capsys):
+    sweep("grid.seed=0,1")
+    shutil.copytree("out.zarr", "old.zarr")
+    sweep("grid.seed=range(4)")
+    whole = open_store("out.zarr").frame().w1.tolist()
+    for key in ("w1/0", "eigenvalues/0", "seed/0", "note/0"):
+        shutil.copy(f"old.zarr/{key}", f"out.zarr/{key}")
+    for attempt in (lambda: open_store("out.zarr").table, lambda: sweep("grid.seed=range(4)")):
+        with pytest.raises(UsageError, match=r"/0 is older than the store's metadata.*--salvage"):
+            attempt()
+    assert main(["status", "out.zarr"]) == 2
+    assert main(["verify", "out.zarr", "--salvage", "new.zarr"]) == 0
+    assert "10 rows are intact, and 10 are lost" in capsys.readouterr().out
+    result = sweep("grid.seed=range(4)", "store=new.zarr")
+    assert (result.computed, result.reused) == (2, 2)
+    np.testing.assert_allclose(open_store("new.zarr").frame().w1, whole, rtol=1e-10)  # Round-off.
+    assert main(["verify", "out.zarr", "--salvage", "new.zarr"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "kept"),
+    [
+        # Rows 16 to 31, which are seeds 8 to 15.
+        ("w1/1", {*range(8), *range(16, 20)}),
+        ("eigenvalues_count/1", {*range(8), *range(16, 20)}),
+        # Values 64 to 127. Seed s has 2(s + 1), from s(s + 1) on.
+        ("eigenvalues/1", {*range(7), *range(11, 20)}),
+        ("provenance/0", set(range(20))),
+    ],
+)
+def test_a_lost_chunk_is_noticed_and_costs_only_its_rows(folder, key, kept, capsys):
+    write(folder, cells(range(20)))
+    (folder / key).unlink()
+    assert main(["status", str(folder)]) == 2
+    store, said = salvaged(folder, capsys)
+    rows = store.frame()
+    assert f"damaged: {key} is missing" in said and set(rows.seed[rows.duplicated("seed")]) == kept
+
+
+@pytest.mark.parametrize("keys", [[".zmetadata"], [".zmetadata", "provenance/.backup"]])
+def test_lost_metadata_loses_no_row(folder, keys, capsys):
+    write(folder, cells(range(5)))
+    for key in keys:
+        (folder / key).unlink()
+    salvaged(folder, capsys)
+    assert whole_cells(f"{folder}-new") == 5
+
+
+def test_a_lost_measure_is_forgotten_and_its_rows_stay(folder, capsys):
+    write(folder, cells(range(10)))
+    write(folder, measured(range(20), 0.5))
+    (folder / "top/0").write_bytes(b"junk")
+    rows = salvaged(folder, capsys)[0].frame()
+    np.testing.assert_array_equal(rows.top, [np.nan] * 16 + [16.5, 17.5, 18.5, 19.5])
+    assert (rows.measured != "").tolist() == rows.top.notna().tolist()
+
+
+def test_measures_are_added_all_or_none_whatever_step_is_interrupted(location, monkeypatch):
+    write(location, cells(range(10)))
+    write(location, measured(range(20), 0.0, "0"))
+    early, outcomes = open_store(location), set()
+    for step in range(1, 9):
+        with open_writer(location, {}) as writer, monkeypatch.context() as patch:
+            writes, go_on = itertools.count(1), writer._storage.write
+
+            def interrupting(files, writes=writes, go_on=go_on, step=step):
+                go_on(files)
+                if next(writes) == step:
+                    raise KeyboardInterrupt
+
+            patch.setattr(writer._storage, "write", interrupting)
+            with pytest.raises(KeyboardInterrupt):
+                writer.commit(measured(range(20), 100.0 * step, str(step)))
+            rows = open_store(location).frame()
+            (version,) = {text.partition('"version":"')[2][:1] for text in rows.measured}
+            assert (rows.top == 100.0 * int(version) + rows.index).all()
+            outcomes.add(version == str(step))
+    assert outcomes == {False, True}
+    assert (
+        early.frame().top.tolist() == xr.open_zarr(location).top.values.tolist() == [800.0 + row for row in range(20)]
+    )
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["the whole Dataset", "one variable with no attributes"])
+def test_ordinary_appends_with_xarray_leave_a_store_working(folder, whole, command):
+    write(folder, cells(range(10)))
+    data = xr.open_zarr(folder)
+    added = {
+        "mine": data.w1 * 2,
+        "inverse": 1 / data.n,
+        "twice": data.eigenvalues_count * 2,
+        "large": data.w1 > 0.5,
+        "words": data.kernel.astype("U3"),
+        "logs": np.log(data.eigenvalues),
+        "mean": data.w1.mean(),
+    }
+    (data.assign(added) if whole else xr.Dataset(added)).to_zarr(folder, mode="a", zarr_format=2)
+    assert "inverse" not in open_store(folder).parameters
+    assert open_store(folder).cube().inverse.dims == ("kernel", "seed")
+    write(folder, cell(10))
+    assert whole_cells(folder) == 11
+    assert "no damage" in command("verify", folder).out
+    command("merge", folder, "--out", f"{folder}-merged")
+    for table in (xr.open_zarr(folder), open_store(folder).table, open_store(f"{folder}-merged").table):
+        np.testing.assert_array_equal(table.mine, [*(np.arange(20) // 2 / 4), np.nan, np.nan])
+        assert table.words.values.tolist() == ["ck", "ntk"] * 10 + ["", ""]
+
+
+def test_xarray_cannot_drop_the_rows_of_a_killed_run(folder, monkeypatch):
+    write(folder, cells(range(2)))
+    with monkeypatch.context() as killed:
+        killed.setattr("spectral_workflows.store.writer.Writer.mirror_metadata", lambda _: None)
+        write(folder, cells(range(2, 5)))
+    xr.Dataset({"remark": ("other", [1])}).to_zarr(folder, mode="a", zarr_format=2)
+    assert len(open_store(folder).frame()) == 10
+    write(folder, [])
+    assert whole_cells(folder) == 5 and xr.open_zarr(folder).remark.values.tolist() == [1]
+
+
+def test_a_copy_made_by_xarray_can_be_read_and_merged(folder, command):
+    write(folder, cells(range(10)))
+    xr.open_zarr(folder, chunks=None).drop_encoding().to_zarr(f"{folder}-copy", zarr_format=2)
+    assert "no damage in 20 rows" in command("verify", f"{folder}-copy").out
+    with pytest.raises(UsageError, match="merge the store into a new one"):
+        write(f"{folder}-copy", cell(10))
+    command("merge", f"{folder}-copy", "--out", f"{folder}-merged")
+    write(f"{folder}-merged", cell(10))
+    assert whole_cells(f"{folder}-merged") == 11
+
+
+def test_a_failure_hides_a_result_only_if_that_is_of_another_basis(folder):
+    write(folder, [row(seed=seed, basis="a", w1=1.0) for seed in (0, 1)])
+    write(folder, [row(seed=0, basis="a", status="failed"), row(seed=1, basis="b", status="failed")])
+    assert open_store(folder).frame().status.to_dict() == {0: "ok", 3: "failed"}
+
+
+@pytest.mark.slow
+def test_random_sequences_of_commands_agree_with_the_model(scheduler_address):
+    script = Path(__file__).parents[2] / "benchmarks/store_model.py"
+    arguments = ["--sequences=2", "--steps=21", f"--address={scheduler_address}"]
+    run = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert all(f"'{kind}'" in run.stdout for kind in ("extend", "measure", "fail", "kill", "copy", "merge", "append"))

@@ -1,0 +1,1 @@
+"""Answers from a store: filters, tables, cubes, means and rates."""

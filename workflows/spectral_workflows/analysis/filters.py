@@ -1,0 +1,146 @@
+"""Conditions on columns, as typed on the command line: `activation=tanh,relu`, `n>=200`, `error~memory`."""
+
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.activation_names import NUMBER, meaning
+from spectral_workflows.errors import UsageError
+
+_FILTER = re.compile(r"\s*([A-Za-z][\w.-]*)\s*(==|!=|<=|>=|=|<|>|~)\s*(.*?)\s*", re.DOTALL)
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_WORDS = {"true": 1, "false": 0}
+
+# Tables print six digits, so a number copied from one is off by up to 5e-6 of itself.
+TYPED_TOLERANCE = 5.1e-6
+ROUND_OFF = 1e-12
+
+
+@dataclass(frozen=True)
+class Filter:
+    column: str
+    operator: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.operator}{self.value}"
+
+    def matches(self, items: NDArray[Any]) -> NDArray[np.bool_]:
+        """Which of a column's items meet the condition."""
+        codes, distinct = pd.factorize(items, use_na_sentinel=False)
+        found = self._among_texts(distinct) if items.dtype.kind in "OU" else self._among_numbers(distinct)
+        met = np.asarray(found, dtype=bool)[codes]
+        return np.asarray(~met if self.operator == "!=" else met)
+
+    def _among_texts(self, texts: NDArray[Any]) -> list[bool]:
+        if self.operator in _ORDERINGS:
+            raise UsageError(f"filter {self}: {self.column} is text, so use =, != or ~")
+        if self.operator == "~":
+            return [self.value.casefold() in text.casefold() for text in texts]
+        stored = [_plain(text) for text in texts]
+        # As in a grid, the outer list gives alternatives: a per-layer list is [[100,200]].
+        wanted = {_plain(part) for part in _alternatives(self.value)}
+        if self.column == "activation":
+            wanted |= {text for name in wanted for text in _activations_named(name, stored)}
+        if not wanted.intersection(stored) or self.column in ("widths", "gammas", "actual_widths"):
+            wanted.add(_plain(self.value))
+        return [text in wanted for text in stored]
+
+    def _among_numbers(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
+        if self.operator == "~":
+            raise UsageError(f"filter {self}: {self.column} is a number, so use =, !=, <, <=, > or >=")
+        if self.operator not in _ORDERINGS:
+            equal = [_equal(numbers, self._number(part)) for part in _alternatives(self.value)]
+            return np.asarray(np.any(equal, axis=0))
+        bound = self._number(self.value)
+        beyond = np.where(_equal(numbers, bound), "=" in self.operator, _ORDERINGS[self.operator](numbers, bound))
+        # -1 stands for "does not apply", which is no more below a bound than NaN is.
+        return np.asarray(beyond & (numbers != -1) if numbers.dtype.kind == "i" else beyond)
+
+    def _number(self, text: str) -> float:
+        numerator, slash, denominator = text.partition("/")
+        try:
+            if re.fullmatch(r"-?\d{1,18}", text):
+                return int(text)  # a large seed has more digits than a float
+            if text.lower() in _WORDS:
+                return _WORDS[text.lower()]
+            return float(numerator) / float(denominator) if slash else float(text)
+        except (ValueError, ZeroDivisionError):
+            raise UsageError(f"filter {self}: {self.column} is a number, and {text!r} is not") from None
+
+
+Filters = str | Iterable[str | Filter]
+
+
+def parse_filters(filters: Filters) -> tuple[Filter, ...]:
+    return tuple(_parse(each) for each in ([filters] if isinstance(filters, str) else filters))
+
+
+def check_column(name: str, columns: Sequence[str]) -> None:
+    if name not in columns:
+        close = [each for each in columns if each.endswith(f"_{name}")] or get_close_matches(name, columns, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(columns)}"
+        raise UsageError(f"the store has no column {name!r}; {hint}")
+
+
+def _parse(text: str | Filter) -> Filter:
+    if isinstance(text, Filter):
+        return text
+    match = _FILTER.fullmatch(text)
+    if match is None:
+        raise UsageError(f"can't read the filter {text!r}; write activation=tanh, or 'n>=200' in quotes")
+    column, symbol, value = match.groups()
+    return Filter(
+        re.sub(r"^(activation|input|train)\.", r"\1_", column.removeprefix("grid.")),
+        "=" if symbol == "==" else symbol,
+        value,
+    )
+
+
+def _equal(numbers: NDArray[Any], typed: float) -> NDArray[np.bool_]:
+    """Where the stored value is the one meant: the nearest, if it is the typed one but for rounding."""
+    if numbers.dtype.kind != "f":
+        return np.asarray(numbers == typed)
+    near = numbers[np.isclose(numbers, typed, rtol=TYPED_TOLERANCE, atol=0)]
+    meant = near[np.argmin(np.abs(near - typed))] if len(near) > 1 else next(iter(near), typed)
+    return np.asarray(np.isclose(numbers, meant, rtol=ROUND_OFF, atol=0, equal_nan=True))
+
+
+def _activations_named(name: str, stored: Sequence[str]) -> list[str]:
+    """The stored names that `name` spells another way, as a setting does; or else those that add parameters to it."""
+    if entry := re.fullmatch(r"\{(?=.*\b(?:name|function):\s*([\w.:]+)).*\}", name):
+        parameters = [f"{key}={value}" for key, value in re.findall(rf"(\w+):\s*({NUMBER})\s*[,}}]", name)]
+        name = entry[1] + (f"({','.join(parameters)})" if parameters else "")
+    wanted = meaning(name)
+    same = [text for text in stored if meaning(text) == wanted]
+    return same or [text for text in stored if [(function, {}) for function, _ in meaning(text)] == wanted]
+
+
+def _plain(text: str) -> str:
+    """The text without the quotes, outer brackets and spaces round commas that people may or may not type."""
+    return re.sub(r"\s*,\s*", ",", _unbracketed(text.strip().strip("'\"")))
+
+
+def _unbracketed(text: str) -> str:
+    inner = text[1:-1]
+    enclosed = text[:1] + text[-1:] == "[]" and not re.match(r"[^\[]*\]", inner)
+    return inner if enclosed else text
+
+
+def _alternatives(text: str) -> list[str]:
+    """Split at the commas that are outside all brackets."""
+    parts, depth = [""], 0
+    for character in _unbracketed(text):
+        depth += (character in "([{") - (character in ")]}")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts]

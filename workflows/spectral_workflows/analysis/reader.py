@@ -1,0 +1,212 @@
+"""Reading a store."""
+
+import operator
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.analysis.coordinates import dimension_of, lines_along, shared_dimension
+from spectral_workflows.analysis.filters import Filter, Filters, check_column, parse_filters
+from spectral_workflows.analysis.law import StoredLaw
+from spectral_workflows.store.columns import Column
+from spectral_workflows.store.layout import ROWS
+from spectral_workflows.store.location import Location
+from spectral_workflows.store.progress import Progress, progress_of
+from spectral_workflows.store.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    # A number, or a selection of one row of the table, the cube or a frame.
+    RowName: TypeAlias = SupportsIndex | xr.DataArray | xr.Dataset | pd.Series
+
+
+def open_store(location: Location) -> "Store":
+    """Open a store, in a folder or at s3://bucket/prefix, as of its last commit. A run may be writing to it."""
+    return Store(Snapshot.open(location))
+
+
+class Store:
+    """The current rows of a store. A row is named by its number, the table's `spectrum` coordinate.
+
+    Filters are written as for `kernel-spectra query`, such as `["activation=tanh", "n>=200", "layer=last"]`.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.location = snapshot.storage.location
+
+    def __repr__(self) -> str:
+        return f"<Store {self.location}: {len(self.snapshot.current)} rows>"
+
+    @property
+    def columns(self) -> list[str]:
+        return self.snapshot.layout.columns
+
+    @property
+    def parameters(self) -> list[str]:
+        """The columns that a grid sets."""
+        return [name for name in self.columns if self.described[name].parameter]
+
+    @property
+    def described(self) -> dict[str, Column]:
+        return self.snapshot.layout.described
+
+    @property
+    def arrays(self) -> list[str]:
+        """The names that `array` takes."""
+        return self.snapshot.layout.arrays
+
+    @property
+    def runs(self) -> dict[str, dict[str, Any]]:
+        """Each run's provenance by the name in the `run` column, oldest first."""
+        return self.snapshot.runs
+
+    @cached_property
+    def progress(self) -> Progress:
+        """How many cells are done, failed and still to do."""
+        return progress_of(self.snapshot)
+
+    @cached_property
+    def table(self) -> "xr.Dataset":
+        """Every column, and the length of every array, for the rows that are not superseded."""
+        return self.select()
+
+    def select(self, filters: Filters = ()) -> "xr.Dataset":
+        """The rows of the table that meet all the filters."""
+        import xarray as xr
+
+        rows = self._rows(filters)
+        layout = self.snapshot.layout
+        variables = {}
+        for name in dict.fromkeys([*self.columns, *layout.along_rows]):
+            attrs = {key: value for key, value in layout.variables[name].attrs.items() if key == "long_name"}
+            variables[name] = xr.Variable(ROWS, self.snapshot.variable(name)[rows], attrs, fastpath=True)
+        return xr.Dataset(variables, coords={ROWS: rows}, attrs=layout.attrs)
+
+    def frame(self, filters: Filters = (), columns: Iterable[str] | None = None) -> pd.DataFrame:
+        """The rows that meet all the filters, as a DataFrame. Only the columns named or filtered on are read.
+
+        If one of those is an array or its coordinate, a row gives a line for each point, and the coordinate a column.
+        """
+        layout, conditions = self.snapshot.layout, self._conditions(filters)
+        names = self.columns if columns is None else list(dict.fromkeys(columns))
+        for name in names:
+            self._check(name)
+        wanted = [*names, *(each.column for each in conditions)]
+        rows = self._rows([each for each in conditions if not dimension_of(layout, each.column)])
+        if (dimension := shared_dimension(layout, wanted)) is None:
+            return self.snapshot.frame(names, rows)
+        lines = lines_along(self.snapshot, rows, dimension, wanted)
+        for each in conditions:
+            if each.column in lines:
+                lines = lines[each.matches(lines[each.column].to_numpy())]
+        table = self.snapshot.frame([name for name in names if name not in lines], lines.index.to_numpy())
+        table = table.assign(**{name: lines[name].to_numpy() for name in lines})
+        if dimension not in names:
+            names.insert(next((place for place, name in enumerate(names) if name in lines), len(names)), dimension)
+        return table[names]
+
+    def dimension_of(self, name: str) -> str | None:
+        """The dimension that an array runs along, or that has this name."""
+        return dimension_of(self.snapshot.layout, name)
+
+    def cube(self, filters: Filters = (), *, layer: int | str = "last", epoch: int | str = "last") -> "xr.Dataset":
+        """A dense Dataset over the kernel and every parameter that varies among the rows that meet the filters.
+
+        `layer` and `epoch` are each a number, "last", or "all" to make it a dimension. A filter on either takes the
+        place of "last". Where the grid has no row, floats are NaN, integers -1 and texts empty. A measure's arrays
+        have their coordinate, such as the ridge, as a further dimension.
+        """
+        from spectral_workflows.analysis.cube import build_cube
+
+        conditions = self._conditions(filters)
+        dimensions = ["kernel"]
+        for name, choice in {"layer": layer, "epoch": epoch}.items():
+            typed = [each.value for each in conditions if each.column == name]
+            if choice == "all" or (choice == "last" and typed and "last" not in typed):
+                dimensions.append(name)
+            else:
+                conditions.append(Filter(name, "=", str(choice)))
+        rows = self.snapshot.frame(self.columns, self._rows(conditions))
+        along: dict[str, list[str]] = {}
+        for name in self.arrays:
+            if (column := self.described[name]).along and not column.coordinate:
+                along.setdefault(column.along, []).append(name)
+        lines = {}
+        for dimension, names in along.items():
+            own = [each for each in conditions if self.dimension_of(each.column) in (None, dimension)]
+            lines[dimension] = self.frame(own, names)
+        return build_cube(rows, dimensions, self.described, lines)
+
+    def array(self, row: "RowName", name: str) -> NDArray[np.float64]:
+        """A row's part of a named array; empty if it has none."""
+        number = self.row_number(row)
+        if name not in self.arrays:
+            raise KeyError(f"the store has no array {name!r}; it has {', '.join(self.arrays)}")
+        return self.snapshot.array(name, number)
+
+    def eigenvalues(self, row: "RowName") -> NDArray[np.float64]:
+        """A row's simulated eigenvalues, ascending; empty if it has the theory alone."""
+        return self.array(row, "eigenvalues")
+
+    def law(self, row: "RowName") -> StoredLaw | None:
+        """A row's limit law, or None if it has none; its `note` or `error` then says why."""
+        x, density, cumulative = (self.array(row, f"curve_{part}") for part in ("x", "pdf", "cdf"))
+        locations, masses = (self.array(row, f"atom_{part}").tolist() for part in ("locations", "masses"))
+        if not len(x) and not locations:
+            return None
+        edges = self.array(row, "support").tolist()
+        support = list(zip(edges[::2], edges[1::2], strict=True))
+        return StoredLaw(x, density, cumulative, support, list(zip(locations, masses, strict=True)))
+
+    def row_number(self, row: Any) -> int:
+        if hasattr(row, "coords"):
+            numbers = np.ravel(row if getattr(row, "name", None) == ROWS else row[ROWS])
+            if len(numbers) != 1:
+                raise IndexError(f"select one row, not {len(numbers)}")
+            row = numbers[0]
+        number = operator.index(row.name if isinstance(row, pd.Series) else row)
+        if not 0 <= number < self.snapshot.layout.rows:
+            raise IndexError(f"the store has no row {number}")
+        return number
+
+    def _check(self, name: str) -> None:
+        layout = self.snapshot.layout
+        if name not in layout.along_rows and not self.dimension_of(name):
+            along = [layout.described[array].along for array in layout.arrays]
+            check_column(name, list(dict.fromkeys([*layout.columns, *layout.arrays, *filter(None, along)])))
+
+    def _conditions(self, filters: Filters) -> list[Filter]:
+        conditions = list(parse_filters(filters))
+        for each in conditions:
+            if each.column != ROWS:
+                self._check(each.column)
+        return conditions
+
+    def _rows(self, filters: Filters) -> NDArray[np.intp]:
+        """A row meets the conditions on an array if one of its points does."""
+        rows, conditions = self.snapshot.current, self._conditions(filters)
+        keep = np.ones(len(rows), dtype=bool)
+        for dimension in {self.dimension_of(each.column) for each in conditions} - {None}:
+            own = [each for each in conditions if self.dimension_of(each.column) == dimension]
+            keep &= np.isin(rows, self.frame(own, []).index)
+        for condition in conditions:
+            if not self.dimension_of(condition.column):
+                keep &= self._matches(condition, rows)
+        return rows[keep]
+
+    def _matches(self, condition: Filter, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        if condition.column == ROWS:
+            return condition.matches(rows)
+        items = self.snapshot.variable(condition.column)[rows]
+        if condition == Filter("layer", "=", "last"):
+            return np.asarray(items == self.snapshot.variable("depth")[rows])
+        if condition == Filter("epoch", "=", "last"):
+            last = pd.Series(items).groupby(self.snapshot.variable("key")[rows]).transform("max")
+            return np.asarray(items == last)
+        return condition.matches(items)

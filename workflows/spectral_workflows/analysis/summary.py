@@ -1,0 +1,61 @@
+"""Means and standard errors of groups of rows."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from spectral_workflows.store.row import decode_records
+
+
+def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The named columns that take more than one value."""
+    return [name for name in names if rows[name].nunique(dropna=False) > 1]
+
+
+def owner_of(name: str) -> str | None:
+    """The axis whose entries have this column as a setting."""
+    if name == "gamma0" or name.startswith("input_"):
+        return "input"
+    return "activation" if name.startswith("activation_") else None
+
+
+def swept(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """The varying columns, less those that follow from another: a file has no gamma0, and a name has its slope."""
+
+    def follows(name: str) -> bool:
+        owner = owner_of(name)
+        return owner is not None and not rows[[owner, name]].drop_duplicates()[owner].duplicated().any()
+
+    return [name for name in varying(rows, names) if not follows(name)]
+
+
+def stale_warning(rows: pd.DataFrame, parameters: Iterable[str]) -> str:
+    """A warning if rows of one input and activation come from different data, code or numerics, or a measure's do."""
+    sources = ["activation", *(name for name in parameters if name.partition("_")[0] == "input")]
+    bases = rows.loc[rows.basis != "", [*sources, "basis"]].drop_duplicates()
+    mixed = bases[bases.duplicated(sources)]
+    if mixed.empty:
+        versions: dict[str, str] = {}
+        for text in rows.measured.unique():
+            for name, record in decode_records(text).items():
+                if (
+                    not record.error
+                    and name != "outliers"
+                    and versions.setdefault(name, record.version) != record.version
+                ):
+                    return f"the values of {name} come from different versions of its code; measure all the rows again"
+        return ""
+    return (
+        f"rows of input={mixed.input.iloc[0]} activation={mixed.activation.iloc[0]} were computed from different "
+        "data, code or numerics; run the whole grid again, or filter on basis"
+    )
+
+
+def group_means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
+    """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`), less NaNs."""
+    groups = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False)
+    means = {"count": groups.size()}
+    for name in values:
+        means |= {name: groups[name].mean(), f"{name}_sem": groups[name].sem()}
+    return pd.DataFrame(means).reset_index(drop=not by)

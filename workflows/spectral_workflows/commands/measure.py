@@ -1,0 +1,30 @@
+"""kernel-spectra measure: add a measure to stored rows."""
+
+import argparse
+import re
+
+_SETTING = re.compile(r"[+~]*(cluster(\.[\w.-]+)?|dry_run|time_limit)(=|$)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", metavar="STORE", help="a folder, or s3://bucket/prefix")
+    parser.add_argument(
+        "measures",
+        metavar="MEASURE",
+        help="such as effective_rank, mine:alignment or '{function:mine:moment,power:3}'; or several, with commas",
+    )
+    parser.add_argument(
+        "words",
+        metavar="FILTER",
+        nargs="*",
+        help="the rows to measure, such as kernel=ntk; also cluster=…, cluster.KEY=…, time_limit=… and dry_run=true",
+    )
+    parser.add_argument("--config-dir", metavar="DIR", help="a folder with your own cluster/ files")
+
+
+def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.driver.measure import measure_store
+
+    overrides = [word for word in args.words if _SETTING.match(word)]
+    filters = [word for word in args.words if word not in overrides]
+    return 1 if measure_store(args.store, args.measures, filters, overrides, args.config_dir) else 0

@@ -1,0 +1,65 @@
+"""A DataFrame as a table for the terminal, as CSV or as JSON."""
+
+import csv
+import json
+import math
+import re
+from typing import Any, TextIO
+
+import pandas as pd
+
+# Spreadsheets skip leading white space, and some take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+
+
+def printable(text: str) -> str:
+    """The text on one line, with nothing in it that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def write_table(rows: pd.DataFrame, out: TextIO) -> None:
+    """Aligned columns, never wrapped or cut, with six significant digits."""
+    columns = []
+    for name in rows:
+        cells = [name, *map(_shown, rows[name].tolist())]
+        align = str.rjust if pd.api.types.is_numeric_dtype(rows[name]) else str.ljust
+        width = max(map(len, cells))
+        columns.append([align(cell, width) for cell in cells])
+    out.writelines("  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True))
+
+
+def write_csv(rows: pd.DataFrame, out: TextIO) -> None:
+    """Text that would start a formula gains an apostrophe. All text is quoted, so that no `;` in it starts a cell."""
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(map(_csv_value, rows.columns))
+    writer.writerows(map(_csv_value, row) for row in rows.itertuples(index=False, name=None))
+
+
+def write_json(rows: pd.DataFrame, out: TextIO) -> None:
+    """A list of objects. JSON has neither NaN nor infinity: they become null and the text "inf"."""
+    out.write("[")
+    for position, row in enumerate(rows.itertuples(index=False, name=None)):
+        record = dict(zip(rows.columns, map(_json_value, row), strict=True))
+        out.write(("," if position else "") + "\n" + json.dumps(record))
+    out.write("\n]\n")
+
+
+WRITERS = {"table": write_table, "csv": write_csv, "json": write_json}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return "-" if math.isnan(value) else f"{value:.6g}"
+    return printable(str(value)) or "-"
+
+
+def _csv_value(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    return "" if math.isnan(value) else value
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value

@@ -1,0 +1,71 @@
+"""Add measures to the rows of a store."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.config.compose import compose_config
+from spectral_workflows.config.measures import read_measures
+from spectral_workflows.config.settings import read_execution
+from spectral_workflows.driver.execute import fill_store, plan_work
+from spectral_workflows.driver.missing import StoredCells, Work, lacking_measures, named_for_store, warn_of_replacements
+from spectral_workflows.driver.signals import catch_interrupts
+from spectral_workflows.driver.stored_runs import cells_of, sweep_record
+from spectral_workflows.driver.summary import print_estimate, print_measured
+from spectral_workflows.driver.sweep import as_driver
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.measures.base import Measure, Needs
+from spectral_workflows.store.snapshot import Snapshot
+from spectral_workflows.tasks.job import Job
+
+
+def measure_store(
+    location: str, measures: str, filters: Sequence[str], overrides: Sequence[str], config_dir: str | None
+) -> int:
+    """`overrides` choose the cluster. Returns how many cells had a failure."""
+    config = compose_config([f"measures={measures}", *overrides], config_dir)
+    with as_driver(config), catch_interrupts() as interrupts:
+        execution = read_execution(config, location)
+        find_work = partial(_unmeasured, read_measures(config.values["measures"]), filters, execution.store)
+        if execution.dry_run:
+            work, plan = plan_work(execution, find_work, Snapshot.open(execution.store))
+            print_estimate(execution, None, work, plan)
+            return 0
+        provenance = {"measured": config.values["measures"], "overrides": ["measure", measures, *filters, *overrides]}
+        tally = fill_store(execution, find_work, {**provenance, "directory": os.getcwd()}, interrupts)
+        print_measured(execution.store, tally)
+        return tally.failed
+
+
+def _unmeasured(
+    measures: tuple[Measure, ...], filters: Sequence[str], location: str, snapshot: Snapshot | None
+) -> Work:
+    store = Store(snapshot := snapshot or Snapshot.open(location))
+    chosen = store.frame([*filters, "status=ok"], []).index.unique().to_numpy()
+    if not len(chosen):
+        raise UsageError(f"{location} has no finished rows" + f" that match {' '.join(filters)}" * bool(filters))
+    work, stored = Work(), StoredCells(snapshot, chosen)
+    measures = named_for_store(measures, snapshot, work)
+    grids: dict[str, dict[str, Cell]] = {}
+    for key in stored.positions:
+        rows = stored.rows_of(key)
+        job = Job(None, key, rows[-1].cell, unmeasured=tuple(lacking_measures(rows, measures)))
+        if job.needs & ~Needs.EIGENVALUES:
+            run = snapshot.variable("run")[rows[-1].number]
+            if run not in grids:
+                grids[run] = cells_of(sweep_record(store, run))
+            cell = grids[run].get(key)
+            bases = (cell.basis(), cell.basis(of_format_1=True)) if cell else ()
+            numbers = {row.number for row in job.unmeasured}
+            if stale := [row.number for row in rows if row.number in numbers and row.basis not in bases]:
+                raise UsageError(
+                    f"the data, the activation or the numerics have changed since row {stale[0]} was stored, so its "
+                    "network can't be drawn again: run its sweep again, or leave it out with a filter"
+                )
+            job = job._replace(cell=cell)
+        if job.unmeasured:
+            work.jobs.append(job)
+    warn_of_replacements(work, snapshot)
+    return work

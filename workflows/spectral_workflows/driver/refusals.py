@@ -1,0 +1,36 @@
+"""Refuse a sweep that is too large, and cells whose parameters are each valid, but can't go together."""
+
+from collections.abc import Iterable
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.grid.limits import MAX_ROWS
+from spectral_workflows.inputs import check_draw
+from spectral_workflows.measures.base import Needs
+from spectral_workflows.measures.request import Request
+from spectral_workflows.tasks.job import needs_of
+
+
+def check_cells(cells: Iterable[Cell], request: Request) -> None:
+    rows = 0
+    for cell in cells:
+        rows += len(request.slots(cell))
+        if rows > MAX_ROWS:
+            raise UsageError(f"the sweep has over {MAX_ROWS:,} rows, which is the limit: set layers=last, or split it")
+        if request.spikes and request.spikes >= cell.n:
+            raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
+        if cell.simulate or cell.has_own_input_law or Needs.SAMPLES in needs_of(request.measures_of(cell), False):
+            check_draw(cell.input, cell.n, cell.gamma0, cell.remove_pcs)
+        if cell.simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
+            raise UsageError(
+                f"grid.gamma0={cell.gamma0:g} leaves no features at n={cell.n}: it must be below {2 * cell.n}"
+            )
+        if cell.simulate and min(cell.actual_widths) < 1:
+            raise UsageError(
+                f"grid.gamma={max(cell.ratios):g} leaves no neurons at n={cell.n}: it must be below {2 * cell.n}"
+            )
+        if cell.train and (cell.outputs, cell.learning_rates) != (1, (1.0,)):
+            raise UsageError(
+                "grid.outputs and grid.learning_rates must be 1 with grid.train: "
+                "the labels set the outputs, and grid.train.learning_rate the rate"
+            )

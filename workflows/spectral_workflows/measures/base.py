@@ -1,0 +1,137 @@
+"""A measure: a function that is called for each row, whose arguments' names say what it needs."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from functools import cached_property
+from math import nan
+from typing import Any, NamedTuple
+
+from spectral_workflows.store.columns import Column
+
+#: Numbers, texts and one-dimensional arrays, by their names in the store. A `note` is added to the row's.
+Results = Mapping[str, Any]
+
+
+class Needs(Flag):
+    NOTHING = 0
+    EIGENVALUES = auto()  # The store has them.
+    LAW = auto()
+    SAMPLES = auto()
+    NETWORK = auto()
+    EIGENVECTORS = auto()  # Of the samples, and of the kernel if the network is needed too.
+
+
+#: What a user's function may ask for, besides parameters. `tasks/ingredients.py` makes each.
+PUBLIC_INGREDIENTS = {
+    "eigenvalues": Needs.EIGENVALUES,
+    "eigenvectors": Needs.NETWORK | Needs.EIGENVECTORS,
+    "matrix": Needs.NETWORK,
+    "x": Needs.SAMPLES,
+    "y": Needs.SAMPLES,
+    "labels": Needs.SAMPLES,
+    "law": Needs.LAW,
+}
+INGREDIENTS = PUBLIC_INGREDIENTS | {
+    "eigenpairs": Needs.NETWORK | Needs.EIGENVECTORS,
+    "input_eigenpairs": Needs.SAMPLES | Needs.EIGENVECTORS,
+    "simulation": Needs.NETWORK,
+    "checkpoint": Needs.NETWORK,
+    "samples": Needs.SAMPLES,
+    "dataset": Needs.SAMPLES,
+    "network": Needs.LAW,
+    "sample_orthonormality": Needs.SAMPLES,
+    "memo": Needs.LAW,
+}
+
+
+class Place(NamedTuple):
+    """Which row of its cell a row is."""
+
+    kernel: str
+    layer: int
+    epoch: int = -1
+
+
+def anywhere(place: Place) -> bool:
+    return True
+
+
+def untrained(place: Place) -> bool:
+    return place.epoch < 0
+
+
+def untrained_kernel(place: Place) -> bool:
+    return place.epoch < 0 and place.layer > 0
+
+
+def on_input(place: Place) -> bool:
+    return place.layer == 0
+
+
+@dataclass(frozen=True, eq=False)
+class Measure:
+    """A row that lacks what an argument names gets no value, unless that argument has a default."""
+
+    name: str
+    function: Callable[..., Results | None]
+    #: A description of each column and array that it may give, where the store's format has none.
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    applies: Callable[[Place], bool] = anywhere
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The dimension of its arrays.
+    along: str = ""
+    #: If that has a coordinate: the setting that takes its points, and the array that stores them.
+    coordinate: str = ""
+    #: See `store.row.Record`. Change the version of a built-in measure whenever its results change.
+    identity: str = ""
+    version: str = ""
+    #: Whether a row's results stand whatever their version.
+    any_version: bool = False
+    #: Whether every row has it from the start. It is then part of the cell, and has no record of its own.
+    standard: bool = False
+
+    @cached_property
+    def arguments(self) -> dict[str, bool]:
+        """Those that aren't settings, each with whether it is required."""
+        parameters = inspect.signature(self.function).parameters.values()
+        named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        return {each.name: each.default is each.empty for each in named if each.name not in self.settings}
+
+    @cached_property
+    def needs(self) -> Needs:
+        needs = Needs.NOTHING
+        for name in self.arguments:
+            needs |= INGREDIENTS.get(name, Needs.NOTHING)
+        return needs
+
+    @property
+    def uses_simulation(self) -> bool:
+        return bool(self.needs & (Needs.EIGENVALUES | Needs.NETWORK))
+
+    @cached_property
+    def requires_simulation(self) -> bool:
+        required = [INGREDIENTS.get(name, Needs.NOTHING) for name, is_required in self.arguments.items() if is_required]
+        return any(needs & (Needs.EIGENVALUES | Needs.NETWORK) for needs in required)
+
+    @property
+    def at(self) -> tuple[float, ...]:
+        return tuple(self.settings[self.coordinate]) if self.coordinate else ()
+
+    def describe(self, name: str, is_text: bool, is_array: bool) -> Column:
+        return Column(
+            "" if is_text else nan,
+            self.outputs.get(name, self.identity),
+            measure="" if self.standard else self.name,
+            along=self.along if is_array else "",
+            coordinate=name == self.coordinate,
+        )
+
+
+def by_route(descriptions: Mapping[str, str]) -> dict[str, str]:
+    return {
+        f"{name}_{route}": f"{text}, {route}"
+        for name, text in descriptions.items()
+        for route in ("predicted", "simulated")
+    }

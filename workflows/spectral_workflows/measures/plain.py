@@ -1,0 +1,149 @@
+"""A plain function, such as a user's, as a measure."""
+
+import inspect
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from spectral_workflows import user_code
+from spectral_workflows.errors import UsageError
+from spectral_workflows.measures import BUILT_IN
+from spectral_workflows.measures.base import PUBLIC_INGREDIENTS, Measure, Results
+from spectral_workflows.store.columns import ARRAYS, COLUMNS, PARAMETER_PREFIXES
+from spectral_workflows.store.row import SIMULATION
+
+#: The most numbers that a measure may give for one row.
+MAX_VALUES = 1_000_000
+_OURS = {*COLUMNS, *ARRAYS, SIMULATION, "spectrum", "runs", "plan", "provenance", "planned_cell", "planned_run"}
+_OURS |= {name for measure in BUILT_IN for name in (measure.name, measure.along, *measure.outputs)}
+
+
+@dataclass(frozen=True)
+class PlainFunction:
+    """Calls the function on copies, which it may change freely, and checks and names what it returns."""
+
+    packed: bytes
+    own_name: str
+    signature: inspect.Signature
+    #: The names that its column may take, from the plainest on. It has the first.
+    names: tuple[str, ...]
+    #: A setting that was given as a list: the function is called at each of its values.
+    swept: str = ""
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.signature
+
+    def __call__(self, **arguments: Any) -> Results | None:
+        if not self.swept:
+            return self._once(arguments)
+        coordinate = f"{self.names[0]}_{self.swept}"
+        points = arguments.pop(coordinate)
+        results = [self._once(arguments | {self.swept: int(at) if at.is_integer() else at}) for at in points]
+        names = dict.fromkeys(name for each in results for name in each)
+        if any(np.ndim(value) for each in results for value in each.values()):
+            raise TypeError(f"it must return numbers, since {self.swept} is a list")
+        arrays = {name: np.array([each.get(name, np.nan) for each in results]) for name in names}
+        return arrays and arrays | {coordinate: np.array(points)}
+
+    def _once(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in arguments.items()}
+        returned = user_code.unpack(self.packed)(**copies)
+        parts = returned if isinstance(returned, Mapping) else {self.own_name: returned}
+        results = {}
+        for key, part in parts.items():
+            if part is None:
+                continue
+            name, value = self.names[0] if key == self.own_name else f"{self.names[0]}_{key}", np.asarray(part)
+            if value.dtype.kind not in "biuf" or value.ndim > 1 or value.size > MAX_VALUES:
+                raise TypeError(
+                    f"it must return a real number, a 1-D array of up to {MAX_VALUES:,}, a mapping of those, or None; "
+                    f"{name} is {value.dtype} of shape {value.shape}"
+                )
+            if not is_free(name):
+                raise ValueError(f"{name!r} can't name a column: it is one of ours, or is not a plain name")
+            if value.size:
+                results[name] = value.astype(np.float64) if value.ndim else float(value)
+        return results
+
+
+def is_free(name: str) -> bool:
+    taken = name.lower() in _OURS or name.lower().startswith(PARAMETER_PREFIXES)
+    counts_ours = name.endswith(("_count", "_index")) and name[:-6] in _OURS
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)) and not taken and not counts_ours
+
+
+def plain_measure(
+    path: str, function: Any, settings: Mapping[str, Any], column: str | None, parameters: Collection[str]
+) -> Measure:
+    """`parameters` are the row's own columns that it may ask for. A setting that is a list becomes its coordinate."""
+    takes = inspect.signature(function).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+        for name in settings.keys() - takes:
+            raise ValueError(f"it has no argument {name}; it takes {', '.join(takes) or 'none'}")
+    asked = []
+    for name, each in takes.items():
+        known = name in PUBLIC_INGREDIENTS or name in parameters or name.startswith(PARAMETER_PREFIXES)
+        if each.kind is each.POSITIONAL_ONLY:
+            raise ValueError(f"its argument {name} must be one that can be passed by name")
+        if known and name not in settings:
+            asked.append(
+                each.replace(
+                    kind=each.KEYWORD_ONLY,
+                    annotation=each.empty,
+                    default=each.default if each.default is each.empty else None,
+                )
+            )
+        elif (
+            name not in settings
+            and each.default is each.empty
+            and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        ):
+            raise ValueError(
+                f"its argument {name} is none of {', '.join(PUBLIC_INGREDIENTS)}, nor a parameter such as n or kernel; "
+                f"give it a value, as in {{function:{path},{name}:1}}"
+            )
+    lists = [name for name, value in settings.items() if isinstance(value, list)]
+    if len(lists) > 1:
+        raise ValueError(f"only one setting may be a list, not {' and '.join(lists)}")
+    fixed = ",".join(name if name in lists else f"{name}={value!r}" for name, value in sorted(settings.items()))
+    own_name = re.split(r"[.:]", path)[-1]
+    suffix = "".join(f"_by_{name}" if name in lists else f"_{name}_{value}" for name, value in sorted(settings.items()))
+    names = [column] if column else [own_name, own_name + suffix, path + suffix, f"own_{path}{suffix}"]
+    names = [re.sub(r"[^A-Za-z0-9_]", "_", name.replace("-", "m")) if name != column else name for name in names]
+    call = PlainFunction(
+        user_code.pack(function, [path]), own_name, inspect.Signature(asked), tuple(filter(is_free, names)), *lists
+    )
+    if not call.names:
+        raise ValueError(f"{names[0]!r} can't name its column: it is one of ours, or is not a plain name; set column:")
+    identity = path.replace(":", ".") + (f"({fixed})" if fixed else "")
+    return Measure("", call, settings=settings, identity=identity, version=user_code.fingerprint(function)[:12])
+
+
+def with_names(measures: Sequence[Measure], holders: Mapping[str, str]) -> list[Measure]:
+    """Give each plain measure its column. `holders` has each name in use in the store, with its measure's identity.
+
+    A name that another function, or other settings, hold is passed over, so that no result replaces another.
+    """
+    holders, named = {name.lower(): identity for name, identity in holders.items()}, []
+    for measure in measures:
+        if not isinstance(call := measure.function, PlainFunction):
+            named.append(measure)
+            continue
+        own = [name for name in call.names if holders.get(name.lower()) == measure.identity]
+        if not (free := own or [name for name in call.names if name.lower() not in holders]):
+            raise UsageError(
+                f"measures: the column {call.names[0]} holds other results than {measure.identity}; set column:NAME"
+            )
+        holders[(name := free[0]).lower()] = measure.identity
+        settings, coordinate = dict(measure.settings), f"{name}_{call.swept}" if call.swept else ""
+        if coordinate:
+            settings[coordinate] = settings.pop(call.swept)
+        function, along = replace(call, names=(name,)), coordinate or f"{name}_index"
+        named.append(
+            replace(measure, name=name, function=function, settings=settings, coordinate=coordinate, along=along)
+        )
+    return list({measure.name: measure for measure in named}.values())

@@ -1,0 +1,72 @@
+"""What a trained network has learnt, and how far its CK has moved from the limit at initialisation."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import spectral_core as sc
+from spectral_core.arrays import Floats
+from spectral_workflows.analysis.outliers import find_outliers
+from spectral_workflows.measures.base import Measure, Place, Results
+
+if TYPE_CHECKING:
+    from spectral_workflows.training.run import Checkpoint
+
+LEADING_PCS = 2
+
+
+def scores(checkpoint: "Checkpoint", layer: int, depth: int, train_epochs: float) -> Results:
+    targets, gram = checkpoint.targets, checkpoint.gram(layer)
+    values, vectors = gram.top_eigenpairs(LEADING_PCS)
+    # An eigenvector of a null eigenvalue is rounding noise, and would fit the labels by chance.
+    fit = targets.linear_fit(vectors[:, values > 1e-12 * values[0]] * np.sqrt(gram.order))
+    results = {"target": targets.kind, "classes": targets.classes, "pc_score": targets.score(fit, targets.train)}
+    if layer == depth:
+        results |= {"labels": targets.train, "pc_fit": targets.fit_summary(fit)}
+        if checkpoint.epoch == train_epochs:
+            results["epoch_losses"] = np.array(checkpoint.losses)
+    return results | checkpoint.scores
+
+
+def escaped(law: sc.LimitLaw, eigenvalues: Floats) -> Results | None:
+    try:
+        support, atoms = law.support, [location for location, _ in law.atoms]
+    except sc.PrecisionError:  # Which the row's note says already.
+        return None
+    outside = find_outliers(eigenvalues, support, atoms)
+    edge = max([high for _, high in support] + atoms)
+    return {"outlier_count": outside.size, "initial_edge": edge, "escaped_eigenvalues": outside}
+
+
+def trained(place: Place) -> bool:
+    return place.epoch >= 0
+
+
+SCORES = Measure(
+    "training",
+    scores,
+    {
+        "target": "what the network learns: teacher, classes or values",
+        "classes": "number of classes, or 0 for real targets",
+        "training_loss": "loss on the training samples",
+        "training_score": "accuracy or R² on the training samples",
+        "test_score": "accuracy or R² on held-out samples",
+        "pc_score": "accuracy or R² of a fit to the top two eigenvectors of the CK",
+        "labels": "each training sample's target",
+        "pc_fit": "each sample's fitted value or logit, from those two eigenvectors",
+        "epoch_losses": "mean loss during each epoch",
+    },
+    trained,
+    standard=True,
+)
+ESCAPED = Measure(
+    "escaped",
+    escaped,
+    {
+        "outlier_count": "eigenvalues outside the limit law at initialisation",
+        "initial_edge": "top of the limit law at initialisation",
+        "escaped_eigenvalues": "the eigenvalues outside that law",
+    },
+    trained,
+    standard=True,
+)

@@ -1,0 +1,78 @@
+"""What is to be done for one cell."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from spectral_workflows.grid.cell import Cell, LawKey, Slot
+from spectral_workflows.measures.base import Measure, Needs, Place
+
+
+class Unmeasured(NamedTuple):
+    """A stored row that lacks some measures."""
+
+    number: int
+    place: Place
+    simulated: bool
+    measures: tuple[Measure, ...]
+    #: What those take from the store. The driver reads it as it sends the job.
+    columns: Mapping[str, Any] = {}
+    eigenvalues: NDArray[Any] | None = None
+
+    @property
+    def needs(self) -> Needs:
+        return needs_of(self.measures, self.simulated)
+
+
+class Job(NamedTuple):
+    #: None if the measures need only what the store has.
+    cell: Cell | None
+    key: str
+    result_hash: str
+    #: The rows to compute, and the measures to take on them besides the standard ones.
+    slots: tuple[Slot, ...] = ()
+    measures: tuple[Measure, ...] = ()
+    #: The numbers of those of them that are stored with the theory alone.
+    bases: Mapping[Slot, int] = {}
+    unmeasured: tuple[Unmeasured, ...] = ()
+
+    @property
+    def needs(self) -> Needs:
+        needs = Needs.NOTHING
+        if self.cell and self.slots:
+            needs = _OF_NEW_ROWS[self.cell.simulate] | needs_of(self.measures, self.cell.simulate)
+        for row in self.unmeasured:
+            needs |= row.needs
+        return needs
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """Those to simulate."""
+        drawn = [row.place.kernel for row in self.unmeasured if Needs.NETWORK in row.needs]
+        return tuple(dict.fromkeys([*(kernel for kernel, _ in self.slots), *drawn]))
+
+    def law_keys(self) -> list[LawKey]:
+        wanted = [(row.place.kernel, row.place.layer) for row in self.unmeasured if Needs.LAW in row.needs]
+        return self.cell.law_keys([*self.slots, *wanted]) if self.cell else []
+
+    def trimmed(self) -> "Job":
+        """Without its cell if that isn't needed, so that no data goes to the workers for it."""
+        return self if self.slots or self.needs & ~Needs.EIGENVALUES else self._replace(cell=None)
+
+    def __str__(self) -> str:
+        return str(self.cell) if self.cell else f"of row {self.unmeasured[0].number}"
+
+
+_OF_NEW_ROWS = {False: Needs.LAW, True: Needs.LAW | Needs.NETWORK}
+
+
+def needs_of(measures: tuple[Measure, ...], simulated: bool) -> Needs:
+    """A row of the theory alone has no network, and calls no measure that requires one."""
+    needs = Needs.NOTHING
+    for measure in measures:
+        if simulated:
+            needs |= measure.needs
+        elif not measure.requires_simulation:
+            needs |= measure.needs & ~(Needs.NETWORK | Needs.EIGENVALUES)
+    return needs

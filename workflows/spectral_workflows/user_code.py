@@ -1,0 +1,211 @@
+"""A user's own functions: importing them, telling when they have changed, and sending them to workers."""
+
+import ast
+import dis
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import io
+import linecache
+import os
+import pickle
+import pkgutil
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+_OURS = ("spectral_core", "spectral_workflows")
+# By top-level name, the text of the user's files when this process last imported them.
+_imported: dict[str, dict[Path, bytes]] = {}
+
+
+def load(path: str) -> Any:
+    """The object at `module:name`. If that module, or a neighbour that it imports, was edited, both are read again."""
+    # As under `python -m`, though last, so that the user's files can't hide a library.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    sources = _sources(path)
+    edited = any(_imported.get(top, files) != files for top, files in sources.items())
+    for top, files in sources.items():
+        if edited:
+            for name in [name for name in sys.modules if name.partition(".")[0] == top]:
+                del sys.modules[name]
+        if top not in sys.modules:
+            # Python would take its cached bytecode after an edit that kept the file's size and second.
+            for file in files:
+                with suppress(OSError):
+                    os.unlink(importlib.util.cache_from_source(str(file)))
+    found = pkgutil.resolve_name(path)
+    _imported.update(sources)
+    return found
+
+
+def fingerprint(*objects: Any) -> str:
+    """A hash of some functions, and of the user's functions and values that they use. The rest of a file is not."""
+    pickler = _Fingerprinter(file := io.BytesIO(), objects)
+    pickler.dump(objects)
+    return hashlib.sha256(file.getvalue()).hexdigest()
+
+
+def pack(value: Any, paths: list[str]) -> bytes:
+    """Pickled with the code of the modules at `paths` and their neighbours, so that workers need no copy of them."""
+    pickler = _Fingerprinter(io.BytesIO(), ())
+    pickler.dump(value)
+    tops = {top for path in paths for top in _sources(path)}
+    packages = [sys.modules[top] for top in tops if top in sys.modules]
+    late = {name: sys.modules[name] for name in pickler.imported_in_calls if name.partition(".")[0] in tops}
+    for package in packages:
+        cloudpickle.register_pickle_by_value(package)
+    try:
+        return bytes(cloudpickle.dumps((value, late)))
+    finally:
+        for package in packages:
+            cloudpickle.unregister_pickle_by_value(package)
+
+
+def unpack(packed: bytes) -> Any:
+    value, late = _unpickled(packed)
+    sys.modules.update({name: module for name, module in late.items() if name.partition(".")[0] not in _imported})
+    return value
+
+
+def is_users_file(file: str | None) -> bool:
+    """Whether it is Python source outside the installed libraries."""
+    libraries = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]
+    return Path(file or "").suffix == ".py" and not any(Path(file or "").is_relative_to(each) for each in libraries)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+_unpickled = lru_cache(maxsize=1024)(pickle.loads)
+
+
+def _sources(path: str) -> dict[str, dict[Path, bytes]]:
+    """The files of the user's module at `path`, and of those beside it or in this folder that it imports."""
+    found: dict[str, dict[Path, bytes]] = {}
+    waiting, folders = [path.replace(":", ".").partition(".")[0]], {Path.cwd()}
+    while waiting:
+        # A script can't be run again, and cloudpickle sends its functions by value anyway.
+        if (top := waiting.pop()) in (*found, *_OURS, "__main__", "") or not (spec := _spec(top)):
+            continue
+        places = [Path(place) for place in spec.submodule_search_locations or [spec.origin]]
+        if not is_users_file(str(places[0].with_suffix(".py"))) or (found and places[0].parent not in folders):
+            continue
+        folders.add(places[0].parent)
+        files = [file for place in places for file in (place.rglob("*.py") if place.is_dir() else [place])]
+        found[top] = {file: file.read_bytes() for file in files if file.suffix == ".py" and file.is_file()}
+        waiting += [name.partition(".")[0] for text in found[top].values() for name in _import_names(text)]
+    return {top: files for top, files in found.items() if files}
+
+
+def _spec(top: str) -> Any:
+    with suppress(ValueError):  # A module that was made in memory.
+        spec = importlib.util.find_spec(top)
+        return spec if spec and (spec.has_location or spec.submodule_search_locations) else None
+
+
+def _import_names(text: bytes) -> Iterator[str]:
+    with suppress(SyntaxError):  # Importing the file reports it.
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
+
+
+def _is_users(name: str | None) -> bool:
+    if name == "__main__":
+        return True
+    module = sys.modules.get(name or "")
+    file = getattr(module, "__file__", None) or f"{next(iter(getattr(module, '__path__', ())), '')}/__init__.py"
+    known = hasattr(module, "__path__") or getattr(module, "__file__", None)
+    return bool(known) and (name or "").partition(".")[0] not in _OURS and is_users_file(file)
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_inner(constant)
+
+
+class _Fingerprinter(pickle.Pickler):
+    """Writes the same bytes in any process, with the user's code spelled out and a library's by its name alone."""
+
+    def __init__(self, file: io.BytesIO, roots: tuple[Any, ...]) -> None:
+        super().__init__(file, protocol=4)
+        self.fast = True  # No memo, which would tell equal objects apart by their identity.
+        self.imported_in_calls: set[str] = set()
+        self._roots = set(map(id, roots))
+        self._seen: dict[int, Any] = {}
+
+    def persistent_id(self, value: Any) -> Any:
+        if isinstance(value, str | bytes | int | float | complex | tuple | None):
+            return None
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).digest()
+        if id(value) in self._seen:
+            return "again", list(self._seen).index(id(value))
+        self._seen[id(value)] = value
+        if isinstance(value, set | frozenset):
+            return tuple(sorted(value, key=repr))
+        if isinstance(value, ModuleType):
+            contents = vars(value).items() if _is_users(value.__name__) else ()
+            return value.__name__, tuple(item for item in contents if not item[0].startswith("__"))
+        if isinstance(value, FunctionType) and (id(value) in self._roots or _is_users(value.__module__)):
+            return self._function(value)
+        if isinstance(value, type) and _is_users(value.__module__):
+            return (
+                value.__name__,
+                value.__bases__,
+                tuple(item for item in vars(value).items() if item[0] != "__firstlineno__"),
+            )
+        # Such as a function under a library's decorator, or a property.
+        if (inner := getattr(value, "__wrapped__", None) or getattr(value, "fget", None)) is not None:
+            return type(value).__name__, inner
+        if isinstance(value, FunctionType | type | np.ufunc):
+            closure = getattr(value, "__closure__", None) or ()
+            return value.__name__, tuple(cell.cell_contents for cell in closure if callable(cell.cell_contents))
+        if isinstance(value, list | dict):
+            return tuple(value.items() if isinstance(value, dict) else value)
+        try:
+            parts = value.__reduce_ex__(2)
+        except Exception:  # Such as a lock or an open file, which decides no result.
+            return type(value).__name__
+        return parts if isinstance(parts, str) else (*parts[:3], *(tuple(part or ()) for part in parts[3:5]))
+
+    def _function(self, function: FunctionType) -> tuple[Any, ...]:
+        steps = [step for code in _with_inner(function.__code__) for step in dis.get_instructions(code)]
+        names = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
+        used = [(name, function.__globals__[name]) for name in names if name in function.__globals__]
+        for name in sorted({step.argval for step in steps if step.opname == "IMPORT_NAME"}):
+            if _sources(name):
+                used.append((name, importlib.import_module(name)))
+                self.imported_in_calls |= {name, name.partition(".")[0]}
+        closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
+        return _text(function.__code__), function.__defaults__, function.__kwdefaults__, closure, tuple(used)
+
+
+def _text(code: CodeType) -> Any:
+    """The source, which another version of Python leaves alone; or the bytecode, if the file now says otherwise."""
+    linecache.checkcache(code.co_filename)
+    with suppress(OSError, SyntaxError):
+        whole = compile("".join(linecache.getlines(code.co_filename)), code.co_filename, "exec", dont_inherit=True)
+        if code in _with_inner(whole):
+            return inspect.getsource(code).strip()
+    return tuple(
+        (each.co_code, each.co_names, tuple(item for item in each.co_consts if not isinstance(item, CodeType)))
+        for each in _with_inner(code)
+    )
