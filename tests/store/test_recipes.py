@@ -34,6 +34,7 @@ def test_reading_with_xarray_alone(tmp_path, monkeypatch):
     exec(blocks("store.md", "python"), found)
     assert found["current"].tolist() == open_store("out.zarr").table.spectrum.values.tolist() == [2, 3, 4, 5]
     assert found["eigenvalues"].tolist() == eigenvalues_of(3).tolist()
+    assert "twice_ks" in open_store("out.zarr").columns
 
 
 @pytest.mark.slow

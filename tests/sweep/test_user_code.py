@@ -111,6 +111,6 @@ def test_released_rows_are_not_reused_if_the_derivative_works_in_place(cells_of,
     name = own_module(f"def f(x): return np.maximum(x, 0)\ndef df(x): {derivative}")
     (cell,) = cells_of(f"grid.activation={{function:{name}:f,derivative:{name}:df}}").values()
     probe = np.linspace(-4.1, 4.3, 41) + 1 / 173
-    values = ",".join(f"{value:.9e}" for value in [*np.maximum(probe, 0), *(probe > 0)])
-    released = hashlib.sha256(Path(f"{name}.py").read_bytes() + values.encode()).hexdigest()
+    values = ",".join(f"{value:.9e}" for value in [*np.maximum(probe, 0), *1.0 * (probe > 0)])
+    released = hashlib.sha256(Path(f"{name}.py").read_bytes() * 2 + values.encode()).hexdigest()
     assert (cell.activation[0].file_hash == released) == kept

@@ -30,4 +30,4 @@ class _Finder:
         sys.modules[module.__name__] = import_module(f"spectral_workflows.{ALIASES[module.__name__.partition('.')[2]]}")
 
 
-sys.meta_path.append(_Finder())  # type: ignore[arg-type]
+sys.meta_path.append(_Finder())
