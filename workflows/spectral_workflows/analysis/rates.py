@@ -44,7 +44,7 @@ def group_rates(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) ->
     fits = []
     for _, members in sorted(numbers.groupby(numbers).indices.items()):
         rates = [fit_rate(columns["n"][members], columns[name][members]) for name in values]
-        figures = [figure for rate in rates for figure in (rate.slope, rate.stderr)]
-        fits.append([*(columns[name][members[0]] for name in by), max(rate.sizes for rate in rates), *figures])
+        fitted = [value for rate in rates for value in (rate.slope, rate.stderr)]
+        fits.append([*(columns[name][members[0]] for name in by), max(rate.sizes for rate in rates), *fitted])
     names = [f"{name}_{part}" for name in values for part in ("slope", "stderr")]
     return pd.DataFrame(fits, columns=[*by, "sizes", *names])

@@ -35,7 +35,9 @@ def print_tables(store: Store, rows: pd.Index) -> None:
     if len(trained):
         axes, averaged = _choose_axes(trained, parameters)
         means = trained.groupby(axes, dropna=False)[scores].mean().reset_index()
-        lines = ([*map(_label, line[: len(axes)]), *map(_figure, line[len(axes) :])] for line in means.to_numpy(object))
+        lines = (
+            [*map(_label, line[: len(axes)]), *map(_decimal, line[len(axes) :])] for line in means.to_numpy(object)
+        )
         _print("After training", averaged, axes, scores, lines)
 
 
@@ -64,10 +66,10 @@ def _error_lines(rows: pd.DataFrame, axes: list[str], kernels: Sequence[str]) ->
     for _, block in rows.groupby(axes[:-1] or (lambda _: 0), dropna=False):
         for values, group in block.groupby(axes, dropna=False):
             means = group.groupby("kernel")[["ks", "w1"]].mean().reindex(kernels)
-            yield [*map(_label, values), *(f"{_figure(ks)}  {_figure(w1):>6}" for ks, w1 in means.to_numpy())]
+            yield [*map(_label, values), *(f"{_decimal(ks)}  {_decimal(w1):>6}" for ks, w1 in means.to_numpy())]
         if axes[-1] == "n" and block.n.nunique() >= 3:
             rates = (fit_rate(block.n, block.w1.where(block.kernel == kernel)) for kernel in kernels)
-            yield [*[""] * len(axes[:-1]), "slope", *(_figure(rate.slope, 2) for rate in rates)]
+            yield [*[""] * len(axes[:-1]), "slope", *(_decimal(rate.slope, 2) for rate in rates)]
 
 
 def _print(
@@ -94,5 +96,5 @@ def _label(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def _figure(value: float, digits: int = 4) -> str:
+def _decimal(value: float, digits: int = 4) -> str:
     return "-" if pd.isna(value) else f"{value:.{digits}f}"

@@ -56,7 +56,7 @@ class WatchedSteps:
         time_limit: float | None,
     ) -> None:
         self._waiting, self._run_step, self._report, self._limit = iter(range(steps)), run_step, report, time_limit
-        self._running: dict[int, float] = {}
+        self._begun: list[int] = []
         self._ended: dict[int, list[Row]] = {}
         self._threads: list[threading.Thread] = []
         self._over = threading.Event()
@@ -78,11 +78,12 @@ class WatchedSteps:
 
     def _work(self) -> None:
         for step in self._waiting:
-            self._running[step] = 0.0
+            self._begun.append(step)
             self._ended[step] = self._run_step(step)
 
     def _watch(self) -> None:
         reported: set[int] = set()
+        running: dict[int, float] = {}
         clock = time.monotonic()
         while not self._over.is_set():
             if self._limit:
@@ -93,16 +94,10 @@ class WatchedSteps:
             self._over.wait(_TICK_SECONDS)
             elapsed, clock = time.monotonic() - clock, time.monotonic()
             ended = dict(self._ended)
-            running = {
-                step: seconds + elapsed * (not _compiling.depth)
-                for step, seconds in list(self._running.items())
-                if step not in ended
-            }
-            self._running.update(running)
-            # A step may have begun at any time in its first tick.
-            expired = [
-                step for step, seconds in running.items() if self._limit and seconds > self._limit + _TICK_SECONDS
-            ]
+            # A step's time starts at the first tick that sees it, so none is charged for the one before.
+            counted = 0.0 if _compiling.depth else elapsed
+            running = {step: running.get(step, -counted) + counted for step in self._begun[:] if step not in ended}
+            expired = [step for step, seconds in running.items() if self._limit and seconds > self._limit]
             if expired or max(running.values(), default=0) > _OVERDUE_SECONDS:
                 with suppress(OSError):  # The driver has gone, or will hear at the next tick.
                     self._report(Report(running, {step: ended[step] for step in ended.keys() - reported}, expired))
