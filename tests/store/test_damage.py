@@ -140,7 +140,7 @@ def test_ordinary_appends_with_xarray_leave_a_store_working(folder, whole, comma
     write(folder, cell(10))
     assert whole_cells(folder) == 11
     assert "no damage" in command("verify", folder).out
-    command("merge", folder, "--out", f"{folder}-merged")
+    assert "these are not: logs, mean" in command("merge", folder, "--out", f"{folder}-merged").err
     for table in (xr.open_zarr(folder), open_store(folder).table, open_store(f"{folder}-merged").table):
         np.testing.assert_array_equal(table.mine, [*(np.arange(20) // 2 / 4), np.nan, np.nan])
         assert table.words.values.tolist() == ["ck", "ntk"] * 10 + ["", ""]

@@ -128,7 +128,8 @@ def test_its_measures_and_a_users_column_open_whole_and_resume_with_nothing_to_d
     with open("bent.py", "a") as module:
         module.write("\n\ndef top(eigenvalues):\n    return eigenvalues[-1]\n")
     assert released(SWEEPS[2], "dry_run=true").to_do == 0
-    merge_stores(["before.zarr", "out.zarr"], "merged.zarr")
+    assert merge_stores(["before.zarr", "out.zarr"], "merged.zarr").conflicts == 0
+    assert released(SWEEPS[2], "dry_run=true", "store=merged.zarr").to_do == 0
     assert_holds("merged.zarr", "before.zarr", besides=["basis"])
 
 

@@ -84,6 +84,16 @@ def test_a_cell_past_the_time_limit_fails_alone(sweep, faulty, fault):
     assert "time_limit" in rows.error[23]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "others_too"), [("time.sleep(1000)", False), ("os._exit(1)", True)])
+def test_a_measure_that_hangs_or_kills_its_worker_leaves_the_cell(sweep, own_module, fault, others_too):
+    name = own_module(f"import time\ndef bad(eigenvalues): {fault}")
+    assert sweep(f"measures=[{name}:bad,effective_rank]", "kernels=ntk", "time_limit=2s").failed == 1
+    (row,) = open_store("out.zarr").frame().itertuples()
+    assert row.status == "ok" and row.w1 > 0 and row.error.startswith("bad: ")
+    assert ("effective_rank" in row.error) == others_too != hasattr(row, "effective_rank")
+
+
 @pytest.mark.parametrize("words", [["report", "--out", "report.html"], ["figures", "--only", "spectra"]])
 def test_a_failed_write_leaves_the_old_file(sweep, words, monkeypatch, capsys):
     def fill_the_disk(path, content):

@@ -189,6 +189,9 @@ def test_a_measure_that_raises_fails_by_itself_and_is_tried_again(sweep, own, co
     err = command("measure", "out.zarr", f"{own['square']},{own['uneven']}", code=1).err
     assert "shape (24, 24)" in err and "uneven holds numbers" in err
     assert table().uneven.tolist()[0] == 1
+    for name, count in (("square", 5), (own["uneven"], 4)):
+        assert f"{count} rows no longer" in command("measure", "out.zarr", name, "--dismiss").out
+    assert "1 done, 0 failed" in command("status", "out.zarr").out and table().uneven.tolist()[0] == 1
 
 
 def test_mappings_arrays_and_settings(sweep, own, command):

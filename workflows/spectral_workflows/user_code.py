@@ -45,6 +45,8 @@ def load(path: str) -> Any:
             for file in files:
                 with suppress(OSError):
                     os.unlink(importlib.util.cache_from_source(str(file)))
+    if path.startswith("__main__") and not hasattr(sys.modules["__main__"], path[len("__main__:") :].partition(".")[0]):
+        raise ImportError("it is defined in a script that isn't running: run that, or move it to a module and name it")
     found = pkgutil.resolve_name(path)
     _imported.update(sources)
     return found

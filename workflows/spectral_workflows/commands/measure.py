@@ -20,11 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the rows to measure, such as kernel=ntk; also cluster=…, cluster.KEY=…, time_limit=… and dry_run=true",
     )
     parser.add_argument("--config-dir", metavar="DIR", help="a folder with your own cluster/ files")
+    parser.add_argument(
+        "--dismiss", action="store_true", help="compute nothing, and clear the errors that name MEASURE"
+    )
 
 
 def main(args: argparse.Namespace) -> int:
-    from spectral_workflows.driver.measure import measure_store
+    from spectral_workflows.driver.measure import dismiss_failures, measure_store
 
     overrides = [word for word in args.words if _SETTING.match(word)]
     filters = [word for word in args.words if word not in overrides]
+    if args.dismiss:
+        print(f"{dismiss_failures(args.store, args.measures, filters):,} rows no longer have that error.")
+        return 0
     return 1 if measure_store(args.store, args.measures, filters, overrides, args.config_dir) else 0

@@ -1,6 +1,7 @@
 """Merge stores into a new or an existing one."""
 
 import argparse
+import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +20,6 @@ def main(args: argparse.Namespace) -> int:
         print(
             f"{merged.conflicts} cells were computed from different data, code or numerics; the latest run's rows count"
         )
+    if merged.left_behind:
+        print(f"warning: only columns are merged, so these are not: {', '.join(merged.left_behind)}", file=sys.stderr)
     return 0

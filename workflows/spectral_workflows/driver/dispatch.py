@@ -170,15 +170,19 @@ class Dispatcher:
             raise error
         if not isinstance(error, KilledWorker | CancelledError | OSError):
             raise UsageError(f"a worker could not run a task: {type(error).__name__}: {error}") from error
-        task, expired = sent.task, []
+        task, expired = sent.task, dict[int, str]()
         if isinstance(error, KilledWorker):
             yield from self._early_rows(number, sent)
-            expired = (self._ask("overdue", number) or {}).get("expired", [])
+            expired = dict((self._ask("overdue", number) or {}).get("expired", ()))
         left = [job for step, job in enumerate(task.jobs) if step not in sent.received and step not in expired]
         if expired:
             self._setbacks.clear()
-            for step in expired if task.jobs else ():
-                yield failed_rows(task.jobs[step], f"it ran for longer than the time_limit of {sent.time_limit:g} s")
+            cause = f"it ran for longer than the time_limit of {sent.time_limit:g} s"
+            for step, measure in expired.items() if task.jobs else ():
+                if again := task.jobs[step].with_failed(measure, cause):
+                    left.append(again)
+                else:
+                    yield failed_rows(task.jobs[step], cause)
             self._tasks.replace(task, [left])
         elif isinstance(error, KilledWorker) and self._cluster.interrupted(error):
             self._retry(task, left)  # A wall time or a cancelled job is no task's fault.
@@ -208,6 +212,10 @@ class Dispatcher:
         elif task.deaths < _MOST_DEATHS:
             self._retry(task, left)
         else:
-            self._tasks.finish(task, {})
-            stuck = ", or compiled code that ran past the time_limit" if sent.time_limit else ""
-            yield from (failed_rows(job, _DEATH + stuck) for job in left)
+            cause = _DEATH + ", or compiled code that ran past the time_limit" * bool(sent.time_limit)
+            # A measure may be to blame, so the cell has a last try without any.
+            bare = [
+                again for job in left if (again := job.with_failed(None, f"with its cell's other measures, {cause}"))
+            ]
+            self._tasks.replace(task, [bare])
+            yield from (failed_rows(job, cause) for job in left if not bare)

@@ -17,7 +17,9 @@ from spectral_workflows.driver.sweep import as_driver
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.measures.base import Measure, Needs
+from spectral_workflows.store.row import Row
 from spectral_workflows.store.snapshot import Snapshot
+from spectral_workflows.store.writer import open_writer
 from spectral_workflows.tasks.job import Job
 
 
@@ -37,6 +39,22 @@ def measure_store(
         tally = fill_store(execution, find_work, {**provenance, "directory": os.getcwd()}, interrupts)
         print_measured(execution.store, tally)
         return tally.failed
+
+
+def dismiss_failures(location: str, name: str, filters: Sequence[str]) -> int:
+    """Forget that the measure of this name failed, on the rows where it did. Returns how many those are."""
+    name = name.rpartition(":")[2]
+    if not any(each == name and record.error for each, record in Snapshot.open(location).records()):
+        raise UsageError(f"no row of {location} has an error of {name}: give the name with which the error starts")
+    with open_writer(location, {"overrides": ["measure", name, *filters, "--dismiss"]}) as writer:
+        numbers = Store(writer.found).frame([*filters, f"error~{name}: "], []).index.unique().tolist()
+        amended = {
+            number: (row, Row({}, {}, {each: record for each, record in row.records.items() if each != name}))
+            for number, row in zip(numbers, writer.found.rows(numbers), strict=True)
+            if name in row.records and row.records[name].error
+        }
+        writer.commit_changes([], amended)
+    return len(amended)
 
 
 def _unmeasured(

@@ -91,6 +91,8 @@ class Measure:
     any_version: bool = False
     #: Whether every row has it from the start. It is then part of the cell, and has no record of its own.
     standard: bool = False
+    #: Set once it has hung or killed its worker on a cell. It is then recorded as failed there, and not called.
+    failure: str = ""
 
     @cached_property
     def arguments(self) -> dict[str, bool]:

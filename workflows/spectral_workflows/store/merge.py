@@ -27,6 +27,7 @@ class Merged:
     skipped: int  # rows for which the store has, or another source gave, one as good
     conflicts: int  # cells that were computed from different data, code or numerics
     joined: int = 0  # rows that took measures or columns from another
+    left_behind: tuple[str, ...] = ()  # users' variables that are not columns
 
 
 def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
@@ -62,8 +63,11 @@ def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
                     writer.append(additions)
 
     added = int((winners.source > 0).sum())
-    conflicts = candidates.key[candidates.groupby("place").basis.transform("nunique") > 1].nunique()
-    return Merged(added, int((candidates.source > 0).sum()) - added, conflicts, joined)
+    versions = candidates.groupby("place")[["basis", "run"]].transform("nunique").min(axis=1)
+    kept = snapshots[0].layout.variables
+    others = {name for source in sources for name in source.layout.variables if name not in kept and name != ROWS}
+    skipped, conflicts = int((candidates.source > 0).sum()) - added, candidates.key[versions > 1].nunique()
+    return Merged(added, skipped, conflicts, joined, tuple(sorted(others)))
 
 
 def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
@@ -96,7 +100,7 @@ def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd
                 holdings += pd.util.hash_array(np.array([name], object)) * (
                     (items == items) & (items != variable.default)
                 )
-        frames.append(rows.reset_index().assign(source=position, holdings=holdings))
+        frames.append(rows.reset_index().assign(source=position, holdings=holdings, upgraded=not snapshot.derived))
     rows = pd.concat(frames, ignore_index=True)
     age = rows.run.map(started).fillna("").rank(method="dense")
     return rows.assign(place=rows.groupby(list(IDENTITY), sort=False).ngroup(), age=age, ok=rows.status == "ok")
@@ -105,7 +109,7 @@ def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd
 def _choose(candidates: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The best row at each place, and the other rows that may have something to add to it."""
     ranked = candidates.assign(latest=candidates.groupby(["place", "basis"]).age.transform("max")).sort_values(
-        ["latest", "ok", "simulated", "source"], ascending=[False, False, False, True]
+        ["latest", "ok", "simulated", "upgraded", "source"], ascending=[False, False, False, False, True]
     )
     best = ranked.groupby("place")[["basis", "run", "holdings"]].transform("first")
     # A store's upgrade renames a basis, so copies of one row may differ in it.

@@ -1,6 +1,7 @@
 """What is to be done for one cell."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -59,6 +60,20 @@ class Job(NamedTuple):
     def trimmed(self) -> "Job":
         """Without its cell if that isn't needed, so that no data goes to the workers for it."""
         return self if self.slots or self.needs & ~Needs.EIGENVALUES else self._replace(cell=None)
+
+    def with_failed(self, name: str | None, cause: str) -> "Job | None":
+        """To run again without that measure, or with None without any. None if it has no such measure left."""
+
+        def chosen(measure: Measure) -> bool:
+            return name in (None, measure.name) and not measure.failure
+
+        def marked(measures: tuple[Measure, ...]) -> tuple[Measure, ...]:
+            return tuple(replace(each, failure=cause) if chosen(each) else each for each in measures)
+
+        if not any(map(chosen, [*self.measures, *(each for row in self.unmeasured for each in row.measures)])):
+            return None
+        rows = tuple(row._replace(measures=marked(row.measures)) for row in self.unmeasured)
+        return self._replace(measures=marked(self.measures), unmeasured=rows)
 
     def __str__(self) -> str:
         return str(self.cell) if self.cell else f"of row {self.unmeasured[0].number}"

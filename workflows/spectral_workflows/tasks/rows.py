@@ -1,5 +1,6 @@
 """Turn one job into the store's rows."""
 
+import threading
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -18,6 +19,9 @@ from spectral_workflows.tasks.job import Job, Unmeasured
 from spectral_workflows.tasks.laws import SolvedLaw
 
 _LONGEST_CAUSE = 500
+
+#: By thread, the name of the measure that it is taking, for the time limit to blame.
+measuring: dict[int, str] = {}
 
 
 def compute_rows(job: Job, experiment: Experiment | None, *, raising: bool = False) -> list[Row]:
@@ -95,6 +99,10 @@ def _with_measures(
     records: dict[str, Record] = {}
     described: dict[str, Column] = {}
     for measure in measures:
+        if measure.failure:
+            records[measure.name] = _record(measure, ingredients.simulated, measure.failure)
+            continue
+        measuring[threading.get_ident()] = measure.name
         try:
             results = dict(_take(measure, ingredients) or {})
             if clash := results.keys() & described.keys():
@@ -104,6 +112,8 @@ def _with_measures(
                 raise
             records[measure.name] = _record(measure, ingredients.simulated, cause_of(error))
             continue
+        finally:
+            del measuring[threading.get_ident()]
         if not measure.standard:
             records[measure.name] = _record(measure, ingredients.simulated)
         if note := results.pop("note", ""):

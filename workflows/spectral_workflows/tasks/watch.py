@@ -27,8 +27,8 @@ class Report(NamedTuple):
     running: dict[int, float]
     #: The steps that have ended since the last report.
     rows: dict[int, list[Row]]
-    #: Those that have run past the time limit. If there are any, the worker's process now ends.
-    expired: list[int]
+    #: Those that have run past the time limit, each with its thread. If there are any, the worker's process now ends.
+    expired: dict[int, int]
 
 
 class _Compiling(event.Listener):
@@ -56,7 +56,7 @@ class WatchedSteps:
         time_limit: float | None,
     ) -> None:
         self._waiting, self._run_step, self._report, self._limit = iter(range(steps)), run_step, report, time_limit
-        self._begun: list[int] = []
+        self._thread_of: dict[int, int] = {}
         self._ended: dict[int, list[Row]] = {}
         self._threads: list[threading.Thread] = []
         self._over = threading.Event()
@@ -78,7 +78,7 @@ class WatchedSteps:
 
     def _work(self) -> None:
         for step in self._waiting:
-            self._begun.append(step)
+            self._thread_of[step] = threading.get_ident()
             self._ended[step] = self._run_step(step)
 
     def _watch(self) -> None:
@@ -96,8 +96,9 @@ class WatchedSteps:
             ended = dict(self._ended)
             # A step's time starts at the first tick that sees it, so none is charged for the one before.
             counted = 0.0 if _compiling.depth else elapsed
-            running = {step: running.get(step, -counted) + counted for step in self._begun[:] if step not in ended}
-            expired = [step for step, seconds in running.items() if self._limit and seconds > self._limit]
+            begun = {step: thread for step, thread in self._thread_of.copy().items() if step not in ended}
+            running = {step: running.get(step, -counted) + counted for step in begun}
+            expired = {step: begun[step] for step in begun if self._limit and running[step] > self._limit}
             if expired or max(running.values(), default=0) > _OVERDUE_SECONDS:
                 with suppress(OSError):  # The driver has gone, or will hear at the next tick.
                     self._report(Report(running, {step: ended[step] for step in ended.keys() - reported}, expired))

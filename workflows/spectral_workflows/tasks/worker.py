@@ -29,6 +29,7 @@ def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
     """
     require_numerics(numerics)
     from spectral_workflows.tasks.batch import BatchRun
+    from spectral_workflows.tasks.rows import measuring
 
     worker, numbers = get_worker(), count()
 
@@ -38,7 +39,8 @@ def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
     def report(state: Report) -> None:
         if state.rows:
             tell(pickle.dumps(state.rows), "rows", task, str(next(numbers)))
-        tell({"running": list(state.running.items()), "expired": state.expired}, "overdue", task)
+        expired = [(step, measuring.get(thread, "")) for step, thread in state.expired.items()]
+        tell({"running": list(state.running.items()), "expired": expired}, "overdue", task)
 
     tell(worker.address, "begun", task)
     datasets = cast(SweepData, worker.plugins[run]).datasets if run in worker.plugins else {}
