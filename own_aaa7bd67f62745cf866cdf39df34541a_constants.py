@@ -1,5 +1,0 @@
-CAP = 6
-
-
-def twice(x):
-    return 2 * x
