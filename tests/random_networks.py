@@ -214,6 +214,8 @@ def comparisons(case, said, fineness):
         for name, x, dense in ("outside", edge + outwards * step, 0), ("inside", edge - outwards * step, 1):
             if alone and not (case.scales and dense):
                 m, slope, *_ = solve(x, [1e-25 * abs(x)])[:, 0]
+                if np.isnan(m) and not dense:  # The judge's own round-off can stop it this near to an edge.
+                    m, slope, *_ = solve(edge + 50 * outwards * step, [1e-25 * abs(x)])[:, 0]
                 visible = m.imag * abs(x) > said.cdf_tolerance if case.scales else m.imag > 1e-21 * abs(x * slope)
                 yield f"density {name} the edge {edge}", dense, visible + 0 * m.real, 0.5
 

@@ -88,6 +88,10 @@ class ContinuumLaw(LimitLaw):
         m, given = np.ravel(super().stieltjes(z)), np.ravel(z).astype(np.complex128)
         if (np.abs(given) < self.chain.floor * self.chain.unit).any():
             raise PrecisionError(f"this uncentred CK's law isn't known below {self.chain.floor * self.chain.unit:.3g}")
+        # The grid was refined for the points above these.
+        tiny = np.flatnonzero(np.abs(given) < _PROBES[0] * self.chain.mean * self.chain.unit)
+        if len(tiny):
+            _refuse_unless_close(m[tiny], self.coarser.stieltjes(given[tiny]), "transform this near to 0")
         near = self._near_axis(given) & (np.abs(given.imag) < given.real)
         points, sign = given[near], np.where(given[near].imag < 0, -1, 1)
         better, moved, error = self._without_grid(points.real + 1j * np.abs(points.imag))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
+import random_networks
 import spectral_core as sc
 
 HE = {"normalize": False, "weight_scale": 2**0.5}
@@ -100,6 +101,14 @@ def test_mass_among_dead_neurons_is_a_stated_limit():
     m = law.stieltjes(-1e-12).real
     right_side = shares @ (variances * m / (1 + gamma * variances * m))
     assert 1 - 1e-12 * m == pytest.approx(right_side, abs=1e-5)  # The cdf's accuracy.
+
+
+@pytest.mark.slow
+def test_a_transform_very_near_to_zero_is_right_or_refused():
+    """Here the grid that settles the cdf is off by over 1e-4."""
+    case = random_networks.draw(np.random.default_rng([0, 57144]))
+    with pytest.raises(sc.PrecisionError, match="near to 0"):
+        case.law().stieltjes(4.4e-19 + 4.4e-20j)
 
 
 @pytest.mark.slow

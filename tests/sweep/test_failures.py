@@ -19,7 +19,7 @@ from spectral_workflows.store.merge import merge_stores
 FAULTY = """
 import re, time
 def f(x):
-    while x.ndim == 2 and x.shape[1] == 23 and os.path.exists({flag!r}):
+    while x.size == 23 * 46 and os.path.exists({flag!r}):
         {fault}
     return np.tanh(x)
 """
