@@ -21,7 +21,7 @@ def log(word):
     with open({log!r}, "a") as file:
         file.write(word + " ")
 def f(x):
-    if x.ndim == 2 and x.shape[1] == 24 and x.dtype.kind == "f":
+    if x.size == 24 * 48:
         log("network")
     return np.tanh(x)
 def top(eigenvalues):

@@ -18,7 +18,7 @@ ROUND_OFF = {"rtol": 1e-10, "atol": 1e-12}
 # Misbehaves in networks on 23 samples, while the file `broken` exists.
 FAULTY = """
 def f(x):
-    if x.ndim == 2 and x.shape[1] == 23 and os.path.exists({flag!r}):
+    if x.size == 23 * 46 and os.path.exists({flag!r}):
         {fault}
     return np.tanh(x)
 """
