@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 import spectral_core as sc
-from spectral_core.model.network import build_network
+from spectral_core.limit.spectrum import kernel_coefficients
+from spectral_core.model.settings import build_network
 
 POINTS, ETA = 1000, 1e-3
 MP, GAMMAS = sc.MarchenkoPastur(3.0), [0.5] * 5
@@ -54,7 +55,11 @@ def report(case: str, times: list[float], wanted: str, remark: str = "") -> None
 
 def against_the_paper(kernel: str) -> None:
     sigma, paper_iteration = sc.Activation.named("arctan"), load_baselines().paper_iteration
-    c = [0.0] * 6 + [1.0] if kernel == "ck" else build_network(sigma, gammas=GAMMAS).surrogate_coefficients().tolist()
+    c = (
+        [0.0] * 6 + [1.0]
+        if kernel == "ck"
+        else kernel_coefficients(kernel, build_network(sigma, gammas=GAMMAS)).tolist()
+    )
     z, theirs = grid(c[0] - 0.5, c[0] + 9 * (1 + sum(c[1:]))), []
 
     def ours() -> NDArray[np.complex128]:

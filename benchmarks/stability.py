@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 import spectral_core as sc
-from spectral_core.model.network import build_network
+from spectral_core.model.settings import build_network
 from spectral_core.predictions.stability import norm_drift, norm_warning
 
 N = 300

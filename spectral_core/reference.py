@@ -11,7 +11,7 @@ from spectral_core.errors import ConvergenceError
 from spectral_core.limit.spectrum import check_gammas, kernel_coefficients
 from spectral_core.model.activations import Activation
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
-from spectral_core.model.network import build_network
+from spectral_core.model.settings import build_network
 
 __all__ = ["appendix_a", "pennington_worah"]
 

@@ -112,9 +112,16 @@ def _bottleneck(rank: float, tied: bool, other: float) -> tuple[float, bool]:
 
 
 def build_chain(
-    inputs: MarchenkoPastur | Empirical, gammas: Floats, types: Sequence[NeuronTypes], coefficients: Floats
+    inputs: MarchenkoPastur | Empirical,
+    gammas: Floats,
+    types: Sequence[NeuronTypes],
+    coefficients: Floats,
+    skips: Sequence[float] = (),
+    variance: float = 0.0,
 ) -> Chain:
     """`coefficients` are c₀, …, c_L. Layers above the last one that counts are dropped."""
+    if any(skips) or variance:
+        raise NotImplementedError
     depth = int(np.flatnonzero(coefficients).max(initial=0))
     gammas, layers, coefficients = gammas[:depth], list(types[:depth]), coefficients[: depth + 1]
     if isinstance(inputs, MarchenkoPastur):

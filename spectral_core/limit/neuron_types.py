@@ -39,8 +39,8 @@ def neuron_types(layer: Layer, overlap: float, spread: float, level: int) -> tup
     activation = layer.activation
     if layer.normalize:
         return [(1.0, activation.b**2, activation.nonlinearity)], 0.0, 1.0
-    common = math.hypot(layer.weight_scale * math.sqrt(overlap), layer.bias_scale)
-    own = layer.weight_scale * math.sqrt(spread)
+    common = math.hypot(layer.affine.weight_scale * math.sqrt(overlap), layer.affine.bias_scale)
+    own = layer.affine.weight_scale * math.sqrt(spread)
     if not (1e-9 * common < own and 1e-50 < own < 1e50):
         raise PrecisionError(
             f"a layer's preactivations differ between samples by {own:.3g} about a common part of {common:.3g},"
@@ -49,7 +49,11 @@ def neuron_types(layer: Layer, overlap: float, spread: float, level: int) -> tup
     breaks, finest, line = _scan(activation, math.hypot(common, own))
     if line:
         intercept, slope = line
-        return [(1.0, (slope * layer.weight_scale) ** 2, 0.0)], intercept**2 + (slope * common) ** 2, (slope * own) ** 2
+        return (
+            [(1.0, (slope * layer.affine.weight_scale) ** 2, 0.0)],
+            intercept**2 + (slope * common) ** 2,
+            (slope * own) ** 2,
+        )
 
     zeta = np.zeros(1)
     if common > 1e-9 * own:  # Centring leaves round-off in ρ where it should be 0.
@@ -67,7 +71,11 @@ def neuron_types(layer: Layer, overlap: float, spread: float, level: int) -> tup
     if not shares @ np.abs(stein) < 1e-6 * math.sqrt(spread):
         raise _too_rough(activation, own)
     kept = np.abs(zeta) <= 5.6 + 0.2 * level
-    columns = [shares / shares[kept].sum(), (slope * layer.weight_scale) ** 2, np.maximum(noise, LEAST_NOISE * spread)]
+    columns = [
+        shares / shares[kept].sum(),
+        (slope * layer.affine.weight_scale) ** 2,
+        np.maximum(noise, LEAST_NOISE * spread),
+    ]
     return np.stack(columns, axis=1)[kept], overlap if overlap > 1e-18 * spread else 0.0, spread
 
 

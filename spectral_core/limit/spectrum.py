@@ -12,7 +12,9 @@ from spectral_core.limit.continuum import settled_law
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.neuron_types import neuron_types
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
-from spectral_core.model.network import Activations, Network, build_network
+from spectral_core.model.network import Network
+from spectral_core.model.settings import Activations, build_network
+from spectral_core.model.surrogate import surrogate_of
 
 _MOST_LAYERS = 10_000
 _LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
@@ -28,8 +30,15 @@ def limit_spectrum(
     learning_rates: ArrayLike | None = None,
     layer: int | None = None,
     normalize: bool = True,
-    weight_scale: float = 1.0,
-    bias_scale: float = 0.0,
+    weight_scale: ArrayLike = 1.0,
+    bias_scale: ArrayLike = 0.0,
+    readout_weight_scale: float | None = None,
+    readout_bias_scale: float | None = None,
+    skip: ArrayLike = 0.0,
+    layer_norm: ArrayLike = False,
+    parametrisation: str = "ntk",
+    n: int | None = None,
+    d0: int | None = None,
 ) -> LimitLaw:
     """The limit of a kernel's eigenvalue distribution as n and all widths grow in proportion (Fan and Wang, 2020).
 
@@ -45,6 +54,8 @@ def limit_spectrum(
     """
     if gammas is None:
         raise ValueError("gammas must list n / width for each hidden layer, got None")
+    if d0 is None and n is not None and isinstance(inputs, MarchenkoPastur):
+        d0 = n / inputs.gamma
     network = build_network(
         activation,
         gammas=gammas,
@@ -52,6 +63,13 @@ def limit_spectrum(
         normalize=normalize,
         weight_scale=weight_scale,
         bias_scale=bias_scale,
+        readout_weight_scale=readout_weight_scale,
+        readout_bias_scale=readout_bias_scale,
+        skip=skip,
+        layer_norm=layer_norm,
+        parametrisation=parametrisation,
+        d0=d0,
+        n=n,
     )
     if learning_rates is not None and not isinstance(kernel, str):
         raise ValueError("learning_rates set the NTK's coefficients, so they don't apply to a list of coefficients")
@@ -84,7 +102,7 @@ def network_law(
         for each in network.layers[:layer]:
             rows, overlap, spread = neuron_types(each, overlap, spread, level)
             types.append(rows)
-        return build_chain(inputs, ratios, types, coefficients[1:]), overlap
+        return build_chain(inputs, ratios, types, coefficients[1:], [each.skip for each in network.layers]), overlap
 
     return settled_law(chain_at, float(coefficients[0]))
 
@@ -109,7 +127,10 @@ def kernel_coefficients(kernel: str | ArrayLike, network: Network) -> Floats:
     if isinstance(kernel, str):
         if kernel not in ("ck", "ntk", "surrogate"):
             raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
-        return np.append(np.zeros(depth + 1), 1) if kernel == "ck" else network.surrogate_coefficients()
+        if kernel == "ck":
+            return np.append(np.zeros(depth + 1), 1)
+        surrogate = surrogate_of(network)
+        return np.append(surrogate.shift, surrogate.grams)
     coefficients = finite_vector(kernel, "the kernel's coefficients")
     if len(coefficients) != depth + 2:
         raise ValueError(

@@ -42,8 +42,8 @@ def norm_drift(network: Network) -> tuple[float, float]:
     for layer in network.layers:
         if not layer.width:
             raise ValueError("the drift of the norms depends on the widths, and this network has none")
-        signal = layer.weight_scale**2 * q
-        variance = signal + layer.bias_scale**2
+        signal = layer.affine.weight_scale**2 * q
+        variance = signal + layer.affine.bias_scale**2
         rounded = variance if layer.normalize else float(f"{variance:.3g}")  # So that layers share their constants.
         q, slope, kappa = _norm_map(layer.activation, layer.normalize, rounded)
         if not math.isfinite(kappa):  # The norms have left float64, which the law and the simulation both refuse.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from spectral_core.model.network import build_network, positive_integer
+from spectral_core.model.settings import build_network, positive_integer
 from spectral_core.simulation.strategy import KERNELS, Strategy, choose_strategy, layer_flops, row_blocks
 
 # Seconds on one core of a server with AVX2, in float64.

@@ -87,10 +87,10 @@ class Neurons:
         layer, basis, z = self.layer, self.basis, self.weights(rows)
         assert basis is not None
         h: Matrix = basis.multiply(z, out) if isinstance(basis, Root) else np.matmul(z, basis, out=out)
-        if layer.weight_scale != 1:
-            h *= layer.weight_scale
-        if layer.bias_scale:
-            h += layer.bias_scale * self.gaussians(self.index, Draw.BIASES, 1).draw(rows)
+        if layer.affine.weight_scale != 1:
+            h *= layer.affine.weight_scale
+        if layer.affine.bias_scale:
+            h += layer.affine.bias_scale * self.gaussians(self.index, Draw.BIASES, 1).draw(rows)
         layer.activation.apply(h, layer.normalize, slopes, gain=layer.width**-0.5)
         return h
 

@@ -4,7 +4,7 @@ This is the statement of what `simulate` computes, and its oracle in the tests. 
 the arrays may come from any library that follows it, and stay on their device. Inside, as in the paper, neurons are
 rows and samples are columns.
 
->>> from spectral_core.model.network import build_network
+>>> from spectral_core.model.settings import build_network
 >>> rng, network = np.random.default_rng(0), build_network("tanh", widths=[30, 20], outputs=2)
 >>> found = kernels(rng.normal(size=(5, 9)) / 3, network, draw_weights(network, 9, rng.standard_normal))
 >>> found.ck[-1].shape, found.ntk.shape
@@ -19,6 +19,7 @@ import numpy as np
 
 from spectral_core.model.activations import Activation
 from spectral_core.model.network import Layer, Network
+from spectral_core.model.surrogate import surrogate_of
 
 Array = Any
 # f(h) and f′(h) for an activation f, before centring and scaling.
@@ -55,13 +56,13 @@ def evaluate_in_numpy(activation: Activation, h: Array) -> tuple[Array, Array]:
 def apply_layer(layer: Layer, w: Array, b: Array, x: Array, evaluate: Evaluate) -> tuple[Array, Backward]:
     """X_ℓ = σ(h_ℓ) / √d_ℓ with h_ℓ = σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ, and the chain rule through it: equation (54)."""
     sigma = layer.activation
-    values, slopes = evaluate(sigma, layer.weight_scale * (w @ x) + layer.bias_scale * b)
+    values, slopes = evaluate(sigma, layer.affine.weight_scale * (w @ x) + layer.affine.bias_scale * b)
     if layer.normalize:
         values, slopes = (values - sigma.mean) / sigma.scale, slopes / sigma.scale
 
     def backward(gradient: Array) -> tuple[Array, Array]:
         s = gradient * slopes / layer.width**0.5
-        return s, layer.weight_scale * (w.T @ s)
+        return s, layer.affine.weight_scale * (w.T @ s)
 
     return values / layer.width**0.5, backward
 
@@ -80,16 +81,19 @@ def kernels(x: Array, network: Network, weights: Weights, evaluate: Evaluate = e
         backwards.append(backward)
 
     # Equation (53) and appendix H.2. Block (i, j) is δ_ij τ_{L+1} G_L + Σ τ_ℓ (S_ℓⁱᵀS_ℓʲ) ⊙ (σ_w² G_{ℓ-1} + σ_b²).
-    blocks = network.output_rate * identity(k)[:, :, None, None] * ck[-1]
+    blocks = network.readout.weight_gain * identity(k)[:, :, None, None] * ck[-1]
     gradient = xp.broadcast_to(weights.output[:, :, None], (k, *features.shape))
     for layer, backward, below in reversed(list(zip(network.layers, backwards, ck[:-1], strict=True))):
         s, gradient = backward(gradient)
         products = s.mT[:, None, ...] @ s[None, ...]
-        blocks = blocks + layer.learning_rate * products * (layer.weight_scale**2 * below + layer.bias_scale**2)
+        blocks = blocks + layer.affine.learning_rate * products * (
+            layer.affine.weight_scale**2 * below + layer.affine.bias_scale**2
+        )
     ntk = xp.reshape(xp.permute_dims(blocks, (0, 2, 1, 3)), (k * n, k * n))
 
     if not network.centred:
         return Kernels(ck, ntk, None)
     # Lemma 3.5: c₋₁ I + Σ c_ℓ G_ℓ.
-    terms = zip(network.surrogate_coefficients().tolist(), [identity(n), *ck], strict=True)
+    surrogate = surrogate_of(network)
+    terms = zip([surrogate.shift, *surrogate.grams.tolist()], [identity(n), *ck], strict=True)
     return Kernels(ck, ntk, sum(c * matrix for c, matrix in terms))

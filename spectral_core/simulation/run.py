@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.arrays import Matrix
 from spectral_core.errors import NoLimitError
-from spectral_core.model.network import Activations, Network, build_network, positive_integer
+from spectral_core.model.network import Network
+from spectral_core.model.settings import Activations, build_network, positive_integer
+from spectral_core.model.surrogate import surrogate_of
 from spectral_core.simulation.forward import forward
 from spectral_core.simulation.result import Simulation
 from spectral_core.simulation.strategy import KERNELS, choose_strategy
@@ -27,8 +29,13 @@ def simulate(
     outputs: int = 1,
     dtype: DTypeLike = "float64",
     normalize: bool = True,
-    weight_scale: float = 1.0,
-    bias_scale: float = 0.0,
+    weight_scale: ArrayLike = 1.0,
+    bias_scale: ArrayLike = 0.0,
+    readout_weight_scale: float | None = None,
+    readout_bias_scale: float | None = None,
+    skip: ArrayLike = 0.0,
+    layer_norm: ArrayLike = False,
+    parametrisation: str = "ntk",
     sampler: str = "auto",
 ) -> Simulation:
     """Draw the network X_ℓ = σ(σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ) / √d_ℓ, f = W_{L+1} X_L, with N(0, 1) weights and biases.
@@ -63,6 +70,12 @@ def simulate(
         normalize=normalize,
         weight_scale=weight_scale,
         bias_scale=bias_scale,
+        readout_weight_scale=readout_weight_scale,
+        readout_bias_scale=readout_bias_scale,
+        skip=skip,
+        layer_norm=layer_norm,
+        parametrisation=parametrisation,
+        d0=_checked_samples(x).shape[1],
     )
     return simulate_network(x, network, seed, kernels=kernels, dtype=dtype, sampler=sampler)
 
@@ -95,7 +108,10 @@ def simulate_network(
     with np.errstate(over="ignore", invalid="ignore"), borrow_threads(strategy.threads_pay) as threads:
         grams, hidden = forward(np.array(samples.T, strategy.dtype, order="C"), network, strategy, seed, threads)
         ntk = tangent_kernel(network, grams, hidden) if "ntk" in strategy.kernels else None
-    return Simulation(strategy.kernels, grams, ntk, network.surrogate_coefficients())
+    surrogate = surrogate_of(network) if network.centred else None
+    return Simulation(
+        strategy.kernels, grams, ntk, np.append(surrogate.shift, surrogate.grams) if surrogate else np.zeros(0)
+    )
 
 
 def _checked_samples(x: ArrayLike) -> Matrix:

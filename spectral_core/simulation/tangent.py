@@ -26,7 +26,7 @@ _Signal = Callable[[slice], tuple[Matrix, Matrix]]
 def tangent_kernel(network: Network, grams: Sequence[Gram], hidden: list[Neurons]) -> Gram:
     """The kn × kn NTK. Empties `hidden` on the way down, to free its memory."""
     top = grams[-1].matrix(copy=False)
-    kernel = np.kron(network.output_rate * np.eye(network.outputs, dtype=top.dtype), top)
+    kernel = np.kron(network.readout.weight_gain * np.eye(network.outputs, dtype=top.dtype), top)
     del top
     signal, gain = _from_output(hidden[-1]), 1.0
     while hidden:
@@ -35,7 +35,7 @@ def tangent_kernel(network: Network, grams: Sequence[Gram], hidden: list[Neurons
         check_range(products.diagonal(), f"the gradient at layer {neurons.index}")
         roots = (neurons.basis, square_root(products)) if hidden and isinstance(neurons.basis, Root) else None
         kernel += _layer_term(products, neurons.layer, grams[neurons.index - 1])
-        gain = neurons.layer.weight_scale
+        gain = neurons.layer.affine.weight_scale
         # Free these before a wide layer's signal makes its first pass.
         del products, signal, neurons
         if hidden:
@@ -62,9 +62,11 @@ def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matri
 def _layer_term(products: Matrix, layer: Layer, below: Gram) -> Matrix:
     """Multiply each n × n block of SᵀS by τ(σ_w² G + σ_b²), in place."""
     # Products give inf where Python's powers would raise OverflowError.
-    factor = below.matrix(copy=False) * (layer.learning_rate * layer.weight_scale * layer.weight_scale)
-    if layer.bias_scale:
-        factor += layer.learning_rate * layer.bias_scale * layer.bias_scale
+    factor = below.matrix(copy=False) * (
+        layer.affine.learning_rate * layer.affine.weight_scale * layer.affine.weight_scale
+    )
+    if layer.affine.bias_scale:
+        factor += layer.affine.learning_rate * layer.affine.bias_scale * layer.affine.bias_scale
     by_output = products.reshape(-1, below.order, len(products) // below.order, below.order)
     by_output *= factor[:, None, :]
     return products

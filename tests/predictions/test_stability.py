@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import spectral_core as sc
-from spectral_core.model.network import build_network
+from spectral_core.model.settings import build_network
 from spectral_core.predictions.stability import norm_drift, norm_warning
 
 HE = {"normalize": False, "weight_scale": 2**0.5}
@@ -23,7 +23,9 @@ def test_the_drift_is_that_of_independent_networks(activation, scales):
     network = build_network(activation, widths=[400] * 6, **scales)
     rng, q = np.random.default_rng(0), np.ones((2000, 1))
     for layer in network.layers:
-        h = np.sqrt(layer.weight_scale**2 * q + layer.bias_scale**2) * rng.normal(size=(len(q), layer.width))
+        h = np.sqrt(layer.affine.weight_scale**2 * q + layer.affine.bias_scale**2) * rng.normal(
+            size=(len(q), layer.width)
+        )
         layer.activation.apply(h, layer.normalize)
         q = np.mean(h**2, axis=1, keepdims=True)
     # Three standard errors of 1/√4000, and 3% for the terms of order v that the recursion drops.

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from spectral_core import Activation
-from spectral_core.model.network import Layer, Network, build_network
+from spectral_core.model.network import Layer, Network
+from spectral_core.model.settings import build_network
 from spectral_core.simulation import plain, roots, strategy
 from spectral_core.simulation.gaussian import Draw, GaussianMatrix
 from spectral_core.simulation.run import simulate_network
@@ -68,13 +69,15 @@ def test_the_plain_ntk_is_the_gram_matrix_of_the_jacobian():
         features = x.T
         for layer, (w, b) in zip(MIXED.layers, weights.hidden, strict=True):
             sigma = layer.activation
-            values = functions[sigma](layer.weight_scale * w @ features + layer.bias_scale * b)
+            values = functions[sigma](layer.affine.weight_scale * w @ features + layer.affine.bias_scale * b)
             features = ((values - sigma.mean) / sigma.scale if layer.normalize else values) / np.sqrt(layer.width)
         return (weights.output @ features).ravel(), features.T @ features
 
     with jax.enable_x64():
         jacobian, ck = jax.device_get(jax.jit(jax.jacobian(output_and_ck, has_aux=True))(weights))
-    terms = [(layer.learning_rate, j) for layer, js in zip(MIXED.layers, jacobian.hidden, strict=True) for j in js]
+    terms = [
+        (layer.affine.learning_rate, j) for layer, js in zip(MIXED.layers, jacobian.hidden, strict=True) for j in js
+    ]
     found = plain.kernels(x, MIXED, weights)
     assert_close(found.ck[-1], ck)
     terms.append((MIXED.output_rate, jacobian.output))

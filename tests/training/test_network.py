@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 import spectral_core as sc
 from spectral_core.model.activations import NAMES
-from spectral_core.model.network import build_network
+from spectral_core.model.settings import build_network
 from spectral_workflows.inputs import Samples
 from spectral_workflows.measures.training import scores
 from spectral_workflows.training import train_network

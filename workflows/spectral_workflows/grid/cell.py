@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from numpy.random import SeedSequence
 
-from spectral_core.model.network import Network, build_network
+from spectral_core.model.network import Network
+from spectral_core.model.settings import build_network
 from spectral_workflows.activation_names import parameter_columns
 from spectral_workflows.grid.axes import AXES, Affects, Axis, Columns, Parameters
 from spectral_workflows.numerics import numerics_version

@@ -26,7 +26,9 @@ def initial_weights(network: Network, d0: int, outputs: int, biases: bool, rng: 
     """N(0, 1) weights. Biases start at 0, or as N(0, 1) in a layer with σ_b > 0."""
     sizes = [d0, *network.widths, outputs]
     weights = [{"w": jnp.asarray(rng.standard_normal(shape, dtype=np.float32))} for shape in pairwise(sizes)]
-    for own, size, scale in zip(weights, sizes[1:], [*(layer.bias_scale for layer in network.layers), 0], strict=True):
+    for own, size, scale in zip(
+        weights, sizes[1:], [*(layer.affine.bias_scale for layer in network.layers), 0], strict=True
+    ):
         if scale:
             own["b"] = jnp.asarray(rng.standard_normal(size, dtype=np.float32))
         elif biases:
@@ -38,7 +40,7 @@ def forward(network: Network, weights: Weights, x: jax.Array) -> tuple[list[jax.
     """The features X_1 to X_L, with samples as rows, and the output before any activation."""
     features = []
     for layer, own in zip(network.layers, weights[:-1], strict=True):
-        h = layer.weight_scale * (x @ own["w"]) + (layer.bias_scale or 1.0) * own.get("b", 0.0)
+        h = layer.affine.weight_scale * (x @ own["w"]) + (layer.affine.bias_scale or 1.0) * own.get("b", 0.0)
         x = jax_activation(layer.activation, layer.normalize)(h) / layer.width**0.5
         features.append(x)
     return features, x @ weights[-1]["w"] + weights[-1].get("b", 0.0)
