@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from spectral_core.model.network import Network
 from spectral_core.model.settings import build_network, positive_integer
 from spectral_core.simulation.strategy import KERNELS, Strategy, choose_strategy, layer_flops, row_blocks
 
@@ -35,6 +36,10 @@ def estimate_cost(
     outputs: int = 1,
     dtype: DTypeLike = "float64",
     sampler: str = "auto",
+    normalize: bool = True,
+    skip: ArrayLike = 0.0,
+    layer_norm: ArrayLike = False,
+    parametrisation: str = "ntk",
 ) -> Cost:
     """Count the operations and arrays of `simulate` on n samples of d0 features. The other arguments are the same.
 
@@ -42,13 +47,35 @@ def estimate_cost(
     True
     """
     n, d0 = positive_integer(n, "n"), positive_integer(d0, "d0")
-    network = build_network("identity", widths=widths, outputs=outputs)
-    strategy = choose_strategy(n, (d0, *network.widths), network.outputs, kernels, dtype, sampler)
+    network = build_network(
+        "identity",
+        widths=widths,
+        outputs=outputs,
+        normalize=normalize,
+        skip=skip,
+        layer_norm=layer_norm,
+        parametrisation=parametrisation,
+        d0=d0,
+    )
+    return network_cost(n, d0, network, kernels=kernels, dtype=dtype, sampler=sampler)
+
+
+def network_cost(
+    n: int,
+    d0: int,
+    network: Network,
+    *,
+    kernels: Sequence[str] = KERNELS,
+    dtype: DTypeLike = "float64",
+    sampler: str = "auto",
+) -> Cost:
+    """`estimate_cost`, for a network that is described already."""
+    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler)
     return Cost(_seconds(strategy), _peak_entries(strategy) * strategy.dtype.itemsize + 8 * n * d0)
 
 
 def _seconds(strategy: Strategy) -> float:
-    n, columns, backward = strategy.n, strategy.n * strategy.outputs, "ntk" in strategy.kernels
+    n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
     flops = float(sum(size * n * min(size, n) for size in strategy.sizes))
     cubes = float(sum(min(size, n) ** 3 for size in strategy.sizes))
     gaussians = activations = 0
@@ -74,7 +101,7 @@ def _seconds(strategy: Strategy) -> float:
 
 def _peak_entries(strategy: Strategy) -> int:
     """What is held throughout, plus the most that any one step needs on top."""
-    n, columns, backward = strategy.n, strategy.n * strategy.outputs, "ntk" in strategy.kernels
+    n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
     held = n * strategy.sizes[0] + sum(n * min(size, n) for size in strategy.sizes)
     steps = [2 * max(min(size, n) for size in strategy.sizes) ** 2]
     if "surrogate" in strategy.kernels:

@@ -114,6 +114,6 @@ def forward(
         gram, below = neurons.run()
         check_range(gram.diagonal(), f"the CK of layer {index}")
         grams.append(gram)
-        if "ntk" in strategy.kernels:
+        if strategy.backward:
             hidden.append(neurons)
     return grams, hidden

@@ -1,4 +1,4 @@
-"""The paper's network and kernels, written out with every weight matrix in memory.
+"""The network and its kernels, written out a whole layer at a time.
 
 This is the statement of what `simulate` computes, and its oracle in the tests. It keeps to the array API standard, so
 the arrays may come from any library that follows it, and stay on their device. Inside, as in the paper, neurons are
@@ -11,7 +11,7 @@ rows and samples are columns.
 ((5, 5), (10, 10))
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,10 +19,9 @@ import numpy as np
 
 from spectral_core.model.activations import Activation
 from spectral_core.model.network import Layer, Network
-from spectral_core.model.surrogate import surrogate_of
 
 Array = Any
-# f(h) and f′(h) for an activation f, before centring and scaling.
+# f(h) and f′(h) for an activation f, before centring and scaling. Only the backward pass reads f′(h).
 Evaluate = Callable[[Activation, Array], tuple[Array, Array]]
 # From ∂f/∂X_ℓ to S_ℓ = ∂f/∂h_ℓ and ∂f/∂X_{ℓ-1}. Each is outputs × neurons × samples.
 Backward = Callable[[Array], tuple[Array, Array]]
@@ -30,13 +29,12 @@ Backward = Callable[[Array], tuple[Array, Array]]
 
 class Weights(NamedTuple):
     hidden: list[tuple[Array, Array]]  # W_ℓ (d_ℓ × d_{ℓ-1}) and b_ℓ (d_ℓ × 1)
-    output: Array  # W_{L+1} (k × d_L)
+    output: Array  # W_{L+1} (k × d_L). No kernel depends on the readout's bias.
 
 
 class Kernels(NamedTuple):
     ck: list[Array]  # G₀, …, G_L (n × n)
     ntk: Array  # kn × kn: row i·n + α is output i on sample α
-    surrogate: Array | None  # n × n; an uncentred network has none
 
 
 def draw_weights(network: Network, d0: int, normal: Callable[[tuple[int, int]], Array]) -> Weights:
@@ -54,46 +52,63 @@ def evaluate_in_numpy(activation: Activation, h: Array) -> tuple[Array, Array]:
 
 
 def apply_layer(layer: Layer, w: Array, b: Array, x: Array, evaluate: Evaluate) -> tuple[Array, Backward]:
-    """X_ℓ = σ(h_ℓ) / √d_ℓ with h_ℓ = σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ, and the chain rule through it: equation (54)."""
-    sigma = layer.activation
-    values, slopes = evaluate(sigma, layer.affine.weight_scale * (w @ x) + layer.affine.bias_scale * b)
-    if layer.normalize:
-        values, slopes = (values - sigma.mean) / sigma.scale, slopes / sigma.scale
+    """X_ℓ = √k X_{ℓ-1} + √(1 - k) σ(h_ℓ) / √d_ℓ, with h_ℓ = σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ, then LayerNorm if there is one.
+
+    The second result is the chain rule through the layer, which is the paper's equation (54) for its own layers.
+    """
+    affine, kept = layer.affine, layer.skip**0.5
+    mean, scale = (layer.activation.mean, layer.activation.scale) if layer.normalize else (0.0, 1.0)
+    gain = ((1 - layer.skip) / layer.width) ** 0.5 / scale
+    values, slopes = evaluate(layer.activation, affine.weight_scale * (w @ x) + affine.bias_scale * b)
+    features = gain * (values - mean) + (kept * x if kept else 0.0)
+    features, through_norm = _layer_norm(features) if layer.layer_norm else (features, None)
 
     def backward(gradient: Array) -> tuple[Array, Array]:
-        s = gradient * slopes / layer.width**0.5
-        return s, layer.affine.weight_scale * (w.T @ s)
+        gradient = through_norm(gradient) if through_norm else gradient
+        s = gain * slopes * gradient
+        return s, affine.weight_scale * (s.mT @ w).mT + (kept * gradient if kept else 0.0)
 
-    return values / layer.width**0.5, backward
+    return features, backward
+
+
+def _layer_norm(x: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Centre each column and scale it to norm 1. One whose entries are equal, to round-off, becomes NaN."""
+    xp = x.__array_namespace__()
+    centred = x - xp.mean(x, axis=0)
+    norms, round_off = xp.sum(centred**2, axis=0) ** 0.5, 100 * xp.finfo(x.dtype).eps * xp.sum(x**2, axis=0) ** 0.5
+    norms = xp.where(norms > round_off, norms, xp.full_like(norms, xp.nan))
+    unit = centred / norms
+
+    def backward(gradient: Array) -> Array:
+        along = xp.sum(unit * gradient, axis=1, keepdims=True)
+        return (gradient - xp.mean(gradient, axis=1, keepdims=True) - along * unit) / norms
+
+    return unit, backward
+
+
+def signal_grams(network: Network, output: Array, backwards: list[Backward], n: int) -> Iterator[Array]:
+    """T_ℓ = S_ℓᵀS_ℓ (kn × kn) for ℓ = L down to 1, given the readout's W_{L+1}. Empties `backwards`."""
+    xp = output.__array_namespace__()
+    gradient = xp.broadcast_to(network.readout.weight_scale * output[:, :, None], (*output.shape, n))
+    while backwards:
+        s, gradient = backwards.pop()(gradient)
+        s = xp.reshape(xp.permute_dims(s, (1, 0, 2)), (-1, network.outputs * n))
+        yield s.T @ s
 
 
 def kernels(x: Array, network: Network, weights: Weights, evaluate: Evaluate = evaluate_in_numpy) -> Kernels:
-    """The kernels of f = W_{L+1} X_L on x, which is n samples by d₀ features."""
+    """The kernels on x, which is n samples by d₀ features."""
     xp, n, k = x.__array_namespace__(), x.shape[0], network.outputs
-
-    def identity(order: int) -> Array:
-        return xp.eye(order, dtype=x.dtype, device=x.device)
-
     features, ck, backwards = x.T, [x @ x.T], []
     for layer, (w, b) in zip(network.layers, weights.hidden, strict=True):
         features, backward = apply_layer(layer, w, b, features, evaluate)
         ck.append(features.T @ features)
         backwards.append(backward)
 
-    # Equation (53) and appendix H.2. Block (i, j) is δ_ij τ_{L+1} G_L + Σ τ_ℓ (S_ℓⁱᵀS_ℓʲ) ⊙ (σ_w² G_{ℓ-1} + σ_b²).
-    blocks = network.readout.weight_gain * identity(k)[:, :, None, None] * ck[-1]
-    gradient = xp.broadcast_to(weights.output[:, :, None], (k, *features.shape))
-    for layer, backward, below in reversed(list(zip(network.layers, backwards, ck[:-1], strict=True))):
-        s, gradient = backward(gradient)
-        products = s.mT[:, None, ...] @ s[None, ...]
-        blocks = blocks + layer.affine.learning_rate * products * (
-            layer.affine.weight_scale**2 * below + layer.affine.bias_scale**2
-        )
-    ntk = xp.reshape(xp.permute_dims(blocks, (0, 2, 1, 3)), (k * n, k * n))
-
-    if not network.centred:
-        return Kernels(ck, ntk, None)
-    # Lemma 3.5: c₋₁ I + Σ c_ℓ G_ℓ.
-    surrogate = surrogate_of(network)
-    terms = zip([surrogate.shift, *surrogate.grams.tolist()], [identity(n), *ck], strict=True)
-    return Kernels(ck, ntk, sum(c * matrix for c, matrix in terms))
+    # Equation (53) and appendix H.2: each affine map adds T ⊙ (weight_gain·G + bias_gain). The readout's T is δ_ij.
+    same_output = xp.eye(k, dtype=x.dtype, device=x.device)[:, None, :, None]
+    ntk = same_output * (network.readout.weight_gain * ck[-1] + network.readout.bias_gain)[:, None, :]
+    signals = signal_grams(network, weights.output, backwards, n)
+    for layer, below, t in zip(network.layers[::-1], ck[-2::-1], signals, strict=True):
+        ntk += xp.reshape(t, (k, n, k, n)) * (layer.affine.weight_gain * below + layer.affine.bias_gain)[:, None, :]
+    return Kernels(ck, xp.reshape(ntk, (k * n, k * n)))

@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike, DTypeLike
 from spectral_core.arrays import Matrix
 from spectral_core.errors import NoLimitError
 from spectral_core.model.network import Network
-from spectral_core.model.settings import Activations, build_network, positive_integer
+from spectral_core.model.settings import Activations, build_network
 from spectral_core.model.surrogate import surrogate_of
 from spectral_core.simulation.forward import forward
+from spectral_core.simulation.kernel_sums import tangent_kernel
 from spectral_core.simulation.result import Simulation
 from spectral_core.simulation.strategy import KERNELS, choose_strategy
-from spectral_core.simulation.tangent import tangent_kernel
+from spectral_core.simulation.tangent import signal_grams
 from spectral_core.simulation.threads import borrow_threads
+from spectral_core.simulation.whole_layers import both_passes
 
 
 def simulate(
@@ -99,15 +101,20 @@ def simulate_network(
     if kernels is None:
         kernels = KERNELS if network.centred else ("ck", "ntk")
     n, d0 = samples.shape
-    sizes = (d0, *(positive_integer(width, "each width") for width in network.widths))
-    strategy = choose_strategy(n, sizes, network.outputs, kernels, dtype, sampler)
+    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler)
     if "surrogate" in strategy.kernels and not network.centred:
         raise NoLimitError("an uncentred network has no surrogate NTK: ask for the kernels ck and ntk")
 
     # Every kernel is checked for overflow once formed, which names the layer.
     with np.errstate(over="ignore", invalid="ignore"), borrow_threads(strategy.threads_pay) as threads:
-        grams, hidden = forward(np.array(samples.T, strategy.dtype, order="C"), network, strategy, seed, threads)
-        ntk = tangent_kernel(network, grams, hidden) if "ntk" in strategy.kernels else None
+        columns = np.array(samples.T, strategy.dtype, order="C")
+        if strategy.whole_layers:
+            grams, signals = both_passes(columns, network, strategy, seed)
+        else:
+            grams, hidden = forward(columns, network, strategy, seed, threads)
+            signals = signal_grams(network, hidden)
+        del columns
+        ntk = tangent_kernel(network, grams, signals) if strategy.backward else None
     surrogate = surrogate_of(network) if network.centred else None
     return Simulation(
         strategy.kernels, grams, ntk, np.append(surrogate.shift, surrogate.grams) if surrogate else np.zeros(0)

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from spectral_core.model.network import Network
+from spectral_core.model.settings import positive_integer
+
 KERNELS = ("ck", "ntk", "surrogate")
 SAMPLERS = ("auto", "explicit", "wide")
 
@@ -51,6 +54,8 @@ class Strategy:
     outputs: int
     dtype: np.dtype[np.floating]
     kernels: tuple[str, ...]
+    backward: bool
+    whole_layers: bool  # Whether skips or LayerNorm rule out the blockwise pass.
     wide: tuple[bool, ...]
     kept: tuple[bool, ...]
     weights_kept: tuple[bool, ...]
@@ -71,6 +76,8 @@ class Strategy:
 
     def threads_pay(self, count: int) -> bool:
         """Whether to give each of this many threads its own neurons, or else to leave the threads to BLAS."""
+        if self.whole_layers:
+            return False
         n, columns = self.n, self.n * self.outputs
         for layer, width in enumerate(self.sizes[1:], start=1):
             # Partial sums are added, and a wide layer's Gram matrices factored, on one core.
@@ -84,7 +91,7 @@ class Strategy:
 
 
 def choose_strategy(
-    n: int, sizes: tuple[int, ...], outputs: int, kernels: Sequence[str], dtype: DTypeLike, sampler: str
+    n: int, d0: int, network: Network, kernels: Sequence[str], dtype: DTypeLike, sampler: str
 ) -> Strategy:
     """Check the options and choose.
 
@@ -99,6 +106,13 @@ def choose_strategy(
     if dtype not in ("float64", "float32", float, np.float64, np.float32):
         raise ValueError(f"dtype must be float64 or float32, not {dtype!r}")
 
+    whole_layers = any(layer.skip or layer.layer_norm for layer in network.layers)
+    if whole_layers and sampler == "wide":
+        raise ValueError('sampler="wide" is for networks with no skip and no LayerNorm: use "auto" or "explicit"')
+    sampler = "explicit" if whole_layers else sampler
+    sizes, outputs = (d0, *(positive_integer(width, "each width") for width in network.widths)), network.outputs
+    backward = "ntk" in kernels
+
     wide = [False]
     for layer in range(1, len(sizes)):
         below, width = sizes[layer - 1 : layer + 1]
@@ -108,7 +122,7 @@ def choose_strategy(
         wide.append(below > n and (sampler == "wide" or (sampler == "auto" and saves)))
 
     precision = np.dtype(dtype)
-    kept, room = [False], KEEP_BYTES if "ntk" in kernels else 0
+    kept, room = [False], KEEP_BYTES if backward else 0
     for layer, width in enumerate(sizes[1:], start=1):
         # Slopes, and the features too if a wide layer above projects on them.
         needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
@@ -119,4 +133,5 @@ def choose_strategy(
         needed = sizes[layer - 1] * sizes[layer] * precision.itemsize
         weights_kept.append(not wide[layer] and needed <= room)
         room -= needed * weights_kept[-1]
-    return Strategy(n, sizes, outputs, precision, kernels, tuple(wide), tuple(kept), tuple(weights_kept))
+    flags = tuple(wide), tuple(kept), tuple(weights_kept)
+    return Strategy(n, sizes, outputs, precision, kernels, backward, whole_layers, *flags)

@@ -1,19 +1,17 @@
-"""The backward pass: the NTK by equations (53) and (54) of Fan and Wang, and appendix H.2 for k outputs.
+"""The blockwise backward pass: equation (54) of Fan and Wang, and appendix H.2 for k outputs.
 
-    S_L = D_L ⊙ w        S_{ℓ-1} = D_{ℓ-1} ⊙ σ_w W_ℓᵀS_ℓ
-    K = τ_{L+1} I_k ⊗ G_L + Σ_ℓ τ_ℓ (S_ℓᵀS_ℓ) ⊙ (σ_w² G_{ℓ-1} + σ_b²)
+    S_L = D_L ⊙ σ_w w        S_{ℓ-1} = D_{ℓ-1} ⊙ σ_w W_ℓᵀS_ℓ        T_ℓ = S_ℓᵀS_ℓ
 
-D_ℓ holds σ′ / √d_ℓ, and σ_w and σ_b are layer ℓ's. S_ℓ is d_ℓ × kn: the n columns of output 1, then those of
+D_ℓ holds σ′ / √d_ℓ, and σ_w is that of the layer above. S_ℓ is d_ℓ × kn: the n columns of output 1, then those of
 output 2, and so on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from spectral_core.arrays import Matrix
-from spectral_core.gram import Gram
-from spectral_core.model.network import Layer, Network
+from spectral_core.model.network import Network
 from spectral_core.simulation.forward import Neurons
 from spectral_core.simulation.gaussian import Draw
 from spectral_core.simulation.overflow import check_range
@@ -23,26 +21,21 @@ from spectral_core.simulation.roots import Root, square_root
 _Signal = Callable[[slice], tuple[Matrix, Matrix]]
 
 
-def tangent_kernel(network: Network, grams: Sequence[Gram], hidden: list[Neurons]) -> Gram:
-    """The kn × kn NTK. Empties `hidden` on the way down, to free its memory."""
-    top = grams[-1].matrix(copy=False)
-    kernel = np.kron(network.readout.weight_gain * np.eye(network.outputs, dtype=top.dtype), top)
-    del top
-    signal, gain = _from_output(hidden[-1]), 1.0
+def signal_grams(network: Network, hidden: list[Neurons]) -> Iterator[Matrix]:
+    """T_L down to T₁, for the caller to overwrite. Empties `hidden` on the way down, to free its memory."""
+    signal, gain = _from_output(hidden[-1]), network.readout.weight_scale
     while hidden:
         neurons = hidden.pop()
         products, *pulled = _gradient_sums(neurons, signal, gain)
         check_range(products.diagonal(), f"the gradient at layer {neurons.index}")
         roots = (neurons.basis, square_root(products)) if hidden and isinstance(neurons.basis, Root) else None
-        kernel += _layer_term(products, neurons.layer, grams[neurons.index - 1])
+        yield products
         gain = neurons.layer.affine.weight_scale
         # Free these before a wide layer's signal makes its first pass.
         del products, signal, neurons
         if hidden:
             signal = _through_wide(hidden[-1], pulled[0], *roots) if roots else _through_explicit(hidden[-1], pulled[0])
         del pulled, roots
-    check_range(kernel.diagonal(), "the NTK")
-    return Gram.of_matrix(kernel)
 
 
 def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matrix]:
@@ -57,19 +50,6 @@ def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matri
         return [s.T @ s, neurons.weights(rows).T @ s] if neurons.index > 1 else [s.T @ s]
 
     return neurons.sum_over_blocks(terms)
-
-
-def _layer_term(products: Matrix, layer: Layer, below: Gram) -> Matrix:
-    """Multiply each n × n block of SᵀS by τ(σ_w² G + σ_b²), in place."""
-    # Products give inf where Python's powers would raise OverflowError.
-    factor = below.matrix(copy=False) * (
-        layer.affine.learning_rate * layer.affine.weight_scale * layer.affine.weight_scale
-    )
-    if layer.affine.bias_scale:
-        factor += layer.affine.learning_rate * layer.affine.bias_scale * layer.affine.bias_scale
-    by_output = products.reshape(-1, below.order, len(products) // below.order, below.order)
-    by_output *= factor[:, None, :]
-    return products
 
 
 def _from_output(neurons: Neurons) -> _Signal:

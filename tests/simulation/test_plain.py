@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from spectral_core import Activation
-from spectral_core.model.network import Layer, Network
+from spectral_core.model.network import Affine, Layer, Network
 from spectral_core.model.settings import build_network
 from spectral_core.simulation import plain, roots, strategy
 from spectral_core.simulation.gaussian import Draw, GaussianMatrix
@@ -16,14 +16,27 @@ RELU, TANH, ARCTAN = map(Activation.named, ("relu", "tanh", "arctan"))
 # Every setting differs from layer to layer, so that one read from the wrong layer shows.
 MIXED = Network(
     (
-        Layer(RELU, width=12, learning_rate=2, normalize=False, weight_scale=1.5, bias_scale=0.7),
-        Layer(ARCTAN, width=4, learning_rate=0.5),
-        Layer(TANH, width=9, learning_rate=3, normalize=False, weight_scale=0.8, bias_scale=0.2),
+        Layer(RELU, width=12, affine=Affine(1.5, 0.7, 2), normalize=False),
+        Layer(ARCTAN, width=4, affine=Affine(learning_rate=0.5)),
+        Layer(TANH, width=9, affine=Affine(0.8, 0.2, 3), normalize=False),
     ),
-    output_rate=1.5,
+    Affine(1.3, 0.4, 1.5),
     outputs=2,
 )
 CENTRED = build_network([TANH, RELU, ARCTAN], widths=[12, 4, 9], learning_rates=[0.5, 0, 3, 2], outputs=3)
+TIED = {"skip": [0, 0.3, 0.6, 0], "layer_norm": [True, False, True, False], "widths": [9, 9, 9, 4], "outputs": 2}
+SCALED = {"normalize": False, "weight_scale": [1.5, 0.8, 1.2, 2], "bias_scale": [0.7, 0, 0.2, 0.4]}
+STANDARD = {"parametrisation": "standard", "d0": 5, "learning_rates": [0.5, 1, 0, 3, 2], "readout_weight_scale": 0.7}
+NETWORKS = {
+    "paper": build_network(ARCTAN, widths=[11, 9, 13]),
+    "centred": CENTRED,
+    "mixed": MIXED,
+    "residual": build_network(TANH, widths=[8] * 3, skip=0.5),
+    "layer norm": build_network(RELU, widths=[12, 7], layer_norm=True),
+    "he": build_network(RELU, widths=[12, 7], parametrisation="he", bias_scale=0.1, d0=5),
+    "pytorch": build_network(RELU, widths=[12, 7], parametrisation="pytorch", d0=5),
+    "everything": build_network([RELU, TANH, RELU, ARCTAN], **TIED, **SCALED, **STANDARD),
+}
 
 
 def samples(n, d0):
@@ -52,60 +65,66 @@ def assert_close(actual, expected):
 def assert_same_kernels(run, expected):
     assert_close([run.matrix("ck", layer) for layer in range(run.depth + 1)], expected.ck)
     assert_close(run.matrix("ntk"), expected.ntk)
-    assert ("surrogate" in run.kernels) == (expected.surrogate is not None)
-    if expected.surrogate is not None:
-        assert_close(run.matrix("surrogate"), expected.surrogate)
+
+
+def trained_parameters(affine, w, b):
+    """What an optimiser holds, and the map h(parameters, x). The standard parametrisation's x has norm √fan_in."""
+    if affine.fan_in is None:
+        return (w, b), lambda own, x: affine.weight_scale * own[0] @ x + affine.bias_scale * own[1]
+    size = len(w.T) ** 0.5
+    return (affine.weight_scale * w / size, affine.bias_scale * b), lambda own, x: own[0] @ (size * x) + own[1]
 
 
 @pytest.mark.slow
-def test_the_plain_ntk_is_the_gram_matrix_of_the_jacobian():
+@pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
+def test_the_simulated_ntk_is_the_gram_matrix_of_the_jacobian(network):
     import jax
     import jax.numpy as jnp
 
     x, functions = samples(6, 5), {RELU: jax.nn.relu, TANH: jnp.tanh, ARCTAN: jnp.arctan}
-    weights = plain.draw_weights(MIXED, 5, np.random.default_rng(1).standard_normal)
+    weights, affines = seeded_weights(network, 5), [*(layer.affine for layer in network.layers), network.readout]
+    pairs = [*weights.hidden, (weights.output, np.ones((network.outputs, 1)))]
+    parameters, maps = zip(*(trained_parameters(a, *pair) for a, pair in zip(affines, pairs, strict=True)), strict=True)
 
-    def output_and_ck(weights):
+    def output_and_ck(parameters):
         features = x.T
-        for layer, (w, b) in zip(MIXED.layers, weights.hidden, strict=True):
+        for layer, affine_map, own in zip(network.layers, maps, parameters, strict=False):
             sigma = layer.activation
-            values = functions[sigma](layer.affine.weight_scale * w @ features + layer.affine.bias_scale * b)
-            features = ((values - sigma.mean) / sigma.scale if layer.normalize else values) / np.sqrt(layer.width)
-        return (weights.output @ features).ravel(), features.T @ features
+            values = functions[sigma](affine_map(own, features))
+            new = ((values - sigma.mean) / sigma.scale if layer.normalize else values) / np.sqrt(layer.width)
+            features = np.sqrt(layer.skip) * features + np.sqrt(1 - layer.skip) * new if layer.skip else new
+            if layer.layer_norm:
+                features = jax.nn.standardize(features, axis=0, epsilon=0) / np.sqrt(layer.width)
+        return maps[-1](parameters[-1], features).ravel(), features.T @ features
 
     with jax.enable_x64():
-        jacobian, ck = jax.device_get(jax.jit(jax.jacobian(output_and_ck, has_aux=True))(weights))
-    terms = [
-        (layer.affine.learning_rate, j) for layer, js in zip(MIXED.layers, jacobian.hidden, strict=True) for j in js
-    ]
-    found = plain.kernels(x, MIXED, weights)
-    assert_close(found.ck[-1], ck)
-    terms.append((MIXED.output_rate, jacobian.output))
-    assert_close(found.ntk, sum(rate * np.einsum("aij,bij->ab", j, j) for rate, j in terms))
+        jacobian, ck = jax.device_get(jax.jit(jax.jacobian(output_and_ck, has_aux=True))(parameters))
+    terms = [(affine.learning_rate, j) for affine, pair in zip(affines, jacobian, strict=True) for j in pair]
+    run = simulate_network(x, network, SEED, sampler="explicit")
+    assert_close(run.matrix("ck"), ck)
+    assert_close(run.matrix("ntk"), sum(rate * np.einsum("aij,bij->ab", j, j) for rate, j in terms))
 
 
-@pytest.mark.parametrize("network", [MIXED, CENTRED], ids=["mixed", "centred"])
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_the_plain_simulator_keeps_to_the_array_api_and_to_its_device(network, dtype):
+def test_the_plain_simulator_keeps_to_the_array_api_and_to_its_device(dtype):
+    network = NETWORKS["everything"]
     xp, device = array_api_strict, array_api_strict.Device("device1")
 
     def simulated(convert):
         rng = np.random.default_rng(1)
         weights = plain.draw_weights(network, 5, lambda shape: convert(rng.normal(size=shape)))
-        ck, *others = plain.kernels(convert(samples(6, 5)), network, weights)
-        return [matrix for matrix in (*ck, *others) if matrix is not None]
+        ck, ntk = plain.kernels(convert(samples(6, 5)), network, weights)
+        return [*ck, ntk]
 
     strict = simulated(lambda a: xp.asarray(a.astype(dtype), device=device))
     for found, expected in zip(strict, simulated(np.asarray), strict=True):
         assert (found.dtype, found.device) == (getattr(xp, dtype), device)
-        # The round-off of three layers.
+        # The round-off of four layers.
         tolerance = 100 * np.finfo(dtype).eps * np.abs(expected).max()
         np.testing.assert_allclose(np.from_dlpack(found, device="cpu"), expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize(
-    "network", [build_network(ARCTAN, widths=[11, 9, 13]), CENTRED, MIXED], ids=["paper", "centred", "mixed"]
-)
+@pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
 @pytest.mark.parametrize("keep_bytes", [2**30, 0], ids=["kept", "drawn again"])
 def test_the_explicit_sampler_gives_the_plain_kernels(network, keep_bytes, monkeypatch):
     monkeypatch.setattr(strategy, "BLOCK_ROWS", 5)
@@ -133,8 +152,8 @@ def test_the_wide_sampler_is_a_network_with_real_weights(rows, first, monkeypatc
     monkeypatch.setattr(strategy, "BLOCK_ROWS", 7)
     monkeypatch.setattr(roots, "_STRIP_COLUMNS", 3)
     n, k, x = 4, 2, samples(4, 2)[rows]
-    lower = Layer(Activation.named(first), width=17, normalize=False, weight_scale=1.5, bias_scale=0.7)
-    upper = Layer(ARCTAN, width=15, normalize=False, weight_scale=1.2, bias_scale=0.4)
+    lower = Layer(Activation.named(first), width=17, affine=Affine(1.5, 0.7), normalize=False)
+    upper = Layer(ARCTAN, width=15, affine=Affine(1.2, 0.4), normalize=False)
     network = Network((lower, upper), outputs=k)
     weights = seeded_weights(network, 2)
     biases = weights.hidden[1][1]

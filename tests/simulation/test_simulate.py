@@ -5,6 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from spectral_core import Activation, Empirical, NoLimitError, PrecisionError, gram, ks_distance, limit_spectrum
+from spectral_core.model.settings import build_network
 from spectral_core.simulation import estimate_cost, simulate, strategy
 
 # Narrow, explicit and wide layers, in every order.
@@ -25,7 +26,10 @@ def assert_close(actual, expected, share=1e-12):
     [(333, [2000] * 2, (False, False)), (333, [8000] * 2, (False, True)), (3072, [2000, 500], (True, False))],
 )
 def test_sampler_is_chosen_layer_by_layer(d0, widths, wide):
-    assert strategy.choose_strategy(1000, (d0, *widths), 1, ["ck"], "float64", "auto").wide[1:] == wide
+    assert (
+        strategy.choose_strategy(1000, d0, build_network("tanh", widths=widths), ["ck"], "float64", "auto").wide[1:]
+        == wide
+    )
 
 
 def test_ck_is_the_same_whatever_else_is_asked_for():

@@ -5,6 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from spectral_core import PrecisionError
+from spectral_core.model.settings import build_network
 from spectral_core.simulation import forward, simulate, strategy
 from spectral_core.simulation.threads import blas_threads, borrow_threads, sum_over_blocks
 
@@ -45,7 +46,7 @@ def test_blocks_threads_and_recomputation_change_only_round_off(x, threads, keep
     ("n", "width", "expected"), [(1000, 2000, 2), (500, 8000, 2), (20, 100, 1), (2000, 300, 1), (3000, 6000, 1)]
 )
 def test_threads_are_borrowed_unless_the_work_is_small_or_their_sums_are_large(n, width, expected):
-    chosen = strategy.choose_strategy(n, (n // 3, *[width] * 5), 1, ["ntk"], "float64", "auto")
+    chosen = strategy.choose_strategy(n, n // 3, build_network("tanh", widths=[width] * 5), ["ntk"], "float64", "auto")
     with threadpool_limits(2), borrow_threads(chosen.threads_pay) as count:
         assert (count, blas_threads()) == (expected, 2 // expected)
 

@@ -1,0 +1,68 @@
+"""Run the plain simulator on seeded weights, for networks whose skips or LayerNorm tie a layer's neurons together.
+
+The weights are those that the blockwise pass draws with the explicit sampler.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectral_core.arrays import Matrix
+from spectral_core.gram import Gram
+from spectral_core.model.activations import Activation
+from spectral_core.model.network import Network
+from spectral_core.simulation import plain
+from spectral_core.simulation.gaussian import Draw, GaussianMatrix
+from spectral_core.simulation.overflow import check_range
+from spectral_core.simulation.strategy import Strategy, row_blocks
+
+
+@dataclass(frozen=True)
+class _DrawnOnUse:
+    """A weight matrix that is drawn again for each product, a block of rows at a time, so it is never held whole."""
+
+    gaussians: GaussianMatrix
+    rows: int
+    __array_ufunc__ = None  # Makes NumPy leave `array @ self` to __rmatmul__.
+
+    def __matmul__(self, right: Matrix) -> Matrix:
+        return np.concatenate([self.gaussians.draw(rows) @ right for rows in row_blocks(self.rows, 1)])
+
+    def __rmatmul__(self, left: Matrix) -> Matrix:
+        # Transposed, so that the caller's transpose of the result is contiguous like its other arrays.
+        terms = (self.gaussians.draw(rows).T @ left.mT[..., rows, :] for rows in row_blocks(self.rows, 1))
+        total: Matrix = sum(terms, next(terms))
+        return total.mT
+
+
+def both_passes(
+    x: Matrix, network: Network, strategy: Strategy, seed: np.random.SeedSequence
+) -> tuple[list[Gram], Iterator[Matrix]]:
+    """G₀..G_L for the samples in the columns of x, and T_L..T₁, which are computed as they are asked for."""
+
+    def gaussians(index: int, draw: Draw, columns: int) -> GaussianMatrix:
+        return GaussianMatrix(seed, (index, draw), columns, strategy.dtype)
+
+    def evaluate(activation: Activation, h: Matrix) -> tuple[Matrix, Matrix | None]:
+        slopes = np.empty_like(h) if strategy.backward else None
+        activation.apply(h, normalize=False, slopes=slopes)
+        return h, slopes
+
+    grams, backwards = [Gram.of_columns(x)], []
+    check_range(grams[0].diagonal(), "the input's Gram matrix")
+    for index, layer in enumerate(network.layers, start=1):
+        w = _DrawnOnUse(gaussians(index, Draw.WEIGHTS, len(x)), layer.width)
+        b = gaussians(index, Draw.BIASES, 1).draw(slice(0, layer.width))
+        x, backward = plain.apply_layer(layer, w, b, x, evaluate)
+        if layer.layer_norm and (lost := np.isnan(x[0])).any():
+            raise ValueError(
+                f"LayerNorm at layer {index} can't scale sample {lost.argmax()}: its features are all equal, as for a"
+                f" sample of zeros or with no active neuron, or else their squares don't fit in {strategy.dtype}"
+            )
+        grams.append(Gram.of_columns(x))
+        check_range(grams[-1].diagonal(), f"the CK of layer {index}")
+        if strategy.backward:
+            backwards.append(backward)
+    output = gaussians(network.depth + 1, Draw.WEIGHTS, network.outputs).draw(slice(0, len(x)))
+    return grams, plain.signal_grams(network, output.T, backwards, strategy.n)
