@@ -1,4 +1,4 @@
-"""A kernel c₀G₀ + … + c_L G_L as a chain of layers on top of a list of atoms."""
+"""A kernel c₀G₀ + … + c_L G_L, plus any semicircular noise, as a chain of layers on top of a list of atoms."""
 
 import functools
 import math
@@ -35,8 +35,21 @@ class Chain:
     input_level: int  # Independent samples are a layer of their own, so their G₀ is level 1.
     unit: float
     mean: float
+    skips: Floats  # (layer + 1,): each layer's k, then a 0. The types' β and ν include the factor 1 - k.
+    variance: float  # v, the semicircle's.
     faint_mass: float = 0.0  # Where types only sample a continuum, the mass below which structure is an artefact.
     floor: float = 0.0  # Likewise, the distance from 0 within which the law isn't known.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "skips" not in state:  # A pickle of release 0.1.0.
+            state.pop("arrays", None)
+            state.update(skips=np.zeros(len(state["gammas"]) + 1), variance=0.0)
+        vars(self).update(state)
+
+    @property
+    def nonnegative(self) -> bool:
+        """Whether the law is known to have no mass below 0."""
+        return not self.variance and bool((self.coefficients >= 0).all())
 
     @property
     def depth(self) -> int:
@@ -50,7 +63,8 @@ class Chain:
         """What the compiled solver reads: (layers, atoms)."""
         tree = tree_of(self.base)
         atoms = np.stack([tree.points, tree.weights, self.coefficients[0] * tree.points])
-        return (self.gammas, self.coefficients, self.types, self.first_type), (atoms, tree.boxes, tree.links)
+        layers = self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance
+        return layers, (atoms, tree.boxes, tree.links)
 
     @functools.cached_property
     def anchors(self) -> "Anchors":
@@ -58,6 +72,8 @@ class Chain:
 
         Where two ranks tie, a square Gaussian matrix enters, whose singular values reach 0: a hard edge.
         """
+        if self.variance:  # The semicircle has full rank, and bounds the density.
+            return Anchors(np.zeros(1), np.zeros(1), np.zeros(1, bool))
         noise_rank = signal_rank = 0.0
         noise_tied = signal_tied = any_linear = False
         for layer in reversed(range(self.depth)):
@@ -119,9 +135,14 @@ def build_chain(
     skips: Sequence[float] = (),
     variance: float = 0.0,
 ) -> Chain:
-    """`coefficients` are c₀, …, c_L. Layers above the last one that counts are dropped."""
-    if any(skips) or variance:
+    """`coefficients` are c₀, …, c_L. Layers above the last one that counts are dropped.
+
+    The law is freely convolved with a semicircle of this `variance`, in the kernel's own units.
+    """
+    if any(skips):
         raise NotImplementedError
+    if not 0 <= variance < math.inf:
+        raise ValueError(f"the semicircle's variance must be finite and 0 or more, got {variance}")
     depth = int(np.flatnonzero(coefficients).max(initial=0))
     gammas, layers, coefficients = gammas[:depth], list(types[:depth]), coefficients[: depth + 1]
     if isinstance(inputs, MarchenkoPastur):
@@ -135,6 +156,17 @@ def build_chain(
     means = [float(base.weights @ base.eigenvalues)]
     for slope, noise in np.add.reduceat(all_types[:, :1] * all_types[:, 1:], first_type[:-1]).tolist():
         means.append(noise + slope * means[-1])
-    unit = math.ldexp(1, math.frexp(np.abs(coefficients) @ means)[1])
+    unit = math.ldexp(1, math.frexp(np.abs(coefficients) @ means + math.sqrt(variance))[1])
     scaled = coefficients / unit
-    return Chain(base, gammas.copy(), scaled, all_types, first_type, len(gammas) - depth, unit, float(scaled @ means))
+    return Chain(
+        base,
+        gammas.copy(),
+        scaled,
+        all_types,
+        first_type,
+        input_level=len(gammas) - depth,
+        unit=unit,
+        mean=float(scaled @ means),
+        skips=np.zeros(len(gammas) + 1),
+        variance=float(variance) / unit / unit,
+    )

@@ -3,8 +3,9 @@
 They are Fan and Wang's recursion (11)-(15), unrolled into a chain in which α runs down the layers and g runs up. A
 layer's neurons come in types, with shares π, slopes β and noises ν.
 
-The unknowns form a `state` of shape (depth + 2, point). Row 0 is Σ π ν p over all layers, so that u = state[0] - z.
-Row k + 1 is Σ π β p of layer k, so that α_k = c_k + state[k + 1]; the last row is 0.
+The unknowns form a `state` of shape (depth + 2, point). Row 0 is Σ π ν p over all layers, less v·m for a semicircle
+of variance v, so that u = state[0] - z. Row k + 1 is Σ π β p of layer k, so that α_k = c_k + state[k + 1]; the last row
+is 0.
 """
 
 import numpy as np
@@ -21,6 +22,7 @@ def sweep(chain: Chain, z: Complexes, state: Complexes) -> tuple[Complexes, Comp
     u_plus_alpha_x = (c[0] * x - z) + state[0] + state[1] * x  # c₀x - z cancels near an atom, so it comes first.
     m, g, potential = weights @ (1 / u_plus_alpha_x), weights @ (x / u_plus_alpha_x), weights @ np.log(u_plus_alpha_x)
     new = np.zeros_like(state)
+    new[0], potential = -chain.variance * m, potential + chain.variance * m**2 / 2
     for k, gamma in enumerate(chain.gammas):
         share, beta, nu = chain.layer_types(k).T
         alpha, phi = c[k + 1] + state[k + 2], np.outer(nu, m) + np.outer(beta, g)

@@ -37,6 +37,7 @@ def series(chain: Chain, order: int, offset: float, exponent: int = 0) -> float:
 
     # α and U at order k need φ̃ up to order k; φ̃ at order k + 1 needs them up to order k.
     for k in range(order):
+        noise[k] += np.ldexp(chain.variance, -2 * exponent) * m[k]
         below = (weights * x) @ resolvent[:, k]
         for layer, j in enumerate(rows if k else []):
             phi[j, k] = nu[j] * m[k] + beta[j] * below

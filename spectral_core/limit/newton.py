@@ -23,9 +23,9 @@ def _times_conjugate_d(a: Lanes, b: Lanes, gamma: float) -> Lanes:
 
 @inlined
 def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
-    """Run g up the chain, and keep the residual and each layer's derivatives. Returns Σ γπν²p²."""
-    gammas, c, types, first_type = layers
-    noise = s_nn = zeros()
+    """Run g up the chain, and keep the residual and each layer's derivatives. Returns v + Σ γπν²p²."""
+    gammas, c, types, first_type, _, variance = layers
+    noise, s_nn = -variance * m, variance + zeros()
     for k in range(len(gammas)):
         gamma, alpha, below = gammas[k], c[k + 1] + load(work, k + 2, at.X), g
         g = signal = t_beta = t_nu = s_gg = s_bb = s_bn = zeros()

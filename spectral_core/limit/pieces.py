@@ -57,7 +57,7 @@ _Piece = tuple[float, float, float, float, float, float, float, Kind]
 
 
 def cut_into_pieces(chain: Chain) -> Pieces:
-    if chain.depth == 0:
+    if chain.depth == 0 and not chain.variance:
         places, masses = (column[chain.anchors.masses > 0] for column in chain.anchors[:2])
         cdf = np.minimum(np.concatenate([[0], np.cumsum(masses[:-1], dtype=np.longdouble).astype(float), [1]]), 1)
         zeros = np.zeros(len(places))
@@ -128,7 +128,7 @@ def _about_anchor(chain: Chain, a: Floats, b: Floats, place: float, mass: float,
             yield a[X], place, a[CDF], start, a[PDF], np.inf, power, Kind.FALLING
         if b[BULK]:
             yield place, b[X], end, b[CDF], np.inf, b[PDF], power, Kind.RISING
-    elif place == 0 and (chain.coefficients >= 0).all():
+    elif place == 0 and chain.nonnegative:
         start, end = 0, mass
         # One Gram matrix has a single interval at its hard edge; a sum may have gaps at every scale.
         kind = Kind.FILLED if hard and b[BULK] and np.count_nonzero(chain.coefficients) == 1 else Kind.UNRESOLVED

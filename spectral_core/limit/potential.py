@@ -35,14 +35,14 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
 
     V is written so that it is stationary in the state, whose error then enters only squared.
     """
-    gammas, c, types, first_type = layers
+    gammas, c, types, first_type, _, variance = layers
     atoms, boxes, links = base
     shared = len(work) - 1
     z, m, m_slope = read(work, shared, at.Z, lane), read(work, shared, at.M, lane), read(work, shared, at.M_SLOPE, lane)
     noise, signal = read(work, 0, at.X, lane), read(work, 1, at.X, lane)
     u_slope, signal_slope = read(work, 0, at.TANGENT, lane) - 1, read(work, 1, at.TANGENT, lane)
 
-    potential, lost, g_base, rate, box = -noise * m, 0j, 0j, 0.0, 0
+    potential, lost, g_base, rate, box = -(noise + times(variance / 2, m)) * m, 0j, 0j, 0.0, 0
     while box < len(links):
         if not is_far(boxes, box, noise - z, c[0] + signal):
             box += 1

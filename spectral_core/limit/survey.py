@@ -62,7 +62,7 @@ def _merge(nodes: Floats, new: Floats) -> Floats:
 
 def _cover(chain: Chain, places: Floats) -> Floats:
     """First nodes, out to where the cdf is 0 and 1."""
-    negative = _FIRST_NODES[:1] if (chain.coefficients >= 0).all() else _FIRST_NODES
+    negative = _FIRST_NODES[:1] if chain.nonnegative else _FIRST_NODES
     between = places[:-1] + 0.47 * np.diff(places)
     nodes = _solve_nodes(chain, np.setdiff1d(np.concatenate([-negative, _FIRST_NODES, between]), places))
     for _ in range(20):
@@ -119,7 +119,7 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
         least = np.where(hard[open_anchors], _HARD_EDGE_MASS / 2 / np.maximum(mass[holder], _HARD_EDGE_MASS), 0) ** 2
         fractions = np.where(least[:, None] <= _HALVINGS, _HALVINGS, 0)
         fractions = np.where(fractions * (high[holder] - place)[:, None] >= chain.floor, fractions, 0)
-        both_sides = (place != 0) | (chain.coefficients < 0).any()
+        both_sides = (place != 0) | (not chain.nonnegative)
         tries += [_towards(place, high[holder], fractions), _towards(place, low[holder], fractions)[both_sides]]
     proposed = np.concatenate(tries, axis=None)
     return segments, proposed[np.isfinite(proposed)]
