@@ -187,6 +187,10 @@ def comparisons(case, said, fineness):
         moved = blur * (abs(x) + scale * (problem.c.min() < 0))
         conditioning = moved * abs(slope) + 1e-14 * sensitivity.real
         allowed = relative * abs(their_m) + conditioning
+        if (
+            case.scales and said.cdf_tolerance > 1e-5
+        ):  # The finest grid did no better, so mass this small may be misplaced.
+            allowed += said.cdf_tolerance / abs(x)
         for k in range(0 if m is None else 2):
             yield f"m({x + 1j * heights[k]})", m[k], their_m[k], allowed[k]
         if on_axis:

@@ -35,6 +35,7 @@ def test_regression_figures_are_those_of_the_library(sweep):
             assert line.get_ydata().tolist() == stored.tolist()
 
 
+@pytest.mark.slow
 def test_a_mixture_gets_its_outliers(sweep):
     mixture = "grid.input={name:mixture,spike:10,components:3}"
     store, row = last_row(sweep(mixture, "grid.n=300", "grid.gamma0=1", "layers=last"))

@@ -38,6 +38,7 @@ def salvaged(folder, capsys):
     return store, capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_chunks_older_than_the_metadata_are_an_error_and_their_own_rows_are_salvaged(sweep, capsys):
     sweep("grid.seed=0,1")
     shutil.copytree("out.zarr", "old.zarr")

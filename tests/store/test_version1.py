@@ -110,6 +110,7 @@ def test_its_seeds_draw_the_same_networks(sweep):
         np.testing.assert_allclose(stores[0].eigenvalues(old_row), stores[1].eigenvalues(new_row), rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_its_measures_and_a_users_column_open_whole_and_resume_with_nothing_to_do(released):
     assert_holds("out.zarr", "before.zarr")
     store = open_store("out.zarr")
@@ -133,6 +134,7 @@ def test_its_measures_and_a_users_column_open_whole_and_resume_with_nothing_to_d
     assert_holds("merged.zarr", "before.zarr", besides=["basis"])
 
 
+@pytest.mark.slow
 def test_one_more_ridge_keeps_all_that_a_released_row_has(released):
     assert released(SWEEPS[0], "ridges=[0.5,1]").measured == 1
     store, before = open_store("out.zarr"), open_store("before.zarr")
@@ -168,6 +170,7 @@ def test_its_sweeps_give_the_same_results_today(released):
                 np.testing.assert_allclose(new.array(rows[1], name), before.array(rows[0], name), **close, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_released_store_that_xarray_rewrote_whole_works_again(released):
     data = xr.open_zarr("out.zarr")
     data["inverse"] = 1 / data.n

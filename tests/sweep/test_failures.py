@@ -32,6 +32,7 @@ def faulty(own_module, tmp_path):
     flag.unlink(missing_ok=True)
 
 
+@pytest.mark.slow
 def test_a_failed_simulation_leaves_the_theory_in_place(sweep, faulty, capsys):
     cell = faulty("raise MemoryError('no room')"), "grid.n=23", "kernels=ck", "layers=last"
     sweep(*cell, "simulate=false")

@@ -171,6 +171,7 @@ def test_a_number_for_each_row_adds_little_and_needs_neither_data_nor_code(sweep
     assert "have changed since row 0" in command("measure", "out.zarr", "alignment", code=2).err
 
 
+@pytest.mark.slow
 def test_a_measure_that_raises_fails_by_itself_and_is_tried_again(sweep, own, command):
     own.flag.touch()
     measures = f"measures=[{own['fragile']},{own['top']}]"
@@ -194,6 +195,7 @@ def test_a_measure_that_raises_fails_by_itself_and_is_tried_again(sweep, own, co
     assert "1 done, 0 failed" in command("status", "out.zarr").out and table().uneven.tolist()[0] == 1
 
 
+@pytest.mark.slow
 def test_mappings_arrays_and_settings(sweep, own, command):
     sweep("grid.seed=3", "layers=last", f"measures=[{own['ends']},{{function:{own['moment']},power:2}}]")
     err = command("measure", "out.zarr", f"{{function:{own['moment']},power:3}}").err
@@ -211,6 +213,7 @@ def test_mappings_arrays_and_settings(sweep, own, command):
     assert "Nothing to do" in command("measure", "out.zarr", f"{{function:{own['moment']},power:3}}").out
 
 
+@pytest.mark.slow
 def test_a_row_keeps_the_union_of_its_measures_in_runs_and_merges(sweep, own, command):
     cell = "layers=last", "kernels=ck,ntk"
     sweep(*cell, "simulate=false", "ridges=[0.1]", f"measures={own['median']}")
@@ -251,6 +254,7 @@ def test_a_row_keeps_the_union_of_its_measures_in_runs_and_merges(sweep, own, co
     assert "can't share a table" in command("query", "direct.zarr", "--columns=gcv_predicted,eigenvalues", code=2).err
 
 
+@pytest.mark.slow
 def test_extend_repeats_the_last_sweep_from_any_folder(sweep, own, command, tmp_path, monkeypatch):
     np.save("x.npy", np.random.default_rng(0).normal(size=(40, 30)))
     sweep("grid.input=x.npy", "grid.width=30", "kernels=ck", "layers=last", f"measures={own['top']}")

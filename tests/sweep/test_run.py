@@ -94,6 +94,7 @@ def test_rules_choose_the_cells_to_simulate(sweep, capsys):
     assert counts(sweep(*grid, "simulate={n:[24,30]}")) == (1, 5, 0)
 
 
+@pytest.mark.slow
 def test_a_changed_file_is_never_reused_and_its_format_does_not_matter(sweep, capsys):
     rng = np.random.default_rng(0)
     np.save("é [1].npy", rng.normal(size=(40, 30)))
@@ -148,8 +149,10 @@ def test_an_uncentred_ntk_is_simulated_and_says_why_it_has_no_law(sweep):
     assert len(store.eigenvalues(ntk.Index)) == 24
 
 
-def test_a_law_whose_edge_is_unsettled_keeps_its_curve_and_errors(sweep):
-    scales = ["grid.normalize=false", "grid.weight_scale=0.7", "grid.bias_scale=2", "grid.activation=relu"]
+@pytest.mark.slow
+def test_a_law_whose_edge_is_unsettled_keeps_its_curve_and_errors(sweep, own_module):
+    activation = f"grid.activation={own_module('def f(x): return np.exp(x)')}:f"
+    scales = ["grid.normalize=false", "grid.weight_scale=0.5", "grid.bias_scale=0.7", activation, "grid.depth=1"]
     sweep(*scales, "grid.gamma0=0.5", "grid.n=200", "kernels=ck", "layers=last")
     store = open_store("out.zarr")
     (row,) = store.frame().itertuples()
