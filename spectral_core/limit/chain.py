@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
+from spectral_core.errors import NoLimitError
 from spectral_core.limit.atom_tree import tree_of
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
 
@@ -63,7 +64,8 @@ class Chain:
         """What the compiled solver reads: (layers, atoms)."""
         tree = tree_of(self.base)
         atoms = np.stack([tree.points, tree.weights, self.coefficients[0] * tree.points])
-        layers = self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance
+        unknowns = 2 * self.depth + 2 if self.skips.any() else self.depth + 1  # The rows of the state that can move.
+        layers = self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance, unknowns
         return layers, (atoms, tree.boxes, tree.links)
 
     @functools.cached_property
@@ -71,6 +73,9 @@ class Chain:
         """Atoms come from rank: they hold the share of dimensions that no layer reaches.
 
         Where two ranks tie, a square Gaussian matrix enters, whose singular values reach 0: a hard edge.
+
+        A skip turns a layer's square matrix √β·W into √k·I + √β·W, which changes no rank. Its singular values reach 0
+        only if k ≤ β, when the disc of its eigenvalues holds 0.
         """
         if self.variance:  # The semicircle has full rank, and bounds the density.
             return Anchors(np.zeros(1), np.zeros(1), np.zeros(1, bool))
@@ -81,7 +86,7 @@ class Chain:
             rank = share.sum() / self.gammas[layer]
             if self.coefficients[layer + 1]:
                 signal_rank, signal_tied = rank, False
-            else:
+            elif not self._well_conditioned(layer + 1):
                 signal_rank, signal_tied = _bottleneck(signal_rank, signal_tied, rank)
             if noise.any():
                 noise_rank, noise_tied = noise_rank + signal_rank, noise_tied or signal_tied
@@ -107,6 +112,9 @@ class Chain:
         order = np.argsort(places)
         return Anchors(places[order], excess[order], hard[order])
 
+    def _well_conditioned(self, layer: int) -> bool:
+        return bool(self.skips[layer] and self.skips[layer] > (1 + _TIE) * self.layer_types(layer)[0][1])
+
 
 class Anchors(NamedTuple):
     """The points where a law may have structure at every scale: 0, atoms and hard edges. Ascending."""
@@ -127,6 +135,19 @@ def _bottleneck(rank: float, tied: bool, other: float) -> tuple[float, bool]:
     return (rank, tied) if rank < other else (other, False)
 
 
+def _check_skips(skips: Sequence[float], gammas: Floats, types: Sequence[NeuronTypes]) -> None:
+    for layer, skip in enumerate(skips):
+        if not skip:
+            continue
+        if not (0 < skip < 1 and layer and math.isclose(gammas[layer], gammas[layer - 1], rel_tol=1e-12)):
+            raise ValueError(f"layer {layer + 1}'s skip must be from 0 to below 1, on a hidden layer of the same width")
+        if len(types[layer]) > 1 or len(types[layer - 1]) > 1:
+            raise NoLimitError(
+                f"no limit law is known for layer {layer + 1}'s skip: it joins layers whose neurons differ in the mean"
+                " of their preactivations, as they do with biases or after an uncentred activation"
+            )
+
+
 def build_chain(
     inputs: MarchenkoPastur | Empirical,
     gammas: Floats,
@@ -137,25 +158,29 @@ def build_chain(
 ) -> Chain:
     """`coefficients` are c₀, …, c_L. Layers above the last one that counts are dropped.
 
-    The law is freely convolved with a semicircle of this `variance`, in the kernel's own units.
+    `skips` are each layer's k, if any has one. The law is freely convolved with a semicircle of this `variance`, in the
+    kernel's own units.
     """
-    if any(skips):
-        raise NotImplementedError
     if not 0 <= variance < math.inf:
         raise ValueError(f"the semicircle's variance must be finite and 0 or more, got {variance}")
     depth = int(np.flatnonzero(coefficients).max(initial=0))
     gammas, layers, coefficients = gammas[:depth], list(types[:depth]), coefficients[: depth + 1]
+    kept = list(skips[:depth]) or [0.0] * depth
+    _check_skips(kept, gammas, layers)
     if isinstance(inputs, MarchenkoPastur):
         covariance = inputs.covariance or _POINT_MASS
         rows = np.stack([covariance.weights, covariance.eigenvalues, np.zeros(len(covariance.weights))], axis=1)
         layers.insert(0, rows[covariance.eigenvalues > 0])
-        gammas, coefficients = np.append(float(inputs.gamma), gammas), np.append(0.0, coefficients)
+        gammas, coefficients, kept = np.append(float(inputs.gamma), gammas), np.append(0.0, coefficients), [0.0, *kept]
     base = _POINT_MASS if isinstance(inputs, MarchenkoPastur) else inputs
     first_type = np.cumsum([0, *map(len, layers)], dtype=np.int64)
     all_types = np.concatenate([np.empty((0, 3)), *layers])
+    if any(kept):
+        all_types[first_type[:-1], 1:] *= 1 - np.array(kept)[:, None]
     means = [float(base.weights @ base.eigenvalues)]
-    for slope, noise in np.add.reduceat(all_types[:, :1] * all_types[:, 1:], first_type[:-1]).tolist():
-        means.append(noise + slope * means[-1])
+    averages = np.add.reduceat(all_types[:, :1] * all_types[:, 1:], first_type[:-1]).tolist()
+    for (slope, noise), skip in zip(averages, kept, strict=True):
+        means.append(noise + (slope + skip) * means[-1])
     unit = math.ldexp(1, math.frexp(np.abs(coefficients) @ means + math.sqrt(variance))[1])
     scaled = coefficients / unit
     return Chain(
@@ -167,6 +192,6 @@ def build_chain(
         input_level=len(gammas) - depth,
         unit=unit,
         mean=float(scaled @ means),
-        skips=np.zeros(len(gammas) + 1),
+        skips=np.array([*kept, 0.0]),
         variance=float(variance) / unit / unit,
     )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from spectral_core.arrays import Complexes, Floats
-from spectral_core.limit import atom_tree, base_sums, jit, lanes, newton, potential
+from spectral_core.limit import atom_tree, base_sums, jit, lanes, newton, potential, residual
 from spectral_core.limit import workspace as at
 from spectral_core.limit.jit import inlined, inner
 from spectral_core.limit.lanes import LANES
@@ -42,13 +42,13 @@ LANE_PROGRESS = np.dtype(
 def _verdict(progress: Any, work: Floats, lane: int, polish: bool) -> int:
     """Judge the lane's state. With `polish` the state itself must be exact, and not just the state plus its step."""
     shared = len(work) - 1
-    step, residual = read(work, shared, at.STEP_SIZES, lane), read(work, shared, at.RESIDUAL_SIZES, lane)
+    step, miss = read(work, shared, at.STEP_SIZES, lane), read(work, shared, at.RESIDUAL_SIZES, lane)
     m, dm = read(work, shared, at.M, lane), read(work, shared, at.DM, lane)
     progress.steps += 1
     if not math.isfinite(dm.real):
         return _FAILED
     if step.real <= _SETTLED:
-        worst = max(residual.real, residual.imag)
+        worst = max(miss.real, miss.imag)
         settled = step.imag <= _SETTLED and worst <= 10 * _SETTLED
         # Next to an edge, round-off keeps the imaginary step from shrinking. The residual still tells.
         stalled = step.imag > progress.step_imag / 3 and worst <= _SETTLED / 10
@@ -180,5 +180,5 @@ def _compile(digest: int) -> Callable[..., None]:
 
 
 solve_points = _compile(
-    jit.source_digest(jit, lanes, at, atom_tree, base_sums, newton, potential, sys.modules[__name__])
+    jit.source_digest(jit, lanes, at, atom_tree, base_sums, newton, potential, residual, sys.modules[__name__])
 )

@@ -9,24 +9,22 @@ from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import base_sums
 from spectral_core.limit.jit import inlined, inner
 from spectral_core.limit.lanes import Lanes, load, store, where, zeros
-from spectral_core.limit.workspace import inverse, norm2, size
+from spectral_core.limit.residual import eliminate_run, substitute_run, sweep_run
+from spectral_core.limit.workspace import inverse, norm2, size, times_conjugate_d
 
 UNDERFLOW = 1e-180  # Parts below this are lost to underflow, and reach no result.
 
 
 @inlined
-def _times_conjugate_d(a: Lanes, b: Lanes, gamma: float) -> Lanes:
-    """a·D̄ for D = 1 + γab, as a + γ|a|² b̄. The products are ordered so that a tiny |a|² doesn't underflow."""
-    weight = gamma * complex(b.real, -b.imag)
-    return a + a.real * weight * a.real + a.imag * weight * a.imag
-
-
-@inlined
 def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
     """Run g up the chain, and keep the residual and each layer's derivatives. Returns v + Σ γπν²p²."""
-    gammas, c, types, first_type, _, variance = layers
+    gammas, c, types, first_type, skips, variance, _ = layers
     noise, s_nn = -variance * m, variance + zeros()
     for k in range(len(gammas)):
+        if skips[k] or skips[k + 1]:
+            if not skips[k]:
+                g, noise = sweep_run(layers, k, m, g, noise, work)
+            continue
         gamma, alpha, below = gammas[k], c[k + 1] + load(work, k + 2, at.X), g
         g = signal = t_beta = t_nu = s_gg = s_bb = s_bn = zeros()
         for j in range(np.uint64(first_type[k]), np.uint64(first_type[k + 1])):
@@ -34,8 +32,8 @@ def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
             phi = nu * m + beta * below
             d = 1 + gamma * alpha * phi
             inverse_norm = 1 / norm2(d)
-            p = inverse_norm * _times_conjugate_d(alpha, phi, gamma)
-            g_j = inverse_norm * _times_conjugate_d(phi, alpha, gamma)
+            p = inverse_norm * times_conjugate_d(alpha, phi, gamma)
+            g_j = inverse_norm * times_conjugate_d(phi, alpha, gamma)
             inverse_d = inverse_norm * complex(d.real, -d.imag)
             t, s = inverse_d * inverse_d, gamma * (p * p)
             g += share * g_j
@@ -59,12 +57,17 @@ def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
 
 
 @inlined
-def _eliminate(depth: int, t: Lanes, work: Floats) -> Any:
+def _eliminate(layers: Any, t: Lanes, work: Floats) -> Any:
     """Going down, reduce the system to δα₀ = R - Pδg₀ - Qδm and δu = S - Qδg₀ - Tδm - δz."""
+    skips = layers[4]
     p = q = r = zeros()
     s = load(work, 0, at.RESIDUAL)
     least_pivot = 1 + p.real
-    for k in range(depth - 1, -1, -1):
+    for k in range(len(skips) - 2, -1, -1):
+        if skips[k] or skips[k + 1]:
+            if not skips[k + 1]:
+                p, q, t, r, s, least_pivot = eliminate_run(layers, k, (p, q, t, r, s, least_pivot), work)
+            continue
         t_beta, t_nu, s_gg = load(work, k, at.T_BETA), load(work, k, at.T_NU), load(work, k, at.S_GG)
         pivot = 1 - s_gg * p
         least_pivot = min(least_pivot, size(pivot))
@@ -99,11 +102,11 @@ def _largest(so_far: Lanes, change: Lanes, scales: Lanes) -> Lanes:
 
 
 @inlined
-def _move(depth: int, work: Floats) -> None:
+def _move(unknowns: int, work: Floats) -> None:
     """Take the last step. Lanes that have a solution remember it, and lanes with a new z extrapolate to it."""
-    shared = depth + 2
+    shared = len(work) - 1
     orders = load(work, shared, at.REMEMBER_RESTART)
-    for k in range(depth + 1):
+    for k in range(unknowns):
         x, tangent = load(work, k, at.X) + load(work, k, at.STEP), load(work, k, at.TANGENT)
         for value, kept, older in (x, at.LAST, at.EARLIER), (tangent, at.LAST_TANGENT, at.EARLIER_TANGENT):
             store(work, k, older, where(orders.real, load(work, k, kept), load(work, k, older)))
@@ -120,10 +123,10 @@ def _move(depth: int, work: Floats) -> None:
 @inner
 def newton_step(layers: Any, base: Any, work: Floats) -> None:
     """Move each lane's state, then find its next step, its derivative in z, and the sizes that judge it."""
-    depth = len(layers[0])
-    _move(depth, work)
+    depth, skips, unknowns = len(layers[0]), layers[4], layers[6]
+    _move(unknowns, work)
     m, g, i0, i1, i2 = base_sums(base, layers[1][0], work)
-    p, q, t, r, s, least_pivot = _eliminate(depth, _sweep(layers, m, g, work), work)
+    p, q, t, r, s, least_pivot = _eliminate(layers, _sweep(layers, m, g, work), work)
     uu, ua, au, aa = t * i0 + q * i1, t * i1 + q * i2, q * i0 + p * i1, q * i1 + p * i2
     determinant = (1 - uu) * (1 - aa) - ua * au
     scale = inverse(determinant)
@@ -138,18 +141,23 @@ def newton_step(layers: Any, base: Any, work: Floats) -> None:
     dm, dg = -(i0 * du + i1 * da), -(i1 * du + i2 * da)
     m_slope, g_slope = -(i0 * u_slope + i1 * a_slope), -(i1 * u_slope + i2 * a_slope)
     for k in range(depth):
+        if skips[k] or skips[k + 1]:
+            if not skips[k]:
+                dg = substitute_run(layers, k, dm, dg, at.STEP, work)
+                g_slope = substitute_run(layers, k, m_slope, g_slope, at.TANGENT, work)
+            continue
         store(work, k, at.G_TANGENT, g_slope)
         dg = _substitute(k, load(work, k, at.R), dm, dg, at.STEP, work)
         g_slope = _substitute(k, zeros(), m_slope, g_slope, at.TANGENT, work)
 
     step_sizes, residual_sizes, highest = complex(0, abs(dm.imag / m.imag)), zeros(), zeros().real
-    for k in range(depth + 1):
+    for k in range(unknowns):
         x = load(work, k, at.X)
         scales = complex(1 / (size(x) + UNDERFLOW), 1 / (abs(x.imag) + UNDERFLOW))
         step_sizes = _largest(step_sizes, load(work, k, at.STEP), scales)
         residual_sizes = _largest(residual_sizes, load(work, k, at.RESIDUAL), scales)
         highest = max(highest, x.imag)
-    shared = depth + 2
+    shared = len(work) - 1
     store(work, shared, at.M, m)
     store(work, shared, at.DM, dm)
     store(work, shared, at.M_SLOPE, m_slope)

@@ -8,7 +8,7 @@ from spectral_core.arrays import Complexes, Floats
 from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import denominator, is_far
 from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.workspace import inverse, norm2, read, size, times
+from spectral_core.limit.workspace import inverse, kappa_row, norm2, read, size, times
 
 # The solver's outputs for a point.
 M, M_SLOPE, POTENTIAL, ONE_PLUS_ZM, NOISE, U_SLOPE, ALPHA, ALPHA_SLOPE, RADIUS, RESIDUAL = range(10)
@@ -29,13 +29,19 @@ def _add(total: complex, lost: complex, term: complex) -> tuple[complex, complex
     return total + term, term - ((total + term) - total)
 
 
+@inlined
+def _rate(a: complex, a_slope: complex, b: complex, b_slope: complex) -> float:
+    """How fast 1 + ab changes, relative to itself."""
+    return float(size(a * b_slope + a_slope * b) / size(1 + a * b))
+
+
 @inner
 def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: Complexes) -> None:
     """Fill every output but M. The radius is the distance over which no denominator changes by more than itself.
 
     V is written so that it is stationary in the state, whose error then enters only squared.
     """
-    gammas, c, types, first_type, _, variance = layers
+    gammas, c, types, first_type, skips, variance, _ = layers
     atoms, boxes, links = base
     shared = len(work) - 1
     z, m, m_slope = read(work, shared, at.Z, lane), read(work, shared, at.M, lane), read(work, shared, at.M_SLOPE, lane)
@@ -62,8 +68,13 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
         for j in range(first_type[k], first_type[k + 1]):
             phi = times(types[j, 2], m) + times(types[j, 1], g)
             phi_slope = times(types[j, 2], m_slope) + times(types[j, 1], g_slope)
+            if skips[k] or skips[k + 1]:  # Π takes φ's place, and D has Λ for α.
+                phi, phi_slope = read(work, k, at.PI, lane), read(work, k, at.PI_TANGENT, lane)
+                lam = alpha + times(gammas[k], read(work, kappa_row(layers, k + 1), at.X, lane))
+                lam_slope = alpha_slope + times(gammas[k], read(work, kappa_row(layers, k + 1), at.TANGENT, lane))
+                rate = max(rate, _rate(lam, lam_slope, phi, phi_slope))
             potential, lost = _add(potential, lost, times(types[j, 0] / gammas[k], _log1p(alpha * phi)))
-            rate = max(rate, size(alpha * phi_slope + alpha_slope * phi) / size(1 + alpha * phi))
+            rate = max(rate, _rate(alpha, alpha_slope, phi, phi_slope))
 
     out[M_SLOPE], out[POTENTIAL], out[NOISE], out[U_SLOPE] = m_slope, potential, noise, u_slope
     out[ONE_PLUS_ZM] = noise * m + (c[0] + signal) * g_base

@@ -4,6 +4,8 @@ Row k holds entry k of the state X, as in `equations`, and layer k's part of the
 values between the vector code and the code that steers each lane.
 """
 
+from typing import Any
+
 import numpy as np
 
 from spectral_core.arrays import Floats
@@ -13,17 +15,26 @@ from spectral_core.limit.lanes import LANES, Lanes
 X, STEP, TANGENT, RESIDUAL, G, G_TANGENT, LAST, LAST_TANGENT, EARLIER, EARLIER_TANGENT = range(10)
 T_BETA, T_NU, S_GG, S_BB, S_BN, P, Q, R, W = range(10, 19)
 
+# A layer of `residual` uses the last nine otherwise: in its own row, and three at a time in the row of its κ.
+T_D, T_E, _, T_C, S_PP, S_PSI, S_KEPT, PI, PI_TANGENT = range(10, 19)
+ALPHA_CHANGE, KAPPA_CHANGE = 10, 13
+
 # Columns of the last row. A pair of real numbers shares one column.
 Z, ACTIVE, REMEMBER_RESTART, FROM_LAST, FROM_EARLIER, FROM_LAST_TANGENT, FROM_EARLIER_TANGENT = range(7)
 M, DM, M_SLOPE, STEP_SIZES, RESIDUAL_SIZES, MARGINS, BASE_SUMS = range(7, 14)
 
 
 def new_workspace(depth: int) -> Floats:
-    shape = (depth + 3, 19, 2, LANES)
+    shape = (2 * depth + 4, 19, 2, LANES)
     # Vectors that straddle cache lines load slowly.
     memory = np.zeros(shape[0] * shape[1] * 2 * LANES + 8)
     start = -memory.__array_interface__["data"][0] % 64 // 8
     return memory[start : start - 8].reshape(shape)
+
+
+@inlined
+def kappa_row(layers: Any, k: int) -> int:
+    return len(layers[0]) + 2 + k
 
 
 @inlined
@@ -55,3 +66,10 @@ def times(a: Lanes, z: Lanes) -> Lanes:
 @inlined
 def inverse(z: Lanes) -> Lanes:
     return times(1 / norm2(z), complex(z.real, -z.imag))
+
+
+@inlined
+def times_conjugate_d(a: Lanes, b: Lanes, gamma: float) -> Lanes:
+    """a·D̄ for D = 1 + γab, as a + γ|a|² b̄. The products are ordered so that a tiny |a|² doesn't underflow."""
+    weight = gamma * complex(b.real, -b.imag)
+    return a + a.real * weight * a.real + a.imag * weight * a.imag

@@ -11,6 +11,12 @@ LAWS = {
     "ntk": lambda: sc.limit_spectrum("ntk", MP(3), [0.5, 2, 1], ["tanh", "relu", "abs"]),
     "mixed-signs": lambda: sc.limit_spectrum([0, -1, 0, 2], sc.Empirical(np.linspace(0, 2, 300)), [0.5, 3], "gelu"),
     "covariance": lambda: sc.limit_spectrum("ck", MP(0.5, sc.Empirical([0, 0.5, 2.5])), [0.3], "tanh"),
+    "residual": lambda: sc.limit_spectrum(
+        "ntk", MP(3), [0.5, 0.5, 0.5, 1, 2, 2], "tanh", skip=[0, 0.3, 0.8, 0, 0, 0.5]
+    ),
+    "residual-mixed": lambda: sc.limit_spectrum(
+        [0, 1, 0, -1, 0, 2], sc.Empirical([0, 1, 2]), [2] * 4, ["relu", "identity", "abs", "gelu"], skip=0.6
+    ),
     "uncentred": lambda: sc.limit_spectrum("ck", MP(2), [0.5, 0.5], "tanh", normalize=False, bias_scale=0.5),
 }
 
@@ -36,7 +42,7 @@ def test_the_half_planes_tell_the_two_roots_of_marchenko_pastur_apart():
     # With b = 0, p = α / (1 + γαm) and m = 1 / (p - z) are a quadratic in p.
     alpha = chain.coefficients[1]
     p = np.roots([1, -(z[0] + alpha / 2), alpha * z[0]])
-    state = np.stack([p, 0 * p, 0 * p])
+    state = np.outer(np.eye(5)[0], p)
     new, m, _ = equations.sweep(chain, z, state)
     np.testing.assert_allclose(new, state, rtol=1e-13)  # Round-off.
     assert equations.in_half_planes(state, m).tolist() == np.isclose(m, solver.stieltjes(chain, z)).tolist()

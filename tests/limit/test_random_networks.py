@@ -40,8 +40,8 @@ def solved_states(chain, z):
     for point in z.reshape(-1, 1):
         work = workspace.new_workspace(chain.depth)
         solve_points(*chain.arrays, 0, point, np.zeros(LANES, LANE_PROGRESS), work, np.zeros((1, 1), complex))
-        x = work[:-2, workspace.X, :, -1] + work[:-2, workspace.STEP, :, -1]
-        states.append(np.append(x[:, 0] + 1j * x[:, 1], 0))
+        x = work[:-1, workspace.X, :, -1] + work[:-1, workspace.STEP, :, -1]
+        states.append(x[:, 0] + 1j * x[:, 1])
     return np.array(states, np.clongdouble).T
 
 
