@@ -4,8 +4,10 @@ A grid stands in for the types. Rare ones then split the law's thin tails into i
 to the cdf, but not to the density, the edges or the moments. So those are checked against a coarser grid.
 """
 
+import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spectral_core.arrays import Complexes, Floats
-from spectral_core.errors import PrecisionError
+from spectral_core.errors import NoLimitError, PrecisionError
 from spectral_core.limit import solver
 from spectral_core.limit.chain import Chain
 from spectral_core.limit.law import LimitLaw
@@ -40,23 +42,32 @@ def settled_law(chain_at: Callable[[int], tuple[Chain, float]], shift: float) ->
     coarser, overlap = chain_at(0)
     if len(coarser.types) - coarser.first_type[coarser.input_level] == coarser.depth - coarser.input_level:
         return LimitLaw(coarser, shift, overlap)  # Each layer has one type.
+    if (coarser.coefficients < 0).any():
+        raise NoLimitError("no limit law is known for Gram matrices of an uncentred network with negative coefficients")
     for level in range(1, _LEVELS):
         chain, overlap = chain_at(level)
         x, cdf = _probes(chain)
         change = np.abs(cdf - solver.on_axis(coarser, x * (chain.unit / coarser.unit)).cdf).max()
         if change <= (_LAST_TOLERANCE if level == _LEVELS - 1 else _CDF_TOLERANCE):
             limits = {"faint_mass": max(change, _CDF_TOLERANCE), "floor": _floor(chain, coarser)}
-            return ContinuumLaw(dataclasses.replace(chain, **limits), dataclasses.replace(coarser, **limits), overlap)
+            chain, coarser = dataclasses.replace(chain, **limits), dataclasses.replace(coarser, **limits)
+            return ContinuumLaw(chain, coarser, overlap, shift)
         coarser = chain
     raise PrecisionError(
-        f"the uncentred CK's cdf still moves by {change:.1g} on the finest grid of neuron types: the samples' overlap"
-        f" has grown to {overlap / (overlap + chain.mean * chain.unit):.4g} of their norm; use fewer or wider layers"
+        f"the uncentred law's cdf still moves by {change:.1g} on the finest grid of neuron types: the samples' overlap"
+        f" has grown to {overlap / (overlap + shift + chain.mean * chain.unit):.4g} of their norm; use fewer or wider"
+        " layers"
     )
+
+
+def _origin(chain: Chain) -> float:
+    """A point with no mass below it, from which the law's scales are measured: 0, unless a semicircle is added."""
+    return -2 * math.sqrt(chain.variance)
 
 
 def _probes(chain: Chain) -> tuple[Floats, Floats]:
     """Points with little mass between neighbours, however narrow the law is, and the cdf there."""
-    x = _PROBES * chain.mean
+    x = _origin(chain) + _PROBES * (chain.mean - _origin(chain))
     cdf = solver.on_axis(chain, x).cdf
     for _ in range(8):
         steep = np.flatnonzero(np.diff(cdf) > 0.1)
@@ -69,6 +80,8 @@ def _probes(chain: Chain) -> tuple[Floats, Floats]:
 
 def _floor(chain: Chain, coarser: Chain) -> float:
     """The point below which the law isn't known: where it hasn't settled, or where `LEAST_NOISE` shapes it."""
+    if chain.variance:
+        return 0.0
     x = _LOW_PROBES * chain.mean
     cdf, coarser_cdf = solver.on_axis(chain, x).cdf, solver.on_axis(coarser, x * (chain.unit / coarser.unit)).cdf
     unsettled = np.flatnonzero(np.abs(cdf - coarser_cdf) > _LAST_TOLERANCE)
@@ -80,19 +93,25 @@ def _floor(chain: Chain, coarser: Chain) -> float:
 class ContinuumLaw(LimitLaw):
     """A `LimitLaw` that gives only what two grids of types agree on."""
 
-    def __init__(self, chain: Chain, coarser: Chain, overlap: float) -> None:
-        super().__init__(chain, 0.0, overlap)
-        self.coarser = LimitLaw(coarser, 0.0)
+    def __init__(self, chain: Chain, coarser: Chain, overlap: float, shift: float = 0.0) -> None:
+        super().__init__(chain, shift, overlap)
+        self.coarser = LimitLaw(coarser, shift)
+
+    def shifted(self) -> LimitLaw:
+        law = copy.copy(self)
+        law.shift, law.coarser = 0.0, self.coarser.shifted()
+        return law
 
     def stieltjes(self, z: ArrayLike) -> Any:
         m, given = np.ravel(super().stieltjes(z)), np.ravel(z).astype(np.complex128)
-        if (np.abs(given) < self.chain.floor * self.chain.unit).any():
-            raise PrecisionError(f"this uncentred CK's law isn't known below {self.chain.floor * self.chain.unit:.3g}")
+        offsets, floor = given - self._origin, self.chain.floor * self.chain.unit
+        if (np.abs(offsets) < floor).any():
+            raise PrecisionError(f"this uncentred law isn't known below {floor:.3g} (measured from its shift)")
         # The grid was refined for the points above these.
-        tiny = np.flatnonzero(np.abs(given) < _PROBES[0] * self.chain.mean * self.chain.unit)
+        tiny = np.flatnonzero(np.abs(offsets) < _PROBES[0] * self.chain.mean * self.chain.unit)
         if len(tiny):
             _refuse_unless_close(m[tiny], self.coarser.stieltjes(given[tiny]), "transform this near to 0")
-        near = self._near_axis(given) & (np.abs(given.imag) < given.real)
+        near = self._near_axis(given) & (np.abs(given.imag) < offsets.real)
         points, sign = given[near], np.where(given[near].imag < 0, -1, 1)
         better, moved, error = self._without_grid(points.real + 1j * np.abs(points.imag))
         self._refuse_rough(points, error, np.abs(better))
@@ -127,13 +146,13 @@ class ContinuumLaw(LimitLaw):
         support, coarse = super().support, self.coarser.support
         (low, _), (_, high) = support[0], support[-1]
         # Each gap that was left out must be narrow, or hold density once the grid's artefacts are gone.
-        gaps = _gaps(self.piecewise.pieces.intervals()) * self.chain.unit
+        gaps = self._restore(_gaps(self.piecewise.pieces.intervals()))
         gaps = gaps[~np.isin(gaps[:, 0], support) & ~self._same_places(gaps[:, 0], gaps[:, 1])]
         pdf, error = self._density(gaps.mean(axis=1), np.zeros(len(gaps)))
         if not (self._same_places([low, high], [coarse[0][0], coarse[-1][1]]).all() and (pdf > error).all()):
             raise _thin_tail()
-        fades_to_zero = not self._near_axis(low) or not np.isclose(low, coarse[0][0], rtol=_TOLERANCE, atol=0)
-        return [(0.0 if fades_to_zero else low, support[0][1]), *support[1:]]
+        settled = self._near_axis(low) and abs(low - coarse[0][0]) <= _TOLERANCE * (coarse[0][0] - self._origin)
+        return [(low if settled or self.chain.variance else self.shift, support[0][1]), *support[1:]]
 
     @functools.cached_property
     def intervals(self) -> Floats:
@@ -146,7 +165,7 @@ class ContinuumLaw(LimitLaw):
     @property
     def condition_number(self) -> float:
         number = super().condition_number
-        if not len(self.chain.anchors.singular):
+        if math.isfinite(number) or not (self.chain.variance or len(self.chain.anchors.singular)):
             _refuse_unless_close(number, self.coarser.condition_number, "condition number")
         return number
 
@@ -163,12 +182,18 @@ class ContinuumLaw(LimitLaw):
         _refuse_unless_close(values, self.coarser.moment(order), "moment")
         return values
 
+    @property
+    def _origin(self) -> float:
+        return self.shift + self.chain.unit * _origin(self.chain)
+
     def _same_places(self, x: ArrayLike, y: ArrayLike) -> NDArray[np.bool_]:
+        x, y = np.subtract(x, self._origin), np.subtract(y, self._origin)
         return np.isclose(x, y, rtol=_TOLERANCE, atol=_TOLERANCE * self.chain.mean * self.chain.unit)
 
     def _near_axis(self, z: Any) -> NDArray[np.bool_]:
-        """Whether artefacts can be near. The law has none at or below 0."""
-        return np.asarray((z.real > 1e4 * LEAST_NOISE * self.chain.unit) & (z.real < 1e50 * self.chain.unit))
+        """Whether artefacts can be near. The law has none at or below its origin."""
+        x = z.real - self._origin
+        return np.asarray((x > 1e4 * LEAST_NOISE * self.chain.unit) & (x < 1e50 * self.chain.unit))
 
     def _density(self, x: Floats, on_grid: Floats) -> tuple[Floats, Floats]:
         """The density without the grid's artefacts, and its error."""
@@ -183,13 +208,15 @@ class ContinuumLaw(LimitLaw):
         """m in the closed upper half-plane, whether it differs from the grid's, and its error.
 
         Artefacts fade exponentially with the distance from the axis. So where the grids disagree, z·m is extrapolated
-        along the arc through z, from as near as they still agree.
+        along the arc through z, from as near as they still agree. Here z is measured from the law's origin.
         """
+        z, origin = z - self._origin, self.chain.unit * _origin(self.chain)
 
         def on_both_grids(points: Complexes) -> Complexes:
             points = np.where(points.imag > solver.I0 * points.real, points, points.real * (1 + 1j * solver.I0))
             chains = self.chain, self.coarser.chain
-            return np.array([points * solver.stieltjes(chain, points / chain.unit) / chain.unit for chain in chains])
+            m = [solver.stieltjes(chain, (points + origin) / chain.unit) / chain.unit for chain in chains]
+            return points * np.array(m)
 
         on_grid, on_coarser = on_both_grids(z) / z
         change = on_grid - on_coarser
@@ -220,13 +247,13 @@ class ContinuumLaw(LimitLaw):
     def _is_rough(self, z: Any, error: Floats, size: Floats) -> NDArray[np.bool_]:
         """The cdf's tolerance sets an absolute one on x·pdf."""
         with np.errstate(divide="ignore", over="ignore"):
-            return np.asarray(error > _PDF_TOLERANCE * size + self.chain.faint_mass / np.abs(z))
+            return np.asarray(error > _PDF_TOLERANCE * size + self.chain.faint_mass / np.abs(z - self._origin))
 
     def _refuse_rough(self, z: Any, error: Floats, size: Floats) -> None:
         rough = self._is_rough(z, error, size)
         if rough.any():
             raise PrecisionError(
-                f"this uncentred CK's density at {z[rough][0]} moves with the grid of neuron types; use cdf or curve"
+                f"this uncentred law's density at {z[rough][0]} moves with the grid of neuron types; use cdf or curve"
             )
 
 
@@ -236,10 +263,10 @@ def _gaps(intervals: Floats) -> Floats:
 
 def _refuse_unless_close(fine: Any, coarse: Any, name: str) -> None:
     if not (np.isfinite(fine).all() and np.allclose(fine, coarse, rtol=_TOLERANCE, atol=0)):
-        raise PrecisionError(f"this uncentred CK's {name} is set by a thin tail, and doesn't settle")
+        raise PrecisionError(f"this uncentred law's {name} is set by a thin tail, and doesn't settle")
 
 
 def _thin_tail() -> PrecisionError:
     return PrecisionError(
-        "this uncentred CK's density fades in a thin tail, with no edge that settles; use ppf from 1e-5 to 1 - 1e-5"
+        "this uncentred law's density fades in a thin tail, with no edge that settles; use ppf from 1e-5 to 1 - 1e-5"
     )

@@ -1,5 +1,6 @@
 """From a network and a kernel to its limit law."""
 
+import dataclasses
 import numbers
 
 import numpy as np
@@ -7,14 +8,15 @@ from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.errors import NoLimitError
-from spectral_core.limit.chain import Chain, build_chain
+from spectral_core.limit.chain import Chain
 from spectral_core.limit.continuum import settled_law
 from spectral_core.limit.law import LimitLaw
-from spectral_core.limit.neuron_types import neuron_types
+from spectral_core.limit.neuron_types import gram_chain
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
 from spectral_core.model.network import Network
+from spectral_core.model.propagation import forward
 from spectral_core.model.settings import Activations, build_network
-from spectral_core.model.surrogate import surrogate_of
+from spectral_core.model.surrogate import Surrogate, surrogate_of
 
 _MOST_LAYERS = 10_000
 _LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
@@ -80,31 +82,37 @@ def network_law(
     kernel: str | ArrayLike, inputs: MarchenkoPastur | Empirical, network: Network, layer: int | None = None
 ) -> LimitLaw:
     """`limit_spectrum`, for a network that is described already."""
-    ratios, depth = check_gammas([each.gamma for each in network.layers], inputs), network.depth
-    coefficients = kernel_coefficients(kernel, network)
-    name = kernel if isinstance(kernel, str) else None
+    check_gammas([each.gamma for each in network.layers], inputs)
+    name, depth = kernel if isinstance(kernel, str) else None, network.depth
     if layer is not None and name != "ck":
         raise ValueError("layer applies to the kernel 'ck' only")
     layer = depth if layer is None else layer
     if not isinstance(layer, numbers.Integral) or not 0 <= layer <= depth:
         raise ValueError(f"layer must be a whole number from 0 to {depth}, got {layer!r}")
+    if name in ("ntk", "surrogate"):
+        return surrogate_law(surrogate_of(network), inputs, network)
+    coefficients = np.roll(kernel_coefficients(kernel, network), layer - depth)
+    if name is None and not network.centred:
+        raise NoLimitError("no limit law is known for a list of coefficients of an uncentred network (normalize=False)")
+    grams = Surrogate(float(coefficients[0]), coefficients[1:], np.zeros(depth))
+    return surrogate_law(grams, inputs, dataclasses.replace(network, outputs=1))
 
-    if not network.centred and name != "ck":
-        raise NoLimitError(
-            f"no limit law is known for the {'NTK' if name else 'sum of Gram matrices'} of an uncentred network"
-            " (normalize=False); only its CK has one"
-        )
-    if name == "ck" and layer < depth:
-        coefficients = np.roll(coefficients, layer - depth)
+
+def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, network: Network) -> LimitLaw:
+    """The limit law of a sum of this network's Gram matrices, with any coefficients. Its layers need their gammas."""
+    check_gammas([each.gamma for each in network.layers], inputs)
+    if surrogate.signals.any():
+        raise NoLimitError("no limit law is known for the NTK of an uncentred network; only its CK has one")
+    # Layers above the last one that counts can't refuse the law.
+    layers = network.layers[: np.flatnonzero(surrogate.grams).max(initial=0)]
+    grams = surrogate.grams[: len(layers) + 1]
 
     def chain_at(level: int) -> tuple[Chain, float]:
-        types, overlap, spread = [], 0.0, 1.0
-        for each in network.layers[:layer]:
-            rows, overlap, spread = neuron_types(each, overlap, spread, level)
-            types.append(rows)
-        return build_chain(inputs, ratios, types, coefficients[1:], [each.skip for each in network.layers]), overlap
+        passes = forward(layers, level)
+        overlap = surrogate.constant + float(grams[1:] @ [each.overlap for each in passes])
+        return gram_chain(inputs, layers, passes, level, grams, surrogate.variance), overlap
 
-    return settled_law(chain_at, float(coefficients[0]))
+    return settled_law(chain_at, surrogate.shift)
 
 
 def check_gammas(gammas: ArrayLike, inputs: object) -> Floats:

@@ -1,35 +1,65 @@
-"""The sum of Gram matrices that has the NTK's limit law: Lemma 3.5, and its kin for other networks."""
+"""The sum of Gram matrices that has the NTK's limit law: Lemma 3.5, and its kin for other networks.
+
+A layer adds T ⊙ H to the NTK, where T = SᵀS and H = weight_gain·G + bias_gain. Off the diagonal each factor is a
+constant, p or e, plus something small. So the product is near p·H + e·T - pe, plus a multiple of the identity.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from spectral_core.arrays import Floats
-from spectral_core.errors import NoLimitError
+from spectral_core.errors import NoLimitError, PrecisionError
 from spectral_core.model.network import Network
+from spectral_core.model.propagation import backward, forward, negligible_share
 
 
 class Surrogate(NamedTuple):
-    """shift·I + Σ c_ℓ G_ℓ + Σ e_ℓ T_ℓ + a semicircular noise. T_ℓ = S_ℓᵀS_ℓ, with S_ℓ = ∂f/∂h_ℓ."""
+    """shift·I + Σ c_ℓ G_ℓ + Σ e_ℓ T_ℓ + a semicircular noise + constant·11ᵀ. T_ℓ = S_ℓᵀS_ℓ, with S_ℓ = ∂f/∂h_ℓ."""
 
     shift: float  # c₋₁
     grams: Floats  # c₀, …, c_L
     signals: Floats  # e₁, …, e_L, which are 0 unless samples overlap or biases are trained.
     variance: float = 0.0  # The noise's. Only a finite network has any.
+    constant: float = 0.0  # It moves one eigenvalue for each output to where the NTK has it, and leaves the law alone.
 
 
 def surrogate_of(network: Network) -> Surrogate:
     """The limit's coefficients. Raises NoLimitError, with the reason, for a network that has none."""
-    if not network.centred or any(layer.affine.bias_gain for layer in network.layers):
-        raise NoLimitError("no limit law is known for the NTK of an uncentred network; only its CK has one")
-    # The signal from above has the squared norm r, and the overlap q between samples.
-    shift, q, r_minus_q = 0.0, network.readout.weight_scale**2, 0.0
-    downwards = [network.readout.weight_gain]
-    for layer in reversed(network.layers):
-        sigma, k, gain = layer.activation, layer.skip, layer.affine.weight_gain
-        own_q, own_rest = (1 - k) * sigma.b**2 * q, (1 - k) * (sigma.a * r_minus_q + sigma.slope_variance * q)
-        downwards.append(gain * own_q)
-        if gain:  # r may have overflowed.
-            shift += gain * own_rest
-        q, r_minus_q = k * q + own_q, (k * r_minus_q if k else 0.0) + own_rest
-    return Surrogate(shift, np.array(downwards[::-1]), np.zeros(network.depth))
+    try:
+        passes = forward(network.layers)
+    except NoLimitError:
+        raise
+    except (PrecisionError, ValueError) as error:
+        raise NoLimitError(f"the NTK's limit can't be computed: {error}") from error
+    inputs = [(0.0, 1.0), *((each.overlap, each.spread) for each in passes)]
+    shift, constant, grams, signals = 0.0, network.readout.bias_gain, [], []
+    signals_shift, signals_constant, all_negligible = 0.0, 0.0, True
+    negligible = negligible_share(network.layers)
+    for layer, (overlap, spread), signal in zip(network.layers, inputs, backward(network, passes), strict=False):
+        gain = layer.affine.weight_gain
+        grams.append(gain * signal.overlap)
+        signals.append(gain * overlap + layer.affine.bias_gain)
+        if gain:  # The signal's spread may have overflowed.
+            shift += gain * spread * signal.spread
+            constant -= grams[-1] * overlap
+            signals_shift += signals[-1] * signal.spread
+            signals_constant += signals[-1] * signal.overlap
+        all_negligible &= signals[-1] <= negligible * gain * spread
+    all_grams = np.array([*grams, network.readout.weight_gain])
+    if not any(signals):
+        return Surrogate(shift, all_grams, np.zeros(network.depth), constant=constant)
+    if all_negligible or not signals_shift:  # Each T_ℓ may stand as its means on and off the diagonal.
+        return Surrogate(shift + signals_shift, all_grams, np.zeros(network.depth), 0.0, constant + signals_constant)
+    refuse_unknown_signals(network)
+    return Surrogate(shift, all_grams, np.array(signals), constant=constant)
+
+
+def refuse_unknown_signals(network: Network) -> None:
+    """Raise NoLimitError unless the law of a surrogate with T terms is known for this network."""
+    kind = "skips" if any(layer.skip for layer in network.layers) else "several outputs" if network.outputs > 1 else ""
+    if kind:
+        raise NoLimitError(
+            f"no limit law is known for the NTK of a network with {kind} whose biases are trained or whose samples"
+            " overlap, as they do after an uncentred activation with no layer_norm"
+        )

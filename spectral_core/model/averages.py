@@ -1,0 +1,144 @@
+"""Gaussian averages of one activation, for each type of a layer's neurons.
+
+A neuron's preactivations are h = common·ζ + own·ξ. ζ is the same for every sample, so it is the neuron's type; ξ
+varies with the sample. Over ξ, σ(h) and σ′(h) are each a mean, a multiple of ξ, and a rest that acts as noise.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spectral_core.arrays import Floats
+from spectral_core.errors import PrecisionError
+from spectral_core.model.activations import Activation
+from spectral_core.model.quadrature import gaussian_density
+
+_REACH = 10  # Of ζ and ξ, in standard deviations.
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+# A second rule, to judge the first. Its outer nodes are all but at a panel's ends, so that no kink hides there.
+_END_NODES = np.concatenate([[-1 + 1e-9], np.polynomial.Legendre.basis(11).deriv().roots(), [1 - 1e-9]])
+_END_WEIGHTS = np.linalg.solve(np.polynomial.legendre.legvander(_END_NODES, 11).T, 2 * np.eye(12)[0])
+_XI_BREAKS = np.arange(-_REACH, _REACH + 1.0)
+# Activations bend near 0, which a wide Gaussian sees as a kink.
+_H_BREAKS = np.concatenate([[0.0], *(sign * 2.0 ** np.arange(-1, 5.5, 0.5) for sign in (1, -1))])
+# Grids through ζ = 0 would all alias a periodic activation alike, and so agree on a wrong law. With this offset, the
+# low harmonics that a grid shares with the next coarser one have phases whose cosines differ by a third or more.
+_OFFSET = 0.23
+_MOST_PANELS, _MOST_TYPES, _MOST_NODES, _NODES_AT_ONCE = 5000, 30_000, 50_000_000, 30_000
+
+
+class Averages(NamedTuple):
+    """Averages over ξ, with an entry for each ζ of a grid."""
+
+    zeta: Floats
+    share: Floats
+    mean: Floats  # Eσ
+    slope: Floats  # b = Eσ′
+    noise: Floats  # The variance of σ's rest.
+    curvature: Floats  # c = Eσ″
+    shared_noise: Floats  # The covariance of the two rests.
+    slope_noise: Floats  # The variance of σ′'s rest.
+
+
+def gaussian_averages(activation: Activation, common: float, own: float, level: int) -> Averages:
+    """The averages of the activation as it is given. Each `level` halves the grid of ζ."""
+    if not (1e-9 * common < own and 1e-50 < own < 1e50):
+        raise PrecisionError(
+            f"a layer's preactivations differ between samples by {own:.3g} about a common part of {common:.3g},"
+            " which float64 can't follow; use fewer layers or another weight_scale"
+        )
+    breaks, finest, line = _scan(activation, math.hypot(common, own))
+    if line:  # Two values of ζ give a line's mean and variance.
+        (intercept, slope), zeta = line, np.array([-1.0, 1.0])
+        return Averages(zeta, np.full(2, 0.5), intercept + slope * common * zeta, np.full(2, slope), *np.zeros((4, 2)))
+
+    zeta = np.zeros(1)
+    if common > 1e-9 * own:  # Centring leaves round-off in ρ where it should be 0.
+        # Types must lie closer than the activation's finest feature, which the average over ξ widens to `own`.
+        spacing = min(0.4, 2 * max(own, finest) / common) / 2**level
+        if _MOST_TYPES * spacing < 2 * _REACH:
+            raise PrecisionError(
+                f"a layer's preactivations have a common part {common / own:.3g} times their difference between"
+                " samples, which needs too many neuron types; use fewer layers or a smaller bias_scale"
+            )
+        zeta = spacing * (np.arange(-(_REACH // spacing), _REACH // spacing) + _OFFSET)
+    shares = gaussian_density(zeta) / gaussian_density(zeta).sum()
+    *columns, stein = _averages_over_xi(activation, breaks, common * zeta, own)
+    averages = Averages(zeta, shares, *columns)
+    if not shares @ np.abs(stein) < 1e-6 * math.sqrt(shares @ (averages.noise + (own * averages.slope) ** 2)):
+        raise _too_rough(activation, own)
+    return averages
+
+
+def _scan(activation: Activation, size: float) -> tuple[Floats, float, tuple[float, float] | None]:
+    """Look at f wherever preactivations of this size reach, since its constants tell only of those of size 1.
+
+    Returns the ends of panels on which f is smooth, the width of its finest feature, and its intercept and slope if
+    it is a line.
+    """
+
+    def integrals(low: Floats, high: Floats, nodes: Floats, weights: Floats) -> Floats:
+        half = (high - low)[:, None] / 2
+        h = low[:, None] + half * (1 + nodes)
+        values, slopes = _values_and_slopes(activation, h)
+        with np.errstate(over="ignore", invalid="ignore"):
+            integrands = np.stack([values**2, slopes**2, slopes]) * (half * gaussian_density(h / size))
+        return np.asarray(integrands @ weights)
+
+    known = np.append(_H_BREAKS, activation.kinks)
+    breaks: Floats = np.union1d(size * np.arange(-12, 13), known[np.abs(known) < 12 * size])
+    low, high, finest = breaks[:-1], breaks[1:], 0.0 if activation.kinks else 0.5
+    whole = integrals(low, high, _NODES, _WEIGHTS)
+    totals = np.abs(whole).sum(axis=1, keepdims=True)
+    if not (np.abs(whole[:, np.abs(low + high) > 18 * size]) <= 1e-8 * totals).all() or not np.isfinite(totals).all():
+        raise PrecisionError(f"at preactivations of size {size:.3g}, {activation.name} is set by their far tails")
+    values, slopes = _values_and_slopes(activation, np.append(0, low + 0.4 * (high - low)))
+    straight = not activation.nonlinearity and bool((slopes == slopes[0]).all()) and slopes[0]
+    while True:
+        rough = (np.abs(whole - integrals(low, high, _END_NODES, _END_WEIGHTS)) > 1e-11 * totals).any(axis=0)
+        if not rough.any():
+            return breaks, finest, (float(values[0]), float(slopes[0])) if straight else None
+        low, high, straight = low[rough], high[rough], False
+        middle, finest = (low + high) / 2, min(finest, (high - low).min() / 16)
+        breaks, low, high = np.union1d(breaks, middle), np.append(low, middle), np.append(middle, high)
+        if len(breaks) + len(low) > _MOST_PANELS or not (low < high).all():
+            raise _too_rough(activation, size)
+        whole = integrals(low, high, _NODES, _WEIGHTS)
+
+
+def _averages_over_xi(activation: Activation, breaks: Floats, centres: Floats, own: float) -> Floats:
+    """For h = centre + own·ξ: the `Averages` from `mean` on, and a number that Stein's identity makes 0."""
+    first, last = np.searchsorted(breaks, [centres - _REACH * own, centres + _REACH * own])
+    nearby = breaks[np.minimum(first[:, None] + np.arange((last - first).max()), len(breaks) - 1)]
+    count = len(centres) * (nearby.shape[1] + len(_XI_BREAKS)) * len(_NODES)
+    if count > _MOST_NODES:
+        raise _too_rough(activation, own)
+    parts = []
+    for rows in np.array_split(np.arange(len(centres)), min(len(centres), 1 + count // _NODES_AT_ONCE)):
+        bends = np.clip((nearby[rows] - centres[rows, None]) / own, -_REACH, _REACH)
+        ends = np.sort(np.hstack([np.tile(_XI_BREAKS, (len(rows), 1)), bends]))
+        half = np.diff(ends)[:, :, None] / 2
+        xi = (ends[:, :-1, None] + half * (1 + _NODES)).reshape(len(rows), -1)
+        weights = (half * _WEIGHTS).reshape(xi.shape) * gaussian_density(xi)
+        weights /= weights.sum(axis=1, keepdims=True)
+        values, slopes = _values_and_slopes(activation, centres[rows, None] + own * xi)
+        mean, slope = np.vecdot(weights, values), np.vecdot(weights, slopes)
+        rest = values - mean[:, None] - own * slope[:, None] * xi
+        slope_rest = slopes - slope[:, None]
+        bend = np.vecdot(weights * xi, slope_rest)
+        slope_rest -= bend[:, None] * xi
+        weighted = weights * rest
+        noises = np.vecdot(weighted, slope_rest), np.vecdot(weights * slope_rest, slope_rest)
+        parts.append([mean, slope, np.vecdot(weighted, rest), bend / own, *noises, np.vecdot(weighted, xi)])
+    return np.concatenate(parts, axis=1)
+
+
+def _values_and_slopes(activation: Activation, h: Floats) -> tuple[Floats, Floats]:
+    # A formula such as 1 / (1 + exp(-h)) overflows harmlessly; a value that isn't finite is refused.
+    with np.errstate(all="ignore"):
+        return activation.values_and_slopes(h)
+
+
+def _too_rough(activation: Activation, size: float) -> PrecisionError:
+    return PrecisionError(f"{activation.name} can't be integrated at preactivations of size {size:.3g}")
