@@ -37,7 +37,7 @@ MODULE = """
 import os
 import numpy as np
 def f(x):
-    if x.ndim == 2 and x.shape[1] == 12 and os.path.exists({folder!r} + "/network fails"):
+    if x.size == 12 * 24 and os.path.exists({folder!r} + "/network fails"):
         raise MemoryError
     return np.tanh({gain} * x)
 def top(eigenvalues):

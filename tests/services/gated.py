@@ -16,7 +16,7 @@ def tanh(x):
         task = worker.get_current_task()
     except (ValueError, KeyError):  # In the driver, or in a thread that helps a task.
         return np.tanh(x)
-    if CRASHING_SIZE in x.shape:
+    if x.size == 2 * CRASHING_SIZE**2:
         os._exit(1)
     # While the gate's file exists, each worker process finishes one task and hangs in its second.
     gate = Path(os.environ["GATE"])
