@@ -7,6 +7,7 @@ from spectral_core.limit.spectrum import limit_spectrum
 from spectral_core.model.activations import Activation
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
 from spectral_core.predictions.distances import ks_distance, wasserstein_distance
+from spectral_core.predictions.finite import finite_law
 from spectral_core.predictions.outliers import Outlier, outliers, sinking_layer
 from spectral_core.predictions.regression import predict_ridge
 from spectral_core.predictions.ridge import RidgeFigures, RidgeStatistics, measure_ridge
@@ -28,6 +29,7 @@ __all__ = [
     "RidgeStatistics",
     "Simulation",
     "estimate_cost",
+    "finite_law",
     "ks_distance",
     "limit_spectrum",
     "measure_ridge",

@@ -70,7 +70,9 @@ def network_cost(
     sampler: str = "auto",
 ) -> Cost:
     """`estimate_cost`, for a network that is described already."""
-    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler)
+    # Whether the surrogate has terms e·T depends on the activation, so assume them wherever they may be.
+    signals = "surrogate" in kernels and any(not layer.normalize or layer.affine.bias_gain for layer in network.layers)
+    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, signals)
     return Cost(_seconds(strategy), _peak_entries(strategy) * strategy.dtype.itemsize + 8 * n * d0)
 
 
@@ -103,6 +105,8 @@ def _peak_entries(strategy: Strategy) -> int:
     """What is held throughout, plus the most that any one step needs on top."""
     n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
     held = n * strategy.sizes[0] + sum(n * min(size, n) for size in strategy.sizes)
+    # The remainder that `finite_law` is measured on, and the surrogate's Σ e·T.
+    held += backward * n * (columns + n) * strategy.outputs // 2 + strategy.signals * columns**2
     steps = [2 * max(min(size, n) for size in strategy.sizes) ** 2]
     if "surrogate" in strategy.kernels:
         steps.append(3 * n * n)

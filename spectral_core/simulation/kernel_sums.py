@@ -4,28 +4,42 @@ K = I_k ⊗ H_{L+1} + Σ_ℓ T_ℓ ⊙ H_ℓ        H_ℓ = weight_gain·G_{ℓ-
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from spectral_core.arrays import Matrix
+from spectral_core.arrays import Floats, Matrix
 from spectral_core.gram import Gram
 from spectral_core.model.network import Affine, Network
+from spectral_core.simulation.measurement import Measured, Measurement
 from spectral_core.simulation.overflow import check_range
 
 
-def tangent_kernel(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix]) -> Gram:
-    """The kn × kn NTK. `signals` gives T_L down to T₁, which are overwritten."""
-    n, k = grams[0].order, network.outputs
-    kernel = np.kron(np.eye(k, dtype=grams[0].data.dtype), _input_factor(network.readout, grams[-1]))
-    for index in range(network.depth, 0, -1):
+class BackwardSums(NamedTuple):
+    """All that is kept of a backward pass. The matrices are kn × kn."""
+
+    ntk: Gram
+    measured: Measured
+    signals: Matrix | None  # The surrogate's Σ e_ℓ T_ℓ, if it has such terms.
+
+
+def add_up(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix], e: Floats) -> BackwardSums:
+    """`signals` gives T_L down to T₁, which are overwritten. `e` holds e₁, …, e_L."""
+    n, k, dtype = grams[0].order, network.outputs, grams[0].data.dtype
+    kernel = np.kron(np.eye(k, dtype=dtype), _input_factor(network.readout, grams[-1]))
+    measurement, weighted = Measurement(n, k, dtype), np.zeros_like(kernel) if e.any() else None
+    for index in reversed(range(network.depth)):
         t = next(signals)
-        check_range(t.diagonal(), f"the gradient at layer {index}")
-        by_output = t.reshape(k, n, k, n)
-        by_output *= _input_factor(network.layers[index - 1].affine, grams[index - 1])[:, None, :]
-        kernel += t
-        del t, by_output  # Before the next layer's is formed.
+        check_range(t.diagonal(), f"the gradient at layer {index + 1}")
+        if weighted is not None:
+            weighted += float(e[index]) * t
+        t, h = t.reshape(k, n, k, n), _input_factor(network.layers[index].affine, grams[index])
+        measurement.add_layer(t, h)
+        t *= h[:, None, :]
+        kernel += t.reshape(kernel.shape)
+        del t, h  # Before the next layer's are formed.
     check_range(kernel.diagonal(), "the NTK")
-    return Gram.of_matrix(kernel)
+    return BackwardSums(Gram.of_matrix(kernel), measurement.finish(grams), weighted)
 
 
 def _input_factor(affine: Affine, below: Gram) -> Matrix:

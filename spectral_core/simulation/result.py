@@ -2,13 +2,19 @@
 
 import functools
 from numbers import Integral
+from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.errors import PrecisionError
 from spectral_core.gram import Gram
+from spectral_core.model.network import Network
+from spectral_core.model.surrogate import Surrogate
 from spectral_core.orthonormality import Orthonormality
+from spectral_core.simulation.kernel_sums import BackwardSums
+from spectral_core.simulation.measurement import Measured
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.strategy import KERNELS
 
@@ -20,10 +26,35 @@ class Simulation:
     default. Eigenvalues are computed when first asked for.
     """
 
-    def __init__(self, kernels: tuple[str, ...], grams: list[Gram], ntk: Gram | None, surrogate: Floats) -> None:
-        self.n, self.depth, self.kernels = grams[0].order, len(grams) - 1, kernels
-        self._grams, self._ntk = grams, ntk
-        self._coefficients: list[float] = surrogate.tolist()
+    # The defaults stand for what wasn't asked for, or what a run that release 0.1.0 pickled lacks.
+    network: Network | None = None
+    measured: Measured | None = None  # What `finite_law` takes from the backward pass.
+    _ntk: Gram | None = None
+    _signals: Matrix | None = None
+    _constant = 0.0
+
+    def __init__(
+        self,
+        network: Network,
+        kernels: tuple[str, ...],
+        grams: list[Gram],
+        surrogate: Surrogate | None,
+        sums: BackwardSums | None,
+    ) -> None:
+        self.n, self.depth, self.kernels = grams[0].order, network.depth, kernels
+        self.network, self._grams = network, grams
+        if sums:
+            self._ntk, self.measured, self._signals = sums
+        if surrogate:
+            self._coefficients: list[float] = [surrogate.shift, *surrogate.grams.tolist()]
+            self._constant = surrogate.constant
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A user's activation may be a lambda, which `pickle` refuses."""
+        return vars(self) | {"network": cloudpickle.dumps(self.network)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, network=cloudpickle.loads(state["network"]) if "network" in state else None)
 
     def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
         """Ascending, as float64: n of them, or nk for the NTK of k outputs.
@@ -79,10 +110,12 @@ class Simulation:
 
     @functools.cached_property
     def _surrogate(self) -> Gram:
-        total = np.zeros((self.n, self.n), self._grams[0].data.dtype)
-        for coefficient, gram in zip(self._coefficients[1:], self._grams, strict=True):
-            if coefficient:
-                with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
+            total = np.full((self.n, self.n), self._constant, self._grams[0].data.dtype)
+            for coefficient, gram in zip(self._coefficients[1:], self._grams, strict=True):
+                if coefficient:
                     total += coefficient * gram.matrix(copy=False)
+            if self._signals is not None:
+                total += self._signals
         check_range(total.diagonal(), "the surrogate")
         return Gram.of_matrix(total)

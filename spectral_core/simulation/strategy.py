@@ -54,6 +54,7 @@ class Strategy:
     outputs: int
     dtype: np.dtype[np.floating]
     kernels: tuple[str, ...]
+    signals: bool
     backward: bool
     whole_layers: bool  # Whether skips or LayerNorm rule out the blockwise pass.
     wide: tuple[bool, ...]
@@ -91,9 +92,9 @@ class Strategy:
 
 
 def choose_strategy(
-    n: int, d0: int, network: Network, kernels: Sequence[str], dtype: DTypeLike, sampler: str
+    n: int, d0: int, network: Network, kernels: Sequence[str], dtype: DTypeLike, sampler: str, signals: bool = False
 ) -> Strategy:
-    """Check the options and choose.
+    """Check the options and choose. `signals` tells whether a surrogate is asked for that has terms e_ℓ T_ℓ.
 
     The choice of sampler counts both passes even if only the CK is asked for, and ignores the dtype, because it
     decides which network a seed gives.
@@ -111,7 +112,7 @@ def choose_strategy(
         raise ValueError('sampler="wide" is for networks with no skip and no LayerNorm: use "auto" or "explicit"')
     sampler = "explicit" if whole_layers else sampler
     sizes, outputs = (d0, *(positive_integer(width, "each width") for width in network.widths)), network.outputs
-    backward = "ntk" in kernels
+    backward = "ntk" in kernels or signals
 
     wide = [False]
     for layer in range(1, len(sizes)):
@@ -134,4 +135,4 @@ def choose_strategy(
         weights_kept.append(not wide[layer] and needed <= room)
         room -= needed * weights_kept[-1]
     flags = tuple(wide), tuple(kept), tuple(weights_kept)
-    return Strategy(n, sizes, outputs, precision, kernels, backward, whole_layers, *flags)
+    return Strategy(n, sizes, outputs, precision, kernels, signals, backward, whole_layers, *flags)

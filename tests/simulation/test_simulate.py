@@ -248,7 +248,7 @@ def test_what_was_not_simulated_is_refused():
     with pytest.raises(ValueError, match="layer must be an integer from 0 to 1"):
         run.eigenvalues("ck", layer=-1)
     with pytest.raises(NoLimitError, match="no surrogate"):
-        simulate(samples(), [10], "relu", 0, kernels=["surrogate"], normalize=False)
+        simulate(samples(), [10, 10], "relu", 0, kernels=["surrogate"], normalize=False, skip=0.5)
 
 
 @threadpool_limits.wrap(limits=1)
