@@ -37,10 +37,16 @@ _WINDOW = 6
 _TO_ZERO = np.linalg.solve(np.vander(_ANGLES[:_WINDOW], increasing=True).T, np.eye(_WINDOW)[0])
 
 
-def settled_law(chain_at: Callable[[int], tuple[Chain, float]], shift: float) -> LimitLaw:
-    """Refine the grid of types until the cdf settles. `chain_at(level)` gives that grid's chain, and the overlap."""
+def settled_law(
+    chain_at: Callable[[int], tuple[Chain, float]], shift: float, make: Callable[..., LimitLaw] | None = None
+) -> LimitLaw:
+    """Refine the grid of types until the cdf settles. `chain_at(level)` gives that grid's chain, and the overlap.
+
+    `make` stands in for `ContinuumLaw`, for a chain with a continuum of its own.
+    """
     coarser, overlap = chain_at(0)
-    if len(coarser.types) - coarser.first_type[coarser.input_level] == coarser.depth - coarser.input_level:
+    hidden_types = len(coarser.types) - coarser.first_type[coarser.input_level]
+    if make is None and hidden_types == coarser.depth - coarser.input_level:
         return LimitLaw(coarser, shift, overlap)  # Each layer has one type.
     if (coarser.coefficients < 0).any():
         raise NoLimitError("no limit law is known for Gram matrices of an uncentred network with negative coefficients")
@@ -51,7 +57,7 @@ def settled_law(chain_at: Callable[[int], tuple[Chain, float]], shift: float) ->
         if change <= (_LAST_TOLERANCE if level == _LEVELS - 1 else _CDF_TOLERANCE):
             limits = {"faint_mass": max(change, _CDF_TOLERANCE), "floor": _floor(chain, coarser)}
             chain, coarser = dataclasses.replace(chain, **limits), dataclasses.replace(coarser, **limits)
-            return ContinuumLaw(chain, coarser, overlap, shift)
+            return (make or ContinuumLaw)(chain, coarser, overlap, shift)
         coarser = chain
     raise PrecisionError(
         f"the uncentred law's cdf still moves by {change:.1g} on the finest grid of neuron types: the samples' overlap"
@@ -96,6 +102,7 @@ class ContinuumLaw(LimitLaw):
     def __init__(self, chain: Chain, coarser: Chain, overlap: float, shift: float = 0.0) -> None:
         super().__init__(chain, shift, overlap)
         self.coarser = LimitLaw(coarser, shift)
+        self.coarser.series = self.series
 
     def shifted(self) -> LimitLaw:
         law = copy.copy(self)
@@ -138,7 +145,7 @@ class ContinuumLaw(LimitLaw):
         x = super().ppf(q)
         extreme = np.abs(np.asarray(q) - 0.5) > 0.5 - _CDF_TOLERANCE
         if extreme.any() and not self._same_places(x[extreme], self.coarser.ppf(np.asarray(q)[extreme])).all():
-            raise _thin_tail()
+            raise thin_tail()
         return x
 
     @property
@@ -146,19 +153,21 @@ class ContinuumLaw(LimitLaw):
         support, coarse = super().support, self.coarser.support
         (low, _), (_, high) = support[0], support[-1]
         # Each gap that was left out must be narrow, or hold density once the grid's artefacts are gone.
-        gaps = self._restore(_gaps(self.piecewise.pieces.intervals()))
+        gaps = self._restore(gaps_between(self.piecewise.pieces.intervals()))
         gaps = gaps[~np.isin(gaps[:, 0], support) & ~self._same_places(gaps[:, 0], gaps[:, 1])]
         pdf, error = self._density(gaps.mean(axis=1), np.zeros(len(gaps)))
-        if not (self._same_places([low, high], [coarse[0][0], coarse[-1][1]]).all() and (pdf > error).all()):
-            raise _thin_tail()
-        settled = self._near_axis(low) and abs(low - coarse[0][0]) <= _TOLERANCE * (coarse[0][0] - self._origin)
-        return [(low if settled or self.chain.variance else self.shift, support[0][1]), *support[1:]]
+        if not (self._same_places(high, coarse[-1][1]) and (pdf > error).all()):
+            raise thin_tail()
+        return [(self._lower_end(low, coarse[0][0]), support[0][1]), *support[1:]]
 
     @functools.cached_property
     def intervals(self) -> Floats:
         """Split only by the gaps that both grids have."""
         fine = self.piecewise.pieces.intervals()
-        gaps, coarse = _gaps(fine), _gaps(self.coarser.intervals) * (self.coarser.chain.unit / self.chain.unit)
+        gaps, coarse = (
+            gaps_between(fine),
+            gaps_between(self.coarser.intervals) * (self.coarser.chain.unit / self.chain.unit),
+        )
         shared = np.isclose(gaps[:, None], coarse, rtol=_TOLERANCE, atol=0)
         return np.asarray(np.r_[fine[0, 0], gaps[np.any(np.all(shared, 2), 1)].ravel(), fine[-1, 1]].reshape(-1, 2))
 
@@ -181,6 +190,13 @@ class ContinuumLaw(LimitLaw):
         values = super().moment(order)
         _refuse_unless_close(values, self.coarser.moment(order), "moment")
         return values
+
+    def _lower_end(self, low: float, coarse_low: float) -> float:
+        """A tail that fades out towards the shift is counted down to it."""
+        if not self._same_places(low, coarse_low):
+            raise thin_tail()
+        settled = self._near_axis(low) and abs(low - coarse_low) <= _TOLERANCE * (coarse_low - self._origin)
+        return low if settled or self.chain.variance else self.shift
 
     @property
     def _origin(self) -> float:
@@ -257,7 +273,7 @@ class ContinuumLaw(LimitLaw):
             )
 
 
-def _gaps(intervals: Floats) -> Floats:
+def gaps_between(intervals: Floats) -> Floats:
     return intervals.ravel()[1:-1].reshape(-1, 2)
 
 
@@ -266,7 +282,7 @@ def _refuse_unless_close(fine: Any, coarse: Any, name: str) -> None:
         raise PrecisionError(f"this uncentred law's {name} is set by a thin tail, and doesn't settle")
 
 
-def _thin_tail() -> PrecisionError:
+def thin_tail() -> PrecisionError:
     return PrecisionError(
         "this uncentred law's density fades in a thin tail, with no edge that settles; use ppf from 1e-5 to 1 - 1e-5"
     )

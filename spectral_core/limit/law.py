@@ -34,6 +34,8 @@ class LimitLaw:
             which the law leaves out.
     """
 
+    series: Callable[..., float] = staticmethod(moments.series)
+
     def __init__(self, chain: Chain, shift: float, overlap: float = 0.0) -> None:
         self.chain, self.shift, self.overlap = chain, shift, overlap
 
@@ -177,7 +179,7 @@ class LimitLaw:
             if not (orders.dtype.kind in "iuf" and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
                 raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
             with np.errstate(all="ignore"):
-                scaled, exponent = moments.moment(self.chain, int(k), self._scaled_shift)
+                scaled, exponent = self._scaled_moment(int(k))
                 values[index] = np.ldexp(scaled, int(k) * (exponent + math.frexp(self.chain.unit)[1] - 1))
             if not math.isfinite(values[index]):
                 raise PrecisionError(f"moment {k} is too large for float64")
@@ -203,11 +205,23 @@ class LimitLaw:
 
     @functools.cached_property
     def _scaled_variance(self) -> float:
-        return max(0.0, moments.series(self.chain, 2, -self.chain.mean))
+        return max(0.0, self.series(self.chain, 2, -self.chain.mean))
 
     @property
     def _scaled_shift(self) -> float:
         return self.shift / self.chain.unit
+
+    def _scaled_moment(self, order: int) -> tuple[float, int]:
+        """E(x / 2ᵉ)^order in the chain's units, and e.
+
+        A high power of the chain's unit can leave float64 where the moment doesn't, so a lower moment sets the scale.
+        """
+        exponent = math.frexp(self._scaled_shift)[1] if abs(self._scaled_shift) > 1 else 0
+        if order > 2:
+            lower = 2 * ((order + 1) // 4)
+            value, exponent = self._scaled_moment(lower)
+            exponent += round(math.frexp(value)[1] / lower)
+        return self.series(self.chain, order, self._scaled_shift, exponent), exponent
 
     def _quantiles(self, levels: Floats) -> Any:
         self.refuse_if_swamped()

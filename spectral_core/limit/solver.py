@@ -10,6 +10,8 @@ from spectral_core.limit import potential
 from spectral_core.limit.chain import Chain
 from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
 from spectral_core.limit.lanes import LANES
+from spectral_core.limit.signals.chain import SignalChain
+from spectral_core.limit.signals.continuation import solve_into
 from spectral_core.limit.workspace import new_workspace
 
 FLOOR = 1e-100  # The closest approach to 0. The equations square 1/z, and multiply the squares by I0.
@@ -72,6 +74,9 @@ def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
         out[order] = _run(chain, z[order], rows)
         return out
     out = np.full((len(z), rows), complex(np.nan, np.nan))
+    if isinstance(chain, SignalChain):
+        solve_into(chain, np.ascontiguousarray(z), out)
+        return out
     all_progress, work = np.zeros(LANES, LANE_PROGRESS), new_workspace(chain.depth)
     solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), all_progress, work, out)
     return out

@@ -12,11 +12,13 @@ from spectral_core.limit.chain import Chain
 from spectral_core.limit.continuum import settled_law
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.neuron_types import gram_chain
+from spectral_core.limit.signals.chain import signal_chain
+from spectral_core.limit.signals.law import signal_law
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
 from spectral_core.model.network import Network
-from spectral_core.model.propagation import forward
+from spectral_core.model.propagation import backward, forward
 from spectral_core.model.settings import Activations, build_network
-from spectral_core.model.surrogate import Surrogate, surrogate_of
+from spectral_core.model.surrogate import Surrogate, refuse_unknown_signals, surrogate_of
 
 _MOST_LAYERS = 10_000
 _LEAST_GAMMA, _MOST_GAMMA = 1e-8, 1e8
@@ -102,7 +104,7 @@ def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, net
     """The limit law of a sum of this network's Gram matrices, with any coefficients. Its layers need their gammas."""
     check_gammas([each.gamma for each in network.layers], inputs)
     if surrogate.signals.any():
-        raise NoLimitError("no limit law is known for the NTK of an uncentred network; only its CK has one")
+        return _law_with_signals(surrogate, inputs, network)
     # Layers above the last one that counts can't refuse the law.
     layers = network.layers[: np.flatnonzero(surrogate.grams).max(initial=0)]
     grams = surrogate.grams[: len(layers) + 1]
@@ -113,6 +115,20 @@ def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, net
         return gram_chain(inputs, layers, passes, level, grams, surrogate.variance), overlap
 
     return settled_law(chain_at, surrogate.shift)
+
+
+def _law_with_signals(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, network: Network) -> LimitLaw:
+    refuse_unknown_signals(network)
+    if not (surrogate.signals >= 0).all():
+        raise NoLimitError("no limit law is known for signals with negative coefficients")
+
+    def chain_at(level: int) -> tuple[Chain, float]:
+        passes = forward(network.layers, level, all_averages=True)
+        overlap = surrogate.constant + surrogate.grams[1:] @ [each.overlap for each in passes]
+        overlap += surrogate.signals @ [each.overlap for each in backward(network, passes)]
+        return signal_chain(inputs, network, passes, level, surrogate), float(overlap)
+
+    return settled_law(chain_at, surrogate.shift, signal_law)
 
 
 def check_gammas(gammas: ArrayLike, inputs: object) -> Floats:

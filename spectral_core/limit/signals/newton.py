@@ -1,0 +1,225 @@
+"""One Newton step for `equations.sweep` in O(L), with the averages over v in closed form.
+
+A layer enters through F = E log det(I + γAΦ) / γ, a function of (α, ε, m, g, t). Its gradient gives the layer's five
+results (g, t, noise, α, ε), and its Hessian their derivatives. The determinant is linear in w = v²:
+
+    (1 + γαφ)(1 + γεψ) + w·γε(χ + γαω)        φ = νm + βg    ψ = ν_s m + β_s t    χ = ν₂₂m + k₂²g    ω = m(κm + λg)
+
+The unknowns lie in one vector: (g, ε - e, α - c, t) for each level, then m and the noise u + z.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spectral_core.arrays import Complexes
+from spectral_core.limit.base_sums import _box_sums, denominator, is_far
+from spectral_core.limit.jit import inlined, inner
+from spectral_core.limit.potential import (
+    ALPHA,
+    ALPHA_SLOPE,
+    M_SLOPE,
+    NOISE,
+    ONE_PLUS_ZM,
+    POTENTIAL,
+    RADIUS,
+    U_SLOPE,
+    _log1p,
+)
+from spectral_core.limit.signals.chi_square import mean_log, ratios
+from spectral_core.limit.workspace import inverse, norm2, size, times
+
+G, EPSILON, SIGNAL, T, PER_LEVEL = range(5)
+AT_M, AT_NOISE = -2, -1
+
+# A layer's block of the linear system has its two levels' unknowns, m and the noise, then two right-hand sides.
+_M, _NOISE, _STEP, _TANGENT, _COLUMNS = range(2 * PER_LEVEL, 2 * PER_LEVEL + 5)
+_ARGUMENTS = (PER_LEVEL + SIGNAL, EPSILON, _M, G, PER_LEVEL + T)
+_RESULTS = (PER_LEVEL + G, T, _NOISE, SIGNAL, PER_LEVEL + EPSILON)
+
+
+class Work(NamedTuple):
+    x: Complexes
+    residual: Complexes
+    solved: Complexes  # (2, unknown): Newton's step, and the derivative in z.
+    blocks: Complexes  # (level, row, column)
+    derivatives: Complexes  # F's Hessian, then its gradient.
+    table: Complexes
+
+
+def new_work(depth: int, table: Complexes) -> Work:
+    count = PER_LEVEL * (depth + 2) + 2  # A spare level gives the top block the shape of the others.
+    shapes = [count, count, (2, count), (depth + 1, _STEP, _COLUMNS), (6, 5)]
+    return Work._make([*(np.zeros(shape, np.complex128) for shape in shapes), table])
+
+
+@inlined
+def _arguments(layers: Any, k: int, x: Complexes) -> Any:
+    """Layer k's (γα, γε, m, g, t)."""
+    gammas, c, e, at = layers[0], layers[1], layers[2], PER_LEVEL * k
+    a, b = times(gammas[k], c[k + 1] + x[at + PER_LEVEL + SIGNAL]), times(gammas[k], e[k] + x[at + EPSILON])
+    return a, b, x[AT_M], x[at + G], x[at + PER_LEVEL + T]
+
+
+@inlined
+def _parts(types: Any, j: int, m: complex, g: complex, t: complex) -> Any:
+    """φ, ψ, χ and ω."""
+    phi, psi = times(types[j, 2], m) + times(types[j, 1], g), times(types[j, 4], m) + times(types[j, 3], t)
+    return phi, psi, times(types[j, 6], m) + times(types[j, 5], g), m * (times(types[j, 7], m) + times(types[j, 8], g))
+
+
+@inner
+def _differentiate(layers: Any, k: int, x: Complexes, table: Complexes, out: Complexes) -> None:
+    """The upper triangle of γF's Hessian in (a, b, m, g, t), where a = γα and b = γε, and its gradient in row 5."""
+    types, first_type = layers[3], layers[4]
+    a, b, m, g, t = _arguments(layers, k, x)
+    out[:] = 0
+    for j in range(first_type[k], first_type[k + 1]):
+        share, beta, nu, beta_s, nu_s = types[j, 0], types[j, 1], types[j, 2], types[j, 3], types[j, 4]
+        kappa, lambda_ = types[j, 7], types[j, 8]
+        phi, psi, chi, omega = _parts(types, j, m, g, t)
+        over_a, over_b = inverse(1 + a * phi), inverse(1 + b * psi)
+        over_both, p_a, p_b = over_a * over_b, a * over_a, b * over_b
+        b_over, omega_m, omega_g = b * over_both, times(2 * kappa, m) + times(lambda_, g), times(lambda_, m)
+        rest, rest_m, rest_g = chi + a * omega, types[j, 6] + a * omega_m, types[j, 5] + a * omega_g
+        # The gradients of the determinant's two terms, over its first term.
+        m_a, m_b = times(nu, p_a), times(nu_s, p_b)
+        first = (phi * over_a, psi * over_b, m_a + m_b, times(beta, p_a), times(beta_s, p_b))
+        second = (b_over * omega, over_both * rest, b_over * rest_m, b_over * rest_g, 0j)
+
+        r0, r1, q0, q1, q2 = ratios(table, b_over * rest)
+        r0, r1, q0, q1, q2 = times(share, r0), times(share, r1), times(share, q0), times(share, q1), times(share, q2)
+        for row in range(5):
+            out[5, row] += r0 * first[row] + r1 * second[row]
+            with_first, with_second = q0 * first[row] + q1 * second[row], q1 * first[row] + q2 * second[row]
+            for column in range(row, 5):
+                out[row, column] -= with_first * first[column] + with_second * second[column]
+        # The determinant's own second derivatives.
+        r0_a, r0_b, r0_g, r1_over, r1_b = r0 * first[0], r0 * first[1], r0 * first[3], r1 * over_both, r1 * b_over
+        out[0, 1] += r0_a * first[1] + r1_over * omega
+        out[0, 2] += r0 * times(nu, over_a) + r0_a * m_b + r1_b * omega_m
+        out[0, 3] += r0 * times(beta, over_a) + r1_b * omega_g
+        out[0, 4] += r0_a * first[4]
+        out[1, 2] += r0 * times(nu_s, over_b) + r0_b * m_a + r1_over * rest_m
+        out[1, 3] += r0_b * first[3] + r1_over * rest_g
+        out[1, 4] += r0 * times(beta_s, over_b)
+        out[2, 2] += times(2, r0 * m_a * m_b + times(kappa, r1_b * a))
+        out[2, 3] += r0_g * m_b + times(lambda_, r1_b * a)
+        out[2, 4] += r0 * m_a * first[4]
+        out[3, 4] += r0_g * first[4]
+
+
+@inner
+def _base_sums(base: Any, c0: float, z: complex, noise: complex, signal: complex) -> Any:
+    """m, g₀, and ∫ λᵏ / (u + α₀λ)² dμ₀ for k = 0, 1, 2."""
+    atoms, boxes, links = base
+    m = g = i0 = i1 = i2 = 0j
+    box = 0 if math.isfinite(norm2(noise) + norm2(signal)) else len(links)
+    while box < len(links):
+        if is_far(boxes, box, noise - z, c0 + signal):
+            sums = _box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
+            m, g, i0, i1, i2, box = m + sums[0], g + sums[1], i0 + sums[2], i1 + sums[3], i2 + sums[4], links[box, 2]
+        else:
+            box += 1
+    return m, g, i0, i1, i2
+
+
+@inlined
+def _eliminate(block: Complexes, count: int) -> float:
+    """Gauss's method on the first unknowns. Exchanging no rows keeps it free of their scales. Gives the least pivot."""
+    least = 1.0
+    for pivot in range(count):
+        least, scale = min(least, size(block[pivot, pivot])), inverse(block[pivot, pivot])
+        for column in range(pivot + 1, _COLUMNS):
+            block[pivot, column] *= scale
+        for row in range(pivot + 1, _STEP):
+            factor = block[row, pivot]
+            for column in range(pivot + 1, _COLUMNS if factor else 0):
+                block[row, column] -= factor * block[pivot, column]
+    return least
+
+
+@inlined
+def _index(k: int, local: int) -> int:
+    """Where an unknown of block k lies in the vector."""
+    return PER_LEVEL * k + local if local < _M else local - _STEP
+
+
+@inner
+def newton_step(layers: Any, base: Any, z: complex, work: Work) -> float:
+    """Run m, g and ε up from the other unknowns, and fill the residual and `solved`. Gives the least pivot."""
+    gammas, variance, depth = layers[0], layers[5], len(layers[0])
+    x, residual, solved, blocks, derivatives, table = work
+    blocks[:] = 0
+    for k in range(depth + 1):
+        for row in range(_STEP):
+            blocks[k, row, row] = 1
+    x[AT_M], x[G], i0, i1, i2 = _base_sums(base, layers[1][0], z, x[AT_NOISE], x[SIGNAL])
+    for row, by_u, by_alpha in (_M, i0, i1), (G, i1, i2):
+        blocks[0, row, _NOISE], blocks[0, row, SIGNAL], blocks[0, row, _TANGENT] = by_u, by_alpha, by_u
+    blocks[0, _NOISE, _M], noise, least = variance, -times(variance, x[AT_M]), 1.0
+
+    for k in range(depth):
+        block, gamma = blocks[k], gammas[k]
+        _differentiate(layers, k, x, table, derivatives)
+        for i in range(5):
+            row, scale = _RESULTS[i], 1.0 if i < 2 else 1 / gamma
+            for j in range(5):
+                block[row, _ARGUMENTS[j]] -= times(scale * (gamma if j < 2 else 1), derivatives[min(i, j), max(i, j)])
+            result, at = times(scale, derivatives[5, i]), _index(k, row)
+            if row == _NOISE:
+                noise += result
+            elif row < PER_LEVEL:
+                block[row, _STEP] = residual[at] = result - x[at]
+            else:
+                x[at] = result
+        least = min(least, _eliminate(block, PER_LEVEL))
+        for row in range(PER_LEVEL, _STEP):  # What is left belongs to the next block.
+            for column in range(PER_LEVEL, _COLUMNS):
+                moved_row, moved = row - PER_LEVEL * (row < _M), column - PER_LEVEL * (column < _M)
+                blocks[k + 1, moved_row, moved] = block[row, column]
+    residual[AT_NOISE] = noise - x[AT_NOISE]
+    blocks[depth, _NOISE, _STEP] += residual[AT_NOISE]
+    least = min(least, _eliminate(blocks[depth], _STEP))
+
+    for k in range(depth, -1, -1):
+        for row in range((_STEP if k == depth else PER_LEVEL) - 1, -1, -1):
+            for side in range(2):
+                value = blocks[k, row, _STEP + side]
+                for column in range(row + 1, _STEP):
+                    value -= blocks[k, row, column] * solved[side, _index(k, column)]
+                solved[side, _index(k, row)] = value
+    return least
+
+
+@inner
+def describe(layers: Any, base: Any, level: int, z: complex, work: Work, out: Complexes) -> None:
+    """Fill the outputs of `potential.describe` but M and RESIDUAL. V is stationary, so x's error enters it squared."""
+    gammas, c, _, types, first_type, variance = layers
+    (atoms, boxes, links), x, slope = base, work.x, work.solved[1]
+    m, noise, signal, u_slope = x[AT_M], x[AT_NOISE], x[SIGNAL], slope[AT_NOISE] - 1
+    potential, rate, box = -(noise + times(variance / 2, m)) * m, size(slope[AT_M]) / size(m), 0
+    while box < len(links):
+        if not is_far(boxes, box, noise - z, c[0] + signal):
+            box += 1
+            continue
+        part = 0j
+        for i in range(links[box, 0], links[box, 1]):
+            d = denominator(atoms, i, z, noise, signal)
+            part += times(atoms[1, i], complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real)))
+            rate = max(rate, size(u_slope + times(atoms[0, i], slope[SIGNAL])) / size(d))
+        potential, box = potential + part, links[box, 2]
+    for k in range(len(gammas)):
+        a, b, m, g, t = _arguments(layers, k, x)
+        part, at = 0j, PER_LEVEL * k
+        for j in range(first_type[k], first_type[k + 1]):
+            phi, psi, chi, omega = _parts(types, j, m, g, t)
+            y = b * (chi + a * omega) * inverse(1 + a * phi) * inverse(1 + b * psi)
+            part += times(types[j, 0], _log1p(a * phi) + _log1p(b * psi) + mean_log(work.table, y))
+        potential += times(1 / gammas[k], part) - x[at + SIGNAL] * g - x[at + EPSILON] * x[at + T]
+
+    at = PER_LEVEL * level + SIGNAL
+    out[M_SLOPE], out[POTENTIAL], out[NOISE], out[U_SLOPE] = slope[AT_M], potential, noise, u_slope
+    out[ONE_PLUS_ZM], out[RADIUS] = noise * m + (c[0] + signal) * x[G], 1 / rate
+    out[ALPHA], out[ALPHA_SLOPE] = c[level] + x[at], slope[at]
