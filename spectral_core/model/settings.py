@@ -1,7 +1,7 @@
 """From the keywords of `limit_spectrum` and `simulate` to a checked `Network`."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,7 @@ from spectral_core.model.network import Affine, Layer, Network
 Activations = str | Activation | Sequence[str | Activation]
 PARAMETRISATIONS = ("ntk", "standard", "he", "pytorch")
 PRESETS = ("he", "pytorch")  # The standard parametrisation, with σ as it is and the scales of an initialisation.
+_OWN_SCALES = "for your own, use parametrisation=standard and normalize=False"
 
 
 def build_network(
@@ -49,12 +50,17 @@ def build_network(
 
     fan_ins = [None] * (depth + 1) if parametrisation == "ntk" else _fan_ins(d0, n, ratios, widths)
     scales = _hidden_scales(weight_scale, bias_scale, depth, normalize, parametrisation)
-    scales.append(_readout_scales(readout_weight_scale, readout_bias_scale, scales[-1], parametrisation))
+    # The paper's readout is unscaled. Libraries initialise theirs like any other layer.
+    scales.append((1.0, 0.0) if parametrisation == "ntk" else scales[-1])
     if parametrisation == "pytorch":  # nn.Linear draws weights and biases alike from U(±1/√fan_in).
-        scales = [(weight, bias / math.sqrt(size or 1)) for (weight, bias), size in zip(scales, fan_ins, strict=True)]
-        scales[-1] = scales[-1][0], scales[-1][1] if readout_bias_scale is None else float(readout_bias_scale)
-    rates = _learning_rates(learning_rates, depth)
-    *affines, readout = (Affine(*pair, *rest) for pair, *rest in zip(scales, rates, fan_ins, strict=True))
+        scales = [(3**-0.5, (3 * fan_in) ** -0.5) for fan_in in fan_ins if fan_in]
+    scales[-1] = _scale_pair(
+        scales[-1][0] if readout_weight_scale is None else readout_weight_scale,
+        scales[-1][1] if readout_bias_scale is None else readout_bias_scale,
+        prefix="readout_",
+    )
+    maps = zip(scales, _learning_rates(learning_rates, depth), fan_ins, strict=True)
+    *affines, readout = (Affine(weight, bias, rate, fan_in) for (weight, bias), rate, fan_in in maps)
 
     skips = _skips(skip, widths or ratios, "widths" if widths else "gammas")
     norms = [_flag(each, "layer_norm") for each in _per_layer(layer_norm, depth, "layer_norm")]
@@ -71,7 +77,9 @@ def positive_integer(value: object, name: str) -> int:
 
 
 def _is_one_value(value: object) -> bool:
-    return isinstance(value, str) or not isinstance(value, Collection) or getattr(value, "ndim", 1) == 0
+    """Or else a list of them, in the order of the layers."""
+    listed = isinstance(value, Collection) and not isinstance(value, str | bytes | Set | Mapping)
+    return not listed or getattr(value, "ndim", 1) == 0
 
 
 def _per_layer(value: Any, depth: int, name: str) -> list[Any]:
@@ -110,7 +118,11 @@ def _learning_rates(rates: ArrayLike | None, depth: int) -> list[float]:
     return tau
 
 
-def _fan_ins(d0: float | None, n: float | None, gammas: list[float], widths: Sequence[int] | None) -> list[Any]:
+def _fan_ins(
+    d0: float | None, n: float | None, gammas: list[float], widths: Sequence[int] | None
+) -> Sequence[float | None]:
+    """d₀, …, d_L."""
+
     def size(value: float | None, name: str) -> float:
         if value is None or not 0 < real_number(value, name) < math.inf:
             raise ValueError(f"the standard parametrisation depends on the layers' sizes, so it needs {name} above 0")
@@ -138,28 +150,19 @@ def _hidden_scales(
     scales = [_scale_pair(*pair) for pair in zip(*given, strict=True)]
     if normalize and set(scales) != {(1, 0)}:
         raise ValueError("weight_scale and bias_scale need normalize=False: a centred network has scales 1 and 0")
-    if parametrisation not in PRESETS:
-        return scales
-    if any(weight != 1 or (bias and parametrisation == "pytorch") for weight, bias in scales):
-        fixed = "weight_scale" if parametrisation == "he" else "weight_scale and bias_scale"
-        raise ValueError(f"parametrisation={parametrisation} sets {fixed}; for your own, use parametrisation=standard")
-    return [(math.sqrt(2), bias) if parametrisation == "he" else (3**-0.5, 3**-0.5) for _, bias in scales]
-
-
-def _readout_scales(
-    weight: float | None, bias: float | None, last_hidden: tuple[float, float], parametrisation: str
-) -> tuple[float, float]:
-    """The paper's readout is unscaled. Libraries initialise theirs like any other layer."""
-    default = (1.0, 0.0) if parametrisation == "ntk" else last_hidden
-    return _scale_pair(default[0] if weight is None else weight, default[1] if bias is None else bias, "readout_")
+    if parametrisation == "pytorch" and set(scales) != {(1, 0)}:
+        raise ValueError(f"parametrisation=pytorch sets weight_scale and bias_scale; {_OWN_SCALES}")
+    if parametrisation == "he" and any(weight != 1 for weight, _ in scales):
+        raise ValueError(f"parametrisation=he sets weight_scale; {_OWN_SCALES}")
+    return [(math.sqrt(2), bias) for _, bias in scales] if parametrisation == "he" else scales
 
 
 def _skips(skip: ArrayLike, sizes: Sequence[float], sizes_name: str) -> list[float]:
     skips = [float(real_number(each, "skip")) for each in _per_layer(skip, len(sizes), "skip")]
     if not all(0 <= each < 1 for each in skips):
-        raise ValueError(f"skip is the share of its input that a layer keeps: 0 or more, and below 1; got {skip}")
+        raise ValueError(f"skip is the share of its input that a layer keeps: 0 or more, and below 1; got {skip!r}")
     if skips[0] and not _is_one_value(skip):
-        raise ValueError(f"the first layer has no hidden layer below it to keep, so its skip must be 0; got {skip}")
+        raise ValueError(f"the first layer has no hidden layer below it to keep, so its skip must be 0; got {skip!r}")
     skips[0] = 0.0
     for layer in range(1, len(sizes)):
         if skips[layer] and not math.isclose(sizes[layer], sizes[layer - 1], rel_tol=1e-12):
