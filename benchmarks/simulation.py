@@ -51,6 +51,10 @@ ESTIMATE: list[tuple[int, list[int], str, dict[str, Any]]] = [
     (500, [8000] * 5, "tanh", {}),
     (100, [100_000] * 3, "erf", {}),
     (300, [2000] * 3, "tanh", {"outputs": 5}),
+    (600, [1200] * 3, "relu", {"parametrisation": "he"}),
+    (600, [1200] * 5, "tanh", {"skip": 0.5}),
+    (200, [400] * 30, "relu", {"skip": 0.5, "layer_norm": True, "kernels": ["ck"]}),
+    (100, [8000] * 3, "relu", {"layer_norm": True, "outputs": 3}),
 ]
 
 

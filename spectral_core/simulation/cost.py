@@ -15,6 +15,8 @@ _PER_EIGENSOLVE_CUBE = 1e-10
 _PER_GAUSSIAN = 2.5e-9
 _PER_ACTIVATION = 15e-9
 _PER_LAYER = 5e-4
+_PER_WHOLE_LAYER_ENTRY = 15e-9  # The plain simulator's temporaries, in each pass.
+_PER_KERNEL_ENTRY = 10e-9  # Adding one layer's term to the NTK, and measuring it.
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def network_cost(
     # Whether the surrogate has terms e·T depends on the activation, so assume them wherever they may be.
     signals = "surrogate" in kernels and any(not layer.normalize or layer.affine.bias_gain for layer in network.layers)
     strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, signals)
-    return Cost(_seconds(strategy), _peak_entries(strategy) * strategy.dtype.itemsize + 8 * n * d0)
+    return Cost(_seconds(strategy), _peak_entries(strategy, network) * strategy.dtype.itemsize + 8 * n * d0)
 
 
 def _seconds(strategy: Strategy) -> float:
@@ -81,6 +83,9 @@ def _seconds(strategy: Strategy) -> float:
     flops = float(sum(size * n * min(size, n) for size in strategy.sizes))
     cubes = float(sum(min(size, n) ** 3 for size in strategy.sizes))
     gaussians = activations = 0
+    passing_over = backward * strategy.depth * columns**2 * _PER_KERNEL_ENTRY
+    if strategy.whole_layers:
+        passing_over += sum(strategy.sizes[1:]) * (n + backward * columns) * _PER_WHOLE_LAYER_ENTRY
     for layer in range(1, strategy.depth + 1):
         below, width = strategy.sizes[layer - 1 : layer + 1]
         forward_flops, backward_flops = layer_flops(n, below, width, strategy.outputs, strategy.wide[layer])
@@ -89,7 +94,7 @@ def _seconds(strategy: Strategy) -> float:
         activations += passes * width * n
         gaussians += (1 if strategy.weights_kept[layer] else passes + backward) * width * strategy.drawn_columns(layer)
         if backward:
-            flops += width * columns**2 + (layer > 1) * backward_flops
+            flops += width * columns**2 + (layer > 1 or strategy.whole_layers) * backward_flops
             gaussians += 2 * strategy.feeds_wide(layer) * width * columns
     # The NTK and the surrogate each need the n × n form of the Gram matrices that are held as factors.
     expansions = sum(size * n * n for size in strategy.sizes if size < n)
@@ -97,11 +102,11 @@ def _seconds(strategy: Strategy) -> float:
         if kernel in strategy.kernels:
             flops += expansions
             cubes += order**3
-    linear_algebra = (flops * _PER_FLOP + cubes * _PER_EIGENSOLVE_CUBE) * strategy.dtype.itemsize / 8
-    return linear_algebra + gaussians * _PER_GAUSSIAN + activations * _PER_ACTIVATION + strategy.depth * _PER_LAYER
+    arithmetic = (flops * _PER_FLOP + cubes * _PER_EIGENSOLVE_CUBE + passing_over) * strategy.dtype.itemsize / 8
+    return arithmetic + gaussians * _PER_GAUSSIAN + activations * _PER_ACTIVATION + strategy.depth * _PER_LAYER
 
 
-def _peak_entries(strategy: Strategy) -> int:
+def _peak_entries(strategy: Strategy, network: Network) -> int:
     """What is held throughout, plus the most that any one step needs on top."""
     n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
     held = n * strategy.sizes[0] + sum(n * min(size, n) for size in strategy.sizes)
@@ -110,20 +115,42 @@ def _peak_entries(strategy: Strategy) -> int:
     steps = [2 * max(min(size, n) for size in strategy.sizes) ** 2]
     if "surrogate" in strategy.kernels:
         steps.append(3 * n * n)
-    for layer in range(1, strategy.depth + 1):
-        below, width = strategy.sizes[layer - 1 : layer + 1]
-        wide, rows = strategy.wide[layer], row_blocks(width, 1)[0].stop
-        basis = n * (n if wide else below)
-        blocks = rows * (strategy.drawn_columns(layer) + (3 if backward else 1) * n)
-        # A sum over several blocks holds the total and one term.
-        copies = 1 + (width > rows)
-        steps.append(basis + blocks + strategy.feeds_explicit(layer) * width * n + max(4 * wide, copies - 1) * n * n)
-        if backward:
-            held += strategy.kept[layer] * width * n * (1 + strategy.feeds_wide(layer))
-            held += strategy.weights_kept[layer] * width * below
-            held += basis if wide or not strategy.kept[layer] else 0
-            arriving = (width if strategy.feeds_explicit(layer) else rows * (1 + strategy.feeds_wide(layer))) * columns
-            pulled = copies * (layer > 1) * basis * strategy.outputs
-            squares = (1 + copies + 4 * (wide and layer > 1) + strategy.feeds_wide(layer)) * columns**2 + 2 * n * n
-            steps.append(blocks + arriving + pulled + squares)
-    return held + max(steps)
+    layers = range(1, strategy.depth + 1)
+    entries = [
+        _whole_layer(strategy, network, each) if strategy.whole_layers else _blockwise(strategy, each)
+        for each in layers
+    ]
+    return held + sum(kept for kept, _ in entries) + max(*steps, *(step for _, step in entries))
+
+
+def _blockwise(strategy: Strategy, layer: int) -> tuple[int, int]:
+    """The entries that a layer keeps for the backward pass, and the most that it needs for a moment."""
+    n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
+    below, width = strategy.sizes[layer - 1 : layer + 1]
+    wide, rows = strategy.wide[layer], row_blocks(width, 1)[0].stop
+    basis = n * (n if wide else below)
+    blocks = rows * (strategy.drawn_columns(layer) + (3 if backward else 1) * n)
+    # A sum over several blocks holds the total and one term.
+    copies = 1 + (width > rows)
+    upwards = basis + blocks + strategy.feeds_explicit(layer) * width * n + max(4 * wide, copies - 1) * n * n
+    if not backward:
+        return 0, upwards
+    kept = strategy.kept[layer] * width * n * (1 + strategy.feeds_wide(layer))
+    kept += strategy.weights_kept[layer] * width * below
+    kept += basis if wide or not strategy.kept[layer] else 0
+    arriving = (width if strategy.feeds_explicit(layer) else rows * (1 + strategy.feeds_wide(layer))) * columns
+    pulled = copies * (layer > 1) * basis * strategy.outputs
+    squares = (1 + copies + 4 * (wide and layer > 1) + strategy.feeds_wide(layer)) * columns**2 + 2 * n * n
+    return kept, max(upwards, blocks + arriving + pulled + squares)
+
+
+def _whole_layer(strategy: Strategy, network: Network, layer: int) -> tuple[int, int]:
+    """The same in the plain simulator, which keeps every slope, and LayerNorm's output too."""
+    n, columns = strategy.n, strategy.n * strategy.outputs
+    below, width = strategy.sizes[layer - 1 : layer + 1]
+    weights = row_blocks(width, 1)[0].stop * below
+    if not strategy.backward:
+        return 0, weights + (below + 4 * width) * n
+    kept = (1 + network.layers[layer - 1].layer_norm) * width * n
+    squares = (2 + strategy.signals) * columns**2 + 2 * n * n
+    return kept, weights + (2 * below + 5 * width) * columns + squares

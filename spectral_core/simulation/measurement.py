@@ -17,7 +17,7 @@ import numpy as np
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.gram import Gram
 
-_STRIP_ROWS = 32  # Temporaries of this many rows stay in the cache.
+_STRIP_ENTRIES = 2**14  # Temporaries of this many entries stay in the cache.
 
 
 class Measured(NamedTuple):
@@ -38,23 +38,26 @@ class _CommonPart:
     with p / mean(r²) for 1 / p, which fades that term out there.
     """
 
-    def __init__(self, matrix: Matrix) -> None:
-        rows, columns = (_off_diagonal_means(matrix, axis) for axis in (1, 0))
-        self.overlap = float(rows.mean())
-        self.spread = float(matrix.diagonal().mean(dtype=float)) - self.overlap
-        size = float(np.hypot.reduce(rows)) / len(rows) ** 0.5 or 1.0
-        self._left = np.stack([rows, 1 + (rows - self.overlap) / size * (self.overlap / size)], axis=1)
-        self._right = np.stack([np.ones(len(rows)), columns - self.overlap])
+    def __init__(self, matrix: Matrix, symmetric: bool = True) -> None:
+        rows, n = _row_means(matrix), len(matrix)
+        columns = rows if symmetric else _row_means(matrix.T)
+        self.overlap = float(rows.sum(dtype=float)) / n
+        self.spread = float(matrix.trace(dtype=float)) / n - self.overlap
+        size = float(np.hypot.reduce(rows)) / n**0.5 or 1.0
+        self._left = np.array([rows, 1 + (rows - self.overlap) / size * (self.overlap / size)]).T
+        self._right = np.array([np.ones_like(rows), columns - self.overlap])
         self._matrix = matrix
 
-    def rest(self, rows: slice) -> Floats:
+    def rest(self, rows: slice) -> Matrix:
         """These rows of M - M̄."""
-        common: Floats = self._left[rows] @ self._right
-        return np.subtract(self._matrix[rows], common, out=common)
+        common: Matrix = self._left[rows] @ self._right
+        np.subtract(self._matrix[rows], common, out=common)
+        return common
 
 
-def _off_diagonal_means(matrix: Matrix, axis: int) -> Floats:
-    means: Floats = (matrix.sum(axis, dtype=float) - matrix.diagonal()) / max(len(matrix) - 1, 1)
+def _row_means(matrix: Matrix) -> Matrix:
+    """Off the diagonal."""
+    means: Matrix = (matrix @ np.ones(len(matrix), matrix.dtype) - matrix.diagonal()) / max(len(matrix) - 1, 1)
     return means
 
 
@@ -65,42 +68,42 @@ class Measurement:
         # Block (j, i) is the transpose of block (i, j).
         self._remainder = {(i, j): np.zeros((n, n), dtype) for i in range(outputs) for j in range(i + 1)}
         self._outputs = outputs
-        self._layers: list[tuple[float, float, float]] = []
+        self._layers: list[list[tuple[float, float, float]]] = []
 
     def add_layer(self, t: Matrix, h: Matrix) -> None:
         """`t` is T, as k × n × k × n."""
-        inputs, own = _CommonPart(h), []
+        inputs, step = _CommonPart(h), max(1, _STRIP_ENTRIES // len(h))
+        self._layers.append([])
         for (i, j), remainder in self._remainder.items():
-            signals = _CommonPart(t[i, :, j])
-            for rows in _strips(len(h)):
-                remainder[rows] += signals.rest(rows) * inputs.rest(rows)
+            signals = _CommonPart(t[i, :, j], symmetric=i == j)
+            for start in range(0, len(h), step):
+                rows = slice(start, start + step)
+                product = signals.rest(rows)
+                product *= inputs.rest(rows)
+                remainder[rows] += product
             if i == j:
-                own.append((signals.overlap, signals.spread, inputs.overlap))
-        self._layers.append(tuple(np.mean(own, axis=0)))
+                self._layers[-1].append((signals.overlap, signals.spread, inputs.overlap))
 
     def finish(self, grams: Sequence[Gram]) -> Measured:
-        """`grams` are G₀, …, G_L. Row and column means have low rank, so they are no part of the noise."""
-        own = [self._remainder[i, i].diagonal() for i in range(self._outputs)]
-        # E's diagonal may be too large to square.
-        shift, unit, squares = float(np.mean(own, dtype=float)), float(np.abs(own).max()) or 1.0, 0.0
+        """`grams` are G₀, …, G_L."""
+        diagonal = np.concatenate([self._remainder[i, i].diagonal() for i in range(self._outputs)], dtype=float)
+        # E's entries may be too large to square.
+        shift, unit, squares = float(diagonal.mean()), float(np.abs(diagonal).max()) or 1.0, 0.0
         for (i, j), remainder in self._remainder.items():
             remainder /= unit
-            row_means, column_means = (_off_diagonal_means(remainder, axis) for axis in (1, 0))
-            diagonal = remainder.diagonal() - (i == j) * shift / unit
-            remainder -= row_means[:, None]
-            remainder -= column_means - column_means.mean()
-            np.fill_diagonal(remainder, diagonal)
-            squares += (1 if i == j else 2) * float(np.einsum("ab,ab->", remainder, remainder, dtype=float))
-        overlaps, spreads, input_overlaps = np.array(self._layers[::-1]).T
-        features, deviation = np.array([_spread(gram) for gram in grams[1:]]), unit * (squares / np.size(own)) ** 0.5
-        return Measured(overlaps, spreads, input_overlaps, features, shift, deviation)
+            # The means of rows and columns have low rank, so they are no part of the noise.
+            rows, columns = _row_means(remainder), _row_means(remainder.T)
+            own_diagonal = remainder.diagonal() - (i == j) * shift / unit
+            remainder -= rows[:, None]
+            remainder -= columns - columns.mean()
+            np.fill_diagonal(remainder, own_diagonal)
+            squares += (1 if i == j else 2) * float(np.vecdot(remainder, remainder).sum(dtype=float))
+        overlaps, spreads, input_overlaps = np.mean(self._layers[::-1], axis=1).T
+        features = np.array([_spread(gram) for gram in grams[1:]])
+        return Measured(overlaps, spreads, input_overlaps, features, shift, unit * (squares / len(diagonal)) ** 0.5)
 
 
 def _spread(gram: Gram) -> float:
-    n, sums = gram.order, gram.data.sum(axis=1, dtype=float)
+    n, sums = gram.order, (gram.data @ np.ones(gram.order, gram.data.dtype)).astype(float)
     total = sums @ sums if gram.factored else sums.sum()
     return float(gram.diagonal().sum(dtype=float) - total / n) / max(n - 1, 1)
-
-
-def _strips(rows: int) -> list[slice]:
-    return [slice(start, start + _STRIP_ROWS) for start in range(0, rows, _STRIP_ROWS)]

@@ -127,12 +127,12 @@ def choose_strategy(
     for layer, width in enumerate(sizes[1:], start=1):
         # Slopes, and the features too if a wide layer above projects on them.
         needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
-        kept.append(needed <= room)
+        kept.append(whole_layers or needed <= room)
         room -= needed * kept[-1]
     weights_kept, room = [False, False], min(room, _KEEP_WEIGHT_BYTES)
     for layer in range(2, len(sizes)):
         needed = sizes[layer - 1] * sizes[layer] * precision.itemsize
-        weights_kept.append(not wide[layer] and needed <= room)
+        weights_kept.append(not (whole_layers or wide[layer]) and needed <= room)
         room -= needed * weights_kept[-1]
     flags = tuple(wide), tuple(kept), tuple(weights_kept)
     return Strategy(n, sizes, outputs, precision, kernels, signals, backward, whole_layers, *flags)

@@ -273,6 +273,10 @@ def traced_peak(n, d0, widths, **options):
         (600, 50, [100] * 3, {}),
         (600, 50, [100] * 3, {"kernels": ["ck"]}),
         (80, 50, [200, 3000], {"outputs": 5}),
+        (200, 100, [400] * 3, {"skip": 0.5}),
+        (100, 50, [300] * 3, {"layer_norm": True, "kernels": ["ck"]}),
+        (30, 400, [2100, 60, 60], {"layer_norm": True, "outputs": 3, "dtype": "float32"}),
+        (300, 50, [100] * 3, {"parametrisation": "pytorch"}),
     ],
 )
 def test_memory_estimate_is_a_close_upper_bound(n, d0, widths, options):
