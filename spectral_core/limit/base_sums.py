@@ -23,7 +23,7 @@ def is_far(boxes: Floats, box: int, u: complex, alpha: complex) -> bool:
 
 
 @vectorised_sum
-def _box_sums(atoms: Floats, start: int, stop: int, z: complex, noise: complex, signal: complex) -> Any:
+def box_sums(atoms: Floats, start: int, stop: int, z: complex, noise: complex, signal: complex) -> Any:
     m = g = i0 = i1 = i2 = 0j
     for i in range(np.uint64(start), np.uint64(stop)):
         resolvent = inverse(denominator(atoms, i, z, noise, signal))
@@ -43,7 +43,7 @@ def _walk_tree(base: Any, c0: float, work: Floats, lane: int) -> None:
     box = 0 if np.isfinite(norm2(noise) + norm2(signal)) else len(links)
     while box < len(links):
         if is_far(boxes, box, noise - z, c0 + signal):
-            m, g, i0, i1, i2 = _box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
+            m, g, i0, i1, i2 = box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
             sums = (sums[0] + m, sums[1] + g, sums[2] + i0, sums[3] + i1, sums[4] + i2)
             box = links[box, 2]
         else:

@@ -4,25 +4,10 @@ With m̃ = -m = Σ_k M_k εᵏ⁺¹ and likewise g̃, φ̃, Π̃ and ψ̃, the e
 D = 1 - γΛΠ̃. Every term is positive for a positive kernel, so nothing cancels.
 """
 
-import math
-
 import numpy as np
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.chain import Chain
-
-
-def moment(chain: Chain, order: int, offset: float) -> tuple[float, int]:
-    """E((M + offset) / 2ᵉ)^order in the chain's units, and e.
-
-    A high power of the chain's unit can leave float64 where the moment doesn't, so a lower moment sets the scale.
-    """
-    exponent = math.frexp(offset)[1] if abs(offset) > 1 else 0
-    if order > 2:
-        lower = 2 * ((order + 1) // 4)
-        value, exponent = moment(chain, lower, offset)
-        exponent += round(math.frexp(value)[1] / lower)
-    return series(chain, order, offset, exponent), exponent
 
 
 def series(chain: Chain, order: int, offset: float, exponent: int = 0) -> float:

@@ -16,7 +16,7 @@ OUTPUTS = 10
 
 
 @inlined
-def _log1p(w: complex) -> complex:
+def log1p(w: complex) -> complex:
     if size(w) > 0.5:
         return cmath.log(complex(1 + w.real, w.imag))
     return complex(0.5 * math.log1p(2 * w.real + norm2(w)), math.atan2(w.imag, 1 + w.real))
@@ -73,7 +73,7 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
                 lam = alpha + times(gammas[k], read(work, kappa_row(layers, k + 1), at.X, lane))
                 lam_slope = alpha_slope + times(gammas[k], read(work, kappa_row(layers, k + 1), at.TANGENT, lane))
                 rate = max(rate, _rate(lam, lam_slope, phi, phi_slope))
-            potential, lost = _add(potential, lost, times(types[j, 0] / gammas[k], _log1p(alpha * phi)))
+            potential, lost = _add(potential, lost, times(types[j, 0] / gammas[k], log1p(alpha * phi)))
             rate = max(rate, _rate(alpha, alpha_slope, phi, phi_slope))
 
     out[M_SLOPE], out[POTENTIAL], out[NOISE], out[U_SLOPE] = m_slope, potential, noise, u_slope

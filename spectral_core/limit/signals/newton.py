@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectral_core.arrays import Complexes
-from spectral_core.limit.base_sums import _box_sums, denominator, is_far
+from spectral_core.limit.base_sums import box_sums, denominator, is_far
 from spectral_core.limit.jit import inlined, inner
 from spectral_core.limit.potential import (
     ALPHA,
@@ -25,7 +25,7 @@ from spectral_core.limit.potential import (
     POTENTIAL,
     RADIUS,
     U_SLOPE,
-    _log1p,
+    log1p,
 )
 from spectral_core.limit.signals.chi_square import mean_log, ratios
 from spectral_core.limit.workspace import inverse, norm2, size, times
@@ -118,7 +118,7 @@ def _base_sums(base: Any, c0: float, z: complex, noise: complex, signal: complex
     box = 0 if math.isfinite(norm2(noise) + norm2(signal)) else len(links)
     while box < len(links):
         if is_far(boxes, box, noise - z, c0 + signal):
-            sums = _box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
+            sums = box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
             m, g, i0, i1, i2, box = m + sums[0], g + sums[1], i0 + sums[2], i1 + sums[3], i2 + sums[4], links[box, 2]
         else:
             box += 1
@@ -216,7 +216,7 @@ def describe(layers: Any, base: Any, level: int, z: complex, work: Work, out: Co
         for j in range(first_type[k], first_type[k + 1]):
             phi, psi, chi, omega = _parts(types, j, m, g, t)
             y = b * (chi + a * omega) * inverse(1 + a * phi) * inverse(1 + b * psi)
-            part += times(types[j, 0], _log1p(a * phi) + _log1p(b * psi) + mean_log(work.table, y))
+            part += times(types[j, 0], log1p(a * phi) + log1p(b * psi) + mean_log(work.table, y))
         potential += times(1 / gammas[k], part) - x[at + SIGNAL] * g - x[at + EPSILON] * x[at + T]
 
     at = PER_LEVEL * level + SIGNAL
