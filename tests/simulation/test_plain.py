@@ -4,14 +4,14 @@ import array_api_strict
 import numpy as np
 import pytest
 
+from seeded import SEED, gaussian, seeded_weights
 from spectral_core import Activation
 from spectral_core.model.network import Affine, Layer, Network
 from spectral_core.model.settings import build_network
 from spectral_core.simulation import plain, roots, strategy
-from spectral_core.simulation.gaussian import Draw, GaussianMatrix
+from spectral_core.simulation.gaussian import Draw
 from spectral_core.simulation.run import simulate_network
 
-SEED = 7
 RELU, TANH, ARCTAN = map(Activation.named, ("relu", "tanh", "arctan"))
 # Every setting differs from layer to layer, so that one read from the wrong layer shows.
 MIXED = Network(
@@ -41,20 +41,6 @@ NETWORKS = {
 
 def samples(n, d0):
     return np.random.default_rng(0).normal(size=(n, d0)) / np.sqrt(d0)
-
-
-def gaussian(layer, draw, rows, columns):
-    return GaussianMatrix(np.random.SeedSequence(SEED), (layer, draw), columns, float).draw(slice(0, rows))
-
-
-def seeded_weights(network, d0):
-    """Those that the explicit sampler draws."""
-    sizes = [d0, *network.widths]
-    hidden = [
-        (gaussian(index, Draw.WEIGHTS, width, sizes[index - 1]), gaussian(index, Draw.BIASES, width, 1))
-        for index, width in enumerate(network.widths, start=1)
-    ]
-    return plain.Weights(hidden, gaussian(len(sizes), Draw.WEIGHTS, sizes[-1], network.outputs).T)
 
 
 def assert_close(actual, expected):
