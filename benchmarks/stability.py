@@ -19,6 +19,9 @@ CASES = [
     *[("relu", 3, 300), ("relu", 5, 600), ("relu", 10, 2400), ("relu", 10, 600), ("relu", 20, 600), ("relu", 40, 600)],
     *[("gelu", 3, 600), ("gelu", 5, 600), ("gelu", 10, 600), ("silu", 5, 600), ("silu", 10, 2400)],
 ]
+# With a skip, then whether there is LayerNorm.
+CASES += [("tanh", 40, 600, 0.5), ("relu", 5, 600, 0.5), ("relu", 15, 600, 0.5), ("relu", 15, 600, 0.9)]
+CASES += [("relu", 40, 600, 0.9), ("relu", 40, 600, 0.9, True), ("gelu", 10, 600, 0, True)]
 
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
@@ -31,18 +34,20 @@ def main(path: str) -> None:
     top = np.linalg.svd(x, full_matrices=False)[2][:10]
     x = unit_rows(x - x @ top.T @ top)
     inputs = sc.Empirical(np.linalg.eigvalsh(x @ x.T))
-    print("| activation | depth | width | drift | simulated | CK: W1 | NTK: condition number over its limit | warned |")
-    for name, depth, width in CASES:
-        ck, ntk = (sc.limit_spectrum(kernel, inputs, [N / width] * depth, name) for kernel in ("ck", "ntk"))
+    print("| layers | depth | width | drift | simulated | CK: W1 | NTK: condition number over its limit | warned |")
+    for name, depth, width, *rest in CASES:
+        options = dict(zip(["skip", "layer_norm"], rest, strict=False))
+        ck, ntk = (sc.limit_spectrum(kernel, inputs, [N / width] * depth, name, **options) for kernel in ("ck", "ntk"))
         found = []
         for seed in range(5):
-            run = sc.simulate(x, [width] * depth, name, seed, kernels=["ck", "ntk"])
+            run = sc.simulate(x, [width] * depth, name, seed, kernels=["ck", "ntk"], **options)
             values, drift = run.eigenvalues("ntk"), np.sqrt(np.mean(np.log(run.matrix("ck").diagonal()) ** 2))
             w1 = sc.wasserstein_distance(ck, run.eigenvalues("ck"))
             found.append((drift, w1, values[-1] / values[0] / ntk.condition_number))
-        network = build_network(name, widths=[width] * depth)
+        network = build_network(name, widths=[width] * depth, **options)
         numbers = " | ".join(f"{value:.3g}" for value in (norm_drift(network)[0], *np.median(found, axis=0)))
-        print(f"| {name} | {depth} | {width} | {numbers} | {'yes' if norm_warning(network) else 'no'} |", flush=True)
+        layers = ", ".join([name, *(f"{key}={value}" for key, value in options.items() if value)])
+        print(f"| {layers} | {depth} | {width} | {numbers} | {'yes' if norm_warning(network) else 'no'} |", flush=True)
 
 
 if __name__ == "__main__":
