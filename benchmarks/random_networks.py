@@ -3,8 +3,8 @@
     uv run python benchmarks/random_networks.py START STOP verdicts.jsonl [KIND]
 
 Each seed's verdict is appended to the file, and seeds that are there already are skipped. So a run can be stopped
-and resumed, or split into ranges with a file each. KIND is "centred", "uncentred" or "large input"; by default
-they are mixed.
+and resumed, or split into ranges with a file each. KIND is "centred", "uncentred" or "large input", which are
+mixed by default, or "residual", which has skips, a semicircle or both.
 """
 
 import collections
@@ -23,7 +23,7 @@ VERDICTS = ["right", "refused", "undecided", "wrong"]
 
 def main(start: int, stop: int, path: Path, only: str | None) -> int:
     other, judge = importlib.import_module("independent_law"), importlib.import_module("random_networks").judge
-    for name in ("total", "linearise", "descend"):
+    for name in ("total", "damped", "linearise", "descend"):
         setattr(other, name, numba.njit(getattr(other, name), error_model="numpy"))
     warnings.simplefilter("error", RuntimeWarning)
     done = {row["seed"]: row for row in map(json.loads, path.read_text().splitlines())} if path.exists() else {}

@@ -5,6 +5,7 @@
 Times are the least of several runs by the CPU's clock, which other programs hardly disturb.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -102,6 +103,25 @@ def depth() -> None:
     report("depth 1000 / depth 100", seconds(*(lambda law=law: law.stieltjes(z) for law in laws), rounds=10), "<= 12")
 
 
+def residual() -> None:
+    def transform(kernel: str, layers: int, skip: float) -> Callable[[], object]:
+        """On a grid that covers the law's own support."""
+        low, high = sc.limit_spectrum(kernel, MP, [0.5] * layers, "arctan", skip=skip).shifted().ppf([0, 1])
+        z = grid(low - 0.5, high + 0.5)
+        return lambda: sc.limit_spectrum(kernel, MP, [0.5] * layers, "arctan", skip=skip).shifted().stieltjes(z)
+
+    def whole(kernel: str, layers: int, skip: float) -> Callable[[], object]:
+        def support_and_cdf() -> object:
+            law = sc.limit_spectrum(kernel, MP, [0.5] * layers, "arctan", skip=skip).shifted()
+            return law.cdf(np.linspace(law.support[0][0], law.support[-1][1], POINTS))
+
+        return support_and_cdf
+
+    for task, kernel, layers in itertools.product((transform, whole), ("ck", "ntk"), (5, 100)):
+        times = seconds(task(kernel, layers, 0.5), task(kernel, layers, 0), rounds=10)
+        report(f"skip 0.5 / none, {task.__name__} of the {kernel} at depth {layers}", times, "<= 3")
+
+
 def many_eigenvalues() -> None:
     x = np.random.default_rng(0).normal(size=(5000, 6000)).astype(np.float32)
     values, z = np.linalg.eigvalsh(x @ x.T / 6000).astype(float), grid(-0.5, 18)
@@ -142,6 +162,7 @@ if __name__ == "__main__":
         against_the_paper("ntk")
         against_freealg()
         depth()
+        residual()
         many_eigenvalues()
         whole_law()
         first_call()

@@ -1,7 +1,7 @@
 """A second solver for the limit law, which imports nothing from the product.
 
 It has its own quadrature, for activations whose kinks it is told, and its own Newton's method, with a dense Jacobian.
-`total`, `linearise` and `descend` are plain NumPy that Numba can also compile.
+`total`, `damped`, `linearise` and `descend` are plain NumPy that Numba can also compile.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class Function(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """Σ c_ℓ G_ℓ for layers of neuron types on top of atoms."""
+    """Σ c_ℓ G_ℓ for layers of neuron types on top of atoms, plus a semicircle."""
 
     atoms: np.ndarray
     weights: np.ndarray
@@ -26,6 +26,8 @@ class Problem(NamedTuple):
     c: np.ndarray
     types: np.ndarray  # (3, type): share, slope and noise.
     starts: np.ndarray  # Of each layer's types.
+    skips: np.ndarray  # Each layer's k, then a 0. Layers that a skip joins have one type.
+    variance: float
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -82,10 +84,21 @@ def total(terms):
     return terms[: rows**2].reshape(rows, rows).sum(axis=1).sum() + terms[rows**2 :].sum()
 
 
+def damped(a, da, b, db, gamma):
+    """a / (1 + γab) and its gradient, from those of a and b."""
+    d = 1 + gamma * a * b
+    value = (a + gamma * abs(a) * np.conj(b) * abs(a)) / (d.real**2 + d.imag**2)
+    return value, da / d / d - gamma * value * value * db
+
+
 def linearise(problem, z, x):
-    """F(x) and its Jacobian, then m, its gradient and V. x holds Σπνp over all layers, then each layer's Σπβp."""
-    atoms, weights, gammas, c, types, starts = problem
-    size = len(x)
+    """F(x) and its Jacobian, then m, its gradient and V's parts.
+
+    x holds u + z, then each layer's Σπβp, then Λ - α under each skip. A run of skips adds log det(I + γAΦ) to V, which
+    is factored from the top down, where the product factors it from the bottom up.
+    """
+    atoms, weights, gammas, c, types, starts, skips, variance = problem
+    size, depth = len(x), len(gammas)
     image, jacobian = np.zeros(size, np.complex128), np.zeros((size, size), np.complex128)
     dm, dg = np.zeros(size, np.complex128), np.zeros(size, np.complex128)
     bottom = (c[0] * atoms - z) + x[0] + x[1] * atoms
@@ -94,11 +107,34 @@ def linearise(problem, z, x):
     m, g = total(r), total(r * atoms)
     dm[0], dm[1], dg[1] = -r2.sum(), -(r2 * atoms).sum(), -(r2 * atoms * atoms).sum()
     dg[0] = dm[1]
-    loops, paired = np.empty(types.shape[1], np.complex128), 0j
-    for k in range(len(gammas)):
+    loops, paired = np.empty(types.shape[1], np.complex128), -variance * m * m / 2
+    image[0], jacobian[0] = -variance * m, -variance * dm
+    psi, dpsi, slot = 0j, np.zeros(size, np.complex128), depth
+    for k in range(depth):
         own = slice(starts[k], starts[k + 1])
         share, beta, nu = types[0, own], types[1, own], types[2, own]
-        alpha, gamma = c[k + 1] + (x[k + 2] if k + 2 < size else 0j), gammas[k]
+        alpha, gamma = c[k + 1] + (x[k + 2] if k + 1 < depth else 0j), gammas[k]
+        if skips[k] or skips[k + 1]:
+            slope, noise, dalpha = (1 - skips[k]) * beta[0], (1 - skips[k]) * nu[0], np.zeros(size, np.complex128)
+            if k + 1 < depth:
+                dalpha[k + 2] = 1
+            seen, dseen = alpha, dalpha.copy()
+            if skips[k + 1]:
+                seen, dseen[slot + 1] = alpha + x[slot + 1], 1
+            fresh, dfresh = noise * m + slope * g, noise * dm + slope * dg
+            held, dheld = skips[k] * psi + fresh, skips[k] * dpsi + dfresh
+            down, ddown = damped(seen, dseen, held, dheld, gamma)
+            g, dg = damped(held, dheld, seen, dseen, gamma)
+            psi, dpsi = damped(held, dheld, alpha, dalpha, gamma)
+            image[0] += noise * down
+            jacobian[0] += noise * ddown
+            image[k + 1], jacobian[k + 1] = slope * down, slope * ddown
+            loops[starts[k]], paired = gamma * fresh * seen, paired + down * fresh
+            if skips[k]:
+                down, ddown = damped(seen, dseen, fresh, dfresh, gamma)
+                image[slot], jacobian[slot] = skips[k] * down, skips[k] * ddown
+            slot += skips[k + 1] > 0
+            continue
         phi = nu * m + beta * g
         loop = gamma * alpha * phi
         loops[own] = loop
@@ -112,7 +148,7 @@ def linearise(problem, z, x):
         jacobian[0] -= (back * nu * nu).sum() * dm + mixed * dg
         jacobian[k + 1] = -mixed * dm - (back * beta * beta).sum() * dg
         g, dg = (share * up).sum(), by_nu * dm + by_beta * dg
-        if k + 2 < size:
+        if k + 1 < depth:
             jacobian[0, k + 2] += by_nu
             jacobian[k + 1, k + 2] += by_beta
             dg[k + 2] -= gamma * (share * up * up).sum()
@@ -125,7 +161,7 @@ def descend(problem, real, heights, start):
     A row holds m, m′, V, and how far m moves for each unit of relative error in the equations. A point counts only
     if its unknowns lie in the lower half-plane, where the fixed point is unique.
     """
-    size = len(problem.gammas) + 1
+    size = len(problem.gammas) + 1 + np.count_nonzero(problem.skips)
     out, x = np.full((len(heights), 4), np.nan + 0j), np.zeros(size, np.complex128)
     for _ in range(4):
         x = linearise(problem, real + 1j * start, x)[0]
@@ -157,7 +193,7 @@ def descend(problem, real, heights, start):
         if arrived:
             _, _, m, _, (bottom, loops, paired) = linearise(problem, real + 1j * height, x)
             potential = total(problem.weights * np.log(bottom)) - paired
-            for k in range(size - 1):
+            for k in range(len(problem.gammas)):
                 own = slice(problem.starts[k], problem.starts[k + 1])
                 potential += (problem.types[0, own] * np.log(1 + loops[own])).sum() / problem.gammas[k]
             effects = np.linalg.solve(matrix.T.copy(), dm * scale)

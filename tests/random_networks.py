@@ -9,8 +9,11 @@ from scipy import special
 import independent_law as other
 import spectral_core as sc
 from independent_law import Function
+from spectral_core.limit.spectrum import surrogate_law
+from spectral_core.model.settings import build_network
+from spectral_core.model.surrogate import Surrogate
 
-KINDS = {"centred": 0.99, "uncentred": 0.007, "large input": 0.003}
+KINDS = {"centred": 0.99, "uncentred": 0.007, "large input": 0.003}  # And "residual", when it is asked for.
 WHOLE_LAW = 0.25  # The share of centred networks whose cdf, pdf, quantiles, atoms and edges are judged too.
 
 BUILT_IN = {
@@ -68,16 +71,22 @@ class Case(NamedTuple):
     activations: list
     rates: np.ndarray
     scales: dict
+    skips: object = 0.0  # Or one for each layer.
+    variance: float = 0.0  # Of a semicircle, which goes with a list of coefficients.
 
     def law(self):
         spectrum = sc.Empirical(self.eigenvalues)
         inputs = sc.MarchenkoPastur(self.gamma0, spectrum) if self.gamma0 else spectrum
+        activations = [each[0] for each in self.activations]
+        if self.variance:
+            surrogate = Surrogate(self.kernel[0], self.kernel[1:], 0 * self.gammas, self.variance)
+            return surrogate_law(surrogate, inputs, build_network(activations, gammas=self.gammas, skip=self.skips))
         options = self.scales | ({"learning_rates": self.rates} if isinstance(self.kernel, str) else {})
-        return sc.limit_spectrum(self.kernel, inputs, self.gammas, [each[0] for each in self.activations], **options)
+        return sc.limit_spectrum(self.kernel, inputs, self.gammas, activations, skip=self.skips, **options)
 
     def problem(self, fineness=1):
         """The judge's statement of it, with the shift, the overlap and each level's mean."""
-        depth, overlap = len(self.gammas), 0.0
+        depth, overlap, skips = len(self.gammas), 0.0, self.skips + 0 * self.gammas
         b2, noise, slope_variance = np.array([each[2] for each in self.activations]).T
         types = [np.array([[1], [b2[k]], [noise[k]]]) for k in range(depth)]
         c = np.eye(depth + 2)[-1] if isinstance(self.kernel, str) else self.kernel
@@ -85,21 +94,43 @@ class Case(NamedTuple):
             scales = self.scales["weight_scale"], self.scales["bias_scale"]
             types, overlap = other.uncentred_types([each[1] for each in self.activations], *scales, fineness)
         elif isinstance(self.kernel, str) and self.kernel == "ntk":
-            q, r = (np.append(np.cumprod(factors[::-1])[::-1], 1) for factors in (b2, b2 + slope_variance))
+            q, r = (
+                np.append(np.cumprod((skips + (1 - skips) * gain)[::-1])[-2::-1], [1, 1])
+                * np.append((1 - skips) * gain, 1)
+                for gain in (b2, b2 + slope_variance)
+            )
             c = np.append(self.rates @ (r - q), self.rates * q)
         atoms, counts = np.unique(self.eigenvalues, return_counts=True)
         weights, gammas, shift, c = counts / counts.sum(), self.gammas, c[0], c[1:]
         if self.gamma0:
             types = [np.stack([weights, atoms, 0 * atoms]), *types]
             atoms, weights, gammas, c = np.ones(1), np.ones(1), np.append(self.gamma0, gammas), np.append(0, c)
+            skips = np.append(0, skips)
         means = [weights @ atoms]
-        for share, beta, nu in types:
-            means.append(share @ (nu + beta * means[-1]))
+        for (share, beta, nu), skip in zip(types, skips, strict=True):
+            means.append(skip * means[-1] + (1 - skip) * share @ (nu + beta * means[-1]))
         starts = np.cumsum([0, *(each.shape[1] for each in types)])
-        return other.Problem(atoms, weights, gammas, c, np.hstack(types), starts), shift, overlap, np.array(means)
+        problem = other.Problem(atoms, weights, gammas, c, np.hstack(types), starts, np.append(skips, 0), self.variance)
+        return problem, shift, overlap, np.array(means)
+
+
+def _with_skips_and_noise(case, rng):
+    depth, kernel = len(case.gammas), case.kernel
+    shares = [rng.random(), rng.random(), 0.5, 10 ** rng.uniform(-8, -1), 1 - 10 ** rng.uniform(-3, -1), 0]
+    skips = np.append(0, np.resize(rng.choice(shares, rng.choice([1, depth])), depth - 1))
+    last_without = np.maximum.accumulate(np.where(skips > 0, 0, np.arange(depth)))
+    activations = [_activation(10) if rng.random() < 0.1 else each for each in case.activations]  # Ranks may tie.
+    case = case._replace(kind="residual", gammas=case.gammas[last_without], activations=activations, skips=skips)
+    if skips.any() and rng.random() < 0.7:
+        return case
+    if isinstance(kernel, str) or rng.random() < 0.1:
+        kernel = rng.random(depth + 2) * (rng.random(depth + 2) < rng.random())
+    return case._replace(kernel=kernel, variance=10 ** rng.uniform(-10 if rng.random() < 0.3 else -3, 1))
 
 
 def draw(rng, kind=None):
+    if kind == "residual":
+        return _with_skips_and_noise(draw(rng, "centred"), rng)
     kind = kind or rng.choice(list(KINDS), p=list(KINDS.values()))
     deep = kind == "centred" and rng.random() < 0.03
     depth = int(10 ** rng.uniform(1, 2)) if deep else rng.integers(1, 9 if kind == "centred" else 4)
@@ -141,7 +172,7 @@ class Answers:
         centre, spread = sc.LimitLaw.mean(self.law), sc.LimitLaw.std(self.law)
         self.cdf_tolerance = max(1e-10, law.chain.faint_mass)
         whole = case.kind != "centred" or rng.random() < WHOLE_LAW
-        places = [(centre + spread * rng.normal(), None), (abs(centre) * 10 ** rng.uniform(-10, 1), None)]
+        places = [(centre + spread * rng.normal(), None), ((abs(centre) or spread) * 10 ** rng.uniform(-10, 1), None)]
         if whole:
             q, atoms = rng.random(), self.ask(lambda: self.law.atoms)
             x = self.ask(self.law.ppf, q)
@@ -171,7 +202,7 @@ class Answers:
 def comparisons(case, said, fineness):
     """(name, the product's value, the judge's, the error allowed). The judge's is NaN where it found none."""
     problem, shift, overlap, means = case.problem(fineness)
-    scale = np.abs(problem.c) @ means
+    scale = np.abs(problem.c) @ means + case.variance**0.5
     # The documented accuracies. Activations' constants are good to 1e-12, which moves each layer's law as much.
     relative, blur = (1e-4, 1e-7) if case.scales else (1e-10, 1e-12 * len(means))
 
@@ -184,7 +215,7 @@ def comparisons(case, said, fineness):
     yield "mean", said.mean, problem.c @ means, relative * scale
     for x, q, heights, m, on_axis in said.points:
         their_m, slope, potential, sensitivity = solve(x, [*heights, 1e-20 * abs(x)] if on_axis else heights)
-        moved = blur * (abs(x) + scale * (problem.c.min() < 0))
+        moved = blur * (abs(x) + scale * (problem.c.min() < 0 or case.variance > 0))
         conditioning = moved * abs(slope) + 1e-14 * sensitivity.real
         allowed = relative * abs(their_m) + conditioning
         if (

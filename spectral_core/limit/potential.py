@@ -1,6 +1,5 @@
 """What a converged lane says beyond m: the potential V of `equations.sweep`, and the resolvent's u and α₀."""
 
-import cmath
 import math
 from typing import Any
 
@@ -17,9 +16,8 @@ OUTPUTS = 10
 
 @inlined
 def log1p(w: complex) -> complex:
-    if size(w) > 0.5:
-        return cmath.log(complex(1 + w.real, w.imag))
-    return complex(0.5 * math.log1p(2 * w.real + norm2(w)), math.atan2(w.imag, 1 + w.real))
+    twice_real = math.log(norm2(1 + w)) if size(w) > 0.5 else math.log1p(2 * w.real + norm2(w))
+    return complex(0.5 * twice_real, math.atan2(w.imag, 1 + w.real))
 
 
 @inlined

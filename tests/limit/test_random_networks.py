@@ -15,13 +15,15 @@ def not_right(seeds, kind):
     return {seed: verdict for seed, verdict in verdicts.items() if verdict[0] != "right"}
 
 
-@pytest.mark.parametrize(("kind", "seeds"), [("centred", range(10)), ("uncentred", [1]), ("large input", [100])])
+@pytest.mark.parametrize(
+    ("kind", "seeds"), [("centred", range(10)), ("uncentred", [1]), ("large input", [100]), ("residual", range(4))]
+)
 def test_a_few_random_networks(kind, seeds):
     assert not_right(seeds, kind) == {}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "count"), [("centred", 120), ("uncentred", 8), ("large input", 8)])
+@pytest.mark.parametrize(("kind", "count"), [("centred", 120), ("uncentred", 8), ("large input", 8), ("residual", 40)])
 def test_more_random_networks(kind, count):
     assert {verdict for verdict, _ in not_right(range(200, 200 + count), kind).values()} <= {"refused"}
 
@@ -45,14 +47,23 @@ def solved_states(chain, z):
     return np.array(states, np.clongdouble).T
 
 
-@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 400), marks=pytest.mark.slow)])
-def test_deep_networks_satisfy_the_plain_equations_in_extended_precision(seeds):
+@pytest.mark.parametrize(
+    ("kind", "seeds"),
+    [
+        ("centred", range(20)),
+        ("residual", range(5)),
+        pytest.param("centred", range(20, 400), marks=pytest.mark.slow),
+        pytest.param("residual", range(5, 100), marks=pytest.mark.slow),
+    ],
+)
+def test_deep_networks_satisfy_the_plain_equations_in_extended_precision(kind, seeds):
     for seed in seeds:
         rng = np.random.default_rng(seed)
-        case, depth = random_networks.draw(rng, "centred"), rng.integers(1, 101)
+        case, depth = random_networks.draw(rng, kind), rng.integers(1, 101)
         activations = [case.activations[k % len(case.activations)] for k in range(depth)]
         kernel = case.kernel if isinstance(case.kernel, str) else np.append(np.resize(case.kernel, depth + 1), 1)
         deep = {"gammas": np.resize(case.gammas, depth), "rates": np.ones(depth + 1)}
+        deep["skips"] = np.resize(case.skips, depth)
         law = case._replace(kernel=kernel, activations=activations, **deep).law().shifted()
         x = np.append(law.mean() + 2 * law.std() * rng.normal(size=12), abs(law.mean()) * 10 ** rng.uniform(-12, 1, 12))
         z = x + 1j * 10 ** rng.choice([-12, -12, -12, -9, -6, -3, 0.0], len(x))
