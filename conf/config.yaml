@@ -8,6 +8,7 @@ store: null     # a folder or s3://bucket/prefix; null: <sweep>.zarr
 figures: true   # true: figures/<store's name>/ beside the store; or a folder; or false
 dry_run: false  # count and estimate, but compute nothing
 time_limit: null  # for one cell, such as 10m; a cell that runs past it fails
+refresh: false  # true: rows that an earlier version stored gain what this one stores
 
 kernels: [ck, ntk, surrogate]
 layers: all     # the CK at layers 0 to L, or only at the last
@@ -34,8 +35,13 @@ grid:
   learning_rates: 1
   dtype: float64
   normalize: true
+  parametrisation: ntk  # or standard; or he or pytorch, which also set normalize and the scales
   weight_scale: 1  # these two are for normalize: false
   bias_scale: 0
+  readout_weight_scale: null  # null: 1 and 0 in the ntk parametrisation, and else as in the last hidden layer
+  readout_bias_scale: null
+  skip: 0       # the share of its input that each layer from the second on keeps
+  layer_norm: false
   train: null
   zip: []
   exclude: []

@@ -65,12 +65,12 @@ def test_the_theory_alone_predicts_too(sweep):
     assert [np.isnan(line.get_ydata()).item() for line in drawn(store, "regression")[0].lines] == [False, True]
 
 
-def test_an_uncentred_ntk_is_simulated_without_a_law(sweep):
-    result = sweep("grid.normalize=false", "grid.weight_scale=1.5", "grid.bias_scale=0.7", "ridges=[1]", "spikes=1")
+def test_an_uncentred_residual_ntk_is_simulated_without_a_law(sweep):
+    result = sweep("grid.normalize=false", "grid.bias_scale=0.7", "grid.skip=0.5", "ridges=[1]", "spikes=1")
     store, ntk = last_row(result, "ntk")
-    assert "NTK of an uncentred network" in ntk["note"]
+    assert "skip" in ntk["note"]
     assert [store.array(ntk.name, f"gcv_{route}").size for route in ROUTES] == [0, 1]
-    assert last_row(result)[1]["ks"] < 0.3  # A few times 1/n, at n = 24.
+    assert np.isfinite(ntk["top_outlier_simulated"])
 
 
 @pytest.mark.slow

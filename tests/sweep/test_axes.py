@@ -18,6 +18,11 @@ EXAMPLES = {
     "normalize": ["true", "false"],
     "weight_scale": ["1", "2", "grid.normalize=false"],
     "bias_scale": ["0", "1", "grid.normalize=false"],
+    "parametrisation": ["ntk", "he"],
+    "readout_weight_scale": ["null", "2"],
+    "readout_bias_scale": ["null", "1"],
+    "skip": ["0", "0.5"],
+    "layer_norm": ["false", "true", "grid.normalize=false"],
     "gamma": ["0.5", "2"],
     "width": ["30", "40"],
     "depth": ["1", "2"],
@@ -34,7 +39,7 @@ def observed(cell):
     experiment = Experiment(cell, None, (), {})
     keys = cell.law_keys([("ck", 0), ("ck", cell.depth), ("ntk", cell.depth)])
     laws = [experiment.law(key).law for key in keys]
-    values = [law and law.moment([1, 2, 3]).tolist() for law in laws]
+    values = [[law.overlap, *law.moment([1, 2]).tolist()] for law in laws]
     streams = [stream.generate_state(2).tolist() for stream in (cell.sample_stream(), cell.weight_stream())]
     things = [Affects.INPUT_LAW, Affects.CK_LAW, Affects.NTK_LAW, Affects.SAMPLES, Affects.WEIGHTS]
     return dict(zip(things, zip([*keys, *streams], [*values, *streams], strict=True), strict=True))
@@ -54,8 +59,7 @@ def test_two_values_give_two_cells_that_differ_in_just_what_is_declared(axis, ce
     ours, theirs = observed(one), observed(other)
     for thing in ours:
         assert (ours[thing][0] != theirs[thing][0]) == (thing in expected), thing
-        if ours[thing][1] or theirs[thing][1]:  # An uncentred NTK has no law.
-            assert (ours[thing][1] != theirs[thing][1]) == (thing in expected), thing
+        assert (ours[thing][1] != theirs[thing][1]) == (thing in expected), thing
     # Removing components changes the samples after their draw.
     same_samples = np.array_equal(*(Experiment(cell, None, (), {}).samples.x for cell in (one, other)))
     assert same_samples == (not expected & (Affects.SAMPLES | Affects.INPUT_LAW))
@@ -73,7 +77,7 @@ def test_the_config_the_store_and_the_help_agree_with_the_declarations(capsys):
     defaults = compose_config([]).values["grid"]
     assert set(defaults) == {*AXES, "zip", "exclude"}
     assert all(axis.fixed_default in (None, defaults[name]) for name, axis in AXES.items())
-    assert all(COLUMNS.get(name, column).default == column.default for name, column in PARAMETER_COLUMNS.items())
+    assert all(COLUMNS[name].default == column.default for name, column in PARAMETER_COLUMNS.items() if name in COLUMNS)
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     out = capsys.readouterr().out

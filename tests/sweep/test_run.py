@@ -140,12 +140,12 @@ def test_outputs_rates_and_precision(sweep):
     assert 0 < np.abs(values(dtype="float32") - values()).max() < 1e-5 * values()[-1]
 
 
-def test_an_uncentred_ntk_is_simulated_and_says_why_it_has_no_law(sweep):
-    sweep("grid.normalize=false", "grid.weight_scale=1.5", "grid.bias_scale=0.7", "layers=last")
+def test_an_uncentred_residual_network_is_simulated_and_says_why_it_has_no_law(sweep):
+    sweep("grid.normalize=false", "grid.weight_scale=1.5", "grid.bias_scale=0.7", "grid.skip=0.5", "layers=last")
     store = open_store("out.zarr")
-    ck, ntk = store.frame().itertuples()
+    ck, ntk, _ = store.frame().itertuples()
     assert (ck.kernel, ntk.kernel, ntk.status, ck.weight_scale, ck.bias_scale) == ("ck", "ntk", "ok", 1.5, 0.7)
-    assert np.isfinite(ck.ks) and np.isnan(ntk.ks) and "uncentred" in ntk.note
+    assert np.isnan(ck.ks) and np.isnan(ntk.ks) and "skip" in ntk.note
     assert len(store.eigenvalues(ntk.Index)) == 24
 
 

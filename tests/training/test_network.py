@@ -57,8 +57,8 @@ def test_an_epoch_with_a_short_last_batch_is_descent_by_finite_differences(loss,
     x = rng.standard_normal((5, 3))
     y = (2 * np.eye(3)[[0, 1, 2, 0, 1]] - 1)[:, :outputs]
     settings = TrainingSettings(optimizer="sgd", learning_rate=0.5, loss=loss, output="activation")
-    network = build_network("tanh", widths=[4], normalize=False)
-    weights = initial_weights(network, 3, outputs, True, rng)
+    network = TrainingSettings(biases=True).with_biases(build_network("tanh", widths=[4], normalize=False))
+    weights = initial_weights(network, 3, outputs, rng)
     batches = shuffled_batches(5, 3, rng)
     assert sorted(batches.ravel()) == [-1, 0, 1, 2, 3, 4]
 

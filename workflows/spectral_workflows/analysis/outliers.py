@@ -7,6 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 EDGE_FLUCTUATIONS = 3.0
 
 
+def with_finite_end(support: ArrayLike, curve_x: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A law with an unbounded tail counts as ending where its curve does, with next to no mass beyond."""
+    edges = np.asarray(support, dtype=float)
+    return np.where(np.isposinf(edges), curve_x[-1], edges) if curve_x.size else edges
+
+
 def find_outliers(eigenvalues: NDArray[np.float64], support: ArrayLike, atoms: ArrayLike) -> NDArray[np.float64]:
     """The eigenvalues that lie clearly outside the law, in their given order.
 

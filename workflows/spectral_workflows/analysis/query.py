@@ -7,11 +7,18 @@ import pandas as pd
 from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
 from spectral_workflows.analysis.rates import group_rates
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import group_means, owner_of, stale_warning, swept, varying
+from spectral_workflows.analysis.summary import (
+    distances_in,
+    distances_of,
+    group_means,
+    owner_of,
+    stale_warning,
+    swept,
+    varying,
+)
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.layout import ROWS
 
-ERRORS = ("ks", "w1")
 # Shown even where they don't vary, since a row means little without them.
 ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
 LISTED_VALUES = 8
@@ -33,12 +40,12 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     conditions = parse_filters(filters)
     asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
     own = [name for name in store.columns if store.described[name].measure not in ("", *OUR_MEASURES)]
-    rows = store.frame(conditions, [*_axes(store), "status", *ERRORS, *own, "error", *asked])
+    rows = store.frame(conditions, [*_axes(store), "status", *distances_in(store.columns), *own, "error", *asked])
     kept = {
         *ALWAYS_SHOWN,
         *_telling(rows, _axes(store)),
         "status",
-        *ERRORS,
+        *distances_of(rows),
         *own,
         *asked,
         *map(store.dimension_of, asked),
@@ -55,8 +62,8 @@ def summarise(
 
     By default a group is all that differs only in the seed, and for rates in n too.
     """
-    values = list(dict.fromkeys(values or ERRORS))
     conditions: tuple[Filter, ...] = parse_filters(filters)
+    values = list(dict.fromkeys(values or distances_of(store.frame(conditions, distances_in(store.columns)))))
     rows = store.frame(conditions, [*_axes(store), "status", "basis", "measured", *values, *(by or ())])
     for name in values:
         if not pd.api.types.is_numeric_dtype(rows[name]):

@@ -1,11 +1,21 @@
 """Means and standard errors of groups of rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from spectral_workflows.store.row import decode_records
+
+
+def distances_in(columns: Container[str]) -> list[str]:
+    """From the limit law, and from the finite law if there are such columns: a store gains them with its first NTK."""
+    return ["ks", "w1", *(name for name in ("ks_finite", "w1_finite") if name in columns)]
+
+
+def distances_of(rows: pd.DataFrame) -> list[str]:
+    """Those worth showing: the finite law's only if some row has them."""
+    return distances_in(rows.dropna(axis=1, how="all").columns)
 
 
 def varying(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:

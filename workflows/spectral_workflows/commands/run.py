@@ -6,7 +6,7 @@ import argparse
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     from spectral_workflows.grid.axes import AXES
 
-    parser.epilog = "axes:\n" + "\n".join(f"  grid.{name:<16}{axis.description}" for name, axis in AXES.items())
+    parser.epilog = "axes:\n" + "\n".join(f"  grid.{name:<22}{axis.description}" for name, axis in AXES.items())
     parser.add_argument(
         "overrides",
         nargs="*",

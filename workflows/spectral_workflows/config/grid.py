@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spectral_core.model.settings import PRESETS
 from spectral_workflows import checks
 from spectral_workflows.config.compose import group_options, read_option
 from spectral_workflows.config.entries import axis_entries, combinations, listed
@@ -35,10 +36,28 @@ def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: 
 
     reader = _AxisReader(scale, folders)
     axes = {name: reader.read(AXES[name], f"grid.{name}", each) for name, each in entries.items()}
-    if False not in axes["normalize"] and (axes["weight_scale"], axes["bias_scale"]) != ((1.0,), (0.0,)):
-        raise UsageError("grid.weight_scale and grid.bias_scale are for uncentred networks: set grid.normalize=false")
+    _refuse_unused_scales(axes)
     excluded = _read_rules("grid.exclude", values["exclude"] or [], axes, reader)
     return Grid(axes, zipped, excluded, _read_simulate(simulate, axes, reader))
+
+
+def _refuse_unused_scales(axes: Mapping[str, tuple[Any, ...]]) -> None:
+    """Some cells may ignore a scale, but not all."""
+    networks = [
+        {"parametrisation": each, "normalize": False not in axes["normalize"] and each not in PRESETS}
+        for each in axes["parametrisation"]
+    ]
+    for axis in (AXES["weight_scale"], AXES["bias_scale"]):
+        assert axis.applies is not None
+        if axes[axis.name] != (axis.fixed_default,) and not any(map(axis.applies, networks)):
+            if all(each in PRESETS for each in axes["parametrisation"]):
+                raise UsageError(
+                    f"grid.parametrisation={axes['parametrisation'][0]} sets grid.{axis.name} itself: for your own, "
+                    "set grid.parametrisation=standard grid.normalize=false"
+                )
+            raise UsageError(
+                "grid.weight_scale and grid.bias_scale are for uncentred networks: set grid.normalize=false"
+            )
 
 
 def _entries(setting: str, value: Any) -> list[Any]:
@@ -55,6 +74,8 @@ class _AxisReader:
 
     def read(self, axis: Axis, setting: str, entries: Sequence[Any]) -> tuple[Any, ...]:
         def one(value: Any) -> Any:
+            if value is None and axis.nullable:
+                return None
             value = axis.check(setting, self._input(setting, value) if axis.name == "input" else value)
             return value if axis.scaled_to is None else max(axis.scaled_to, round(value * self.scale))
 
@@ -62,7 +83,13 @@ class _AxisReader:
             if not 1 <= len(layers := listed(setting, entry)) - extra <= MAX_DEPTH:
                 allowed = f"from {1 + extra} to {MAX_DEPTH + extra:,} entries"
                 raise UsageError(f"{setting}: a per-layer list needs {allowed}, not {len(layers)}")
-            return tuple(map(one, layers))
+            values = tuple(map(one, layers))
+            if axis.spares_first_layer and values[0] != axis.fixed_default:
+                raise UsageError(
+                    f"{setting}: a per-layer list must start with {axis.fixed_default:g}, since the first layer has no "
+                    f"hidden layer below it; one value, as in {setting}={values[0]:g}, applies from the second layer on"
+                )
+            return values
 
         extra = axis.per_layer
         return tuple(

@@ -22,7 +22,7 @@ from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
 
 _KEYS = (
-    *("store", "figures", "dry_run", "time_limit", "kernels", "layers", "simulate", "scale"),
+    *("store", "figures", "dry_run", "time_limit", "kernels", "layers", "simulate", "scale", "refresh"),
     *("measures", "spikes", "ridges", "extras", "grid", "cluster"),
 )
 
@@ -77,6 +77,7 @@ def read_request(values: Mapping[str, Any]) -> Request:
         kernels=tuple(name for name in KERNELS if name in kernels),
         all_layers=checks.one_of("layers", values["layers"], ("all", "last")) == "all",
         spikes=None if values["spikes"] is None else checks.integer("spikes", values["spikes"], 0),
+        refresh=checks.boolean("refresh", values["refresh"]),
         measures=(
             *(EXTRAS[name] for name in sorted(extras)),
             *([regression_at(sorted(ridges))] if ridges else []),
@@ -94,8 +95,6 @@ def read_sweep_grid(config: ComposedConfig) -> Grid:
     grid = read_grid(section, config.values["simulate"], checks.number("scale", config.values["scale"]), config.folders)
     if config.values["simulate"] is not True and any(grid.axes["train"]):
         raise UsageError("grid.train needs simulate=true: there is no limit law for a trained network")
-    if False in grid.axes["normalize"] and listed("kernels", config.values["kernels"]) == ["surrogate"]:
-        raise UsageError("kernels=surrogate asks nothing of grid.normalize=false, which has none: add ck or ntk")
     return grid
 
 

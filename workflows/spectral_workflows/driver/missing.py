@@ -1,7 +1,7 @@
 """What a store lacks: rows, and measures on the rows that it has."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -30,6 +30,7 @@ class StoredRow(NamedTuple):
     simulated: bool
     status: str
     measured: str
+    version: int
 
 
 @dataclass
@@ -46,7 +47,8 @@ class StoredCells:
     def __init__(self, snapshot: Snapshot | None, numbers: NDArray[np.intp] | None = None) -> None:
         self.positions: dict[str, NDArray[np.intp]] = {}
         if snapshot is not None:
-            rows = snapshot.frame(["key", *StoredRow._fields[1:]], snapshot.current if numbers is None else numbers)
+            rows = snapshot.frame(["key", *StoredRow._fields[1:-1]], snapshot.current if numbers is None else numbers)
+            rows["version"] = snapshot.row_versions()[rows.index]
             self.positions = rows.groupby("key", sort=False).indices
             self._columns = [rows.index.tolist(), *(rows[name].tolist() for name in StoredRow._fields[1:])]
 
@@ -60,6 +62,7 @@ def missing_work(cells: Mapping[str, Cell], request: Request, snapshot: Snapshot
     work, stored = Work(), StoredCells(snapshot)
     request = replace(request, measures=named_for_store(request.measures, snapshot, work))
     shared_slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
+    outdated = 0
     for key, cell in cells.items():
         measures, wanted = request.measures_of(cell), request.slots(cell)
         slots, bases, unmeasured, found = wanted, {}, [], stored.rows_of(key)
@@ -71,19 +74,51 @@ def missing_work(cells: Mapping[str, Cell], request: Request, snapshot: Snapshot
             last = {(row.kernel, row.layer): row for row in found}
             valid = {slot: row for slot, row in last.items() if row.status == "ok" and row.basis in (basis, old_basis)}
             slots = [slot for slot in wanted if slot not in valid or cell.simulate > valid[slot].simulated]
+            newer = _newer_slots(cell, wanted, valid)
+            if request.refresh:
+                slots = [slot for slot in wanted if slot in slots or slot in newer]
+            elif newer and newer.issuperset(slots):  # Any other missing row shows that this is no mere resumption.
+                slots, outdated = [], outdated + 1
             bases = {slot: valid[slot].number for slot in slots if slot in valid}
             if measures:
                 served = set(wanted).difference(slots)
                 unmeasured = lacking_measures([row for row in found if (row.kernel, row.layer) in served], measures)
+                if cell.train and not request.refresh and any(row.version < 2 for row in valid.values()):
+                    unmeasured = _without_regression(unmeasured)
         if slots or unmeasured:
             result_hash = cell.result_hash(key) if slots else found[-1].cell
             rows = shared_slots.setdefault(tuple(slots), tuple(slots))
             work.jobs.append(Job(cell, key, result_hash, rows, measures, bases or _NONE, tuple(unmeasured)).trimmed())
+    if outdated:
+        work.remarks.append(
+            f"An earlier version stored {outdated:,} of these cells, without the NTK's finite law or its other new "
+            "results. They are kept as they are: add refresh=true to compute what they lack."
+        )
     warn_of_replacements(work, snapshot)
     return work
 
 
 _NONE: dict[Slot, int] = {}
+
+
+def _newer_slots(cell: Cell, wanted: Sequence[Slot], stored: Mapping[Slot, StoredRow]) -> set[Slot]:
+    """Those that the same request left out or left incomplete, if its rows are of version 1."""
+    old = {slot: row for slot in wanted if (row := stored.get(slot)) and row.version < 2}
+    if not old:
+        return set()
+    ntk, surrogate = ("ntk", cell.depth), ("surrogate", cell.depth)
+    added = {ntk} if cell.train else set() if cell.normalize else {surrogate}
+    newer = added.intersection(wanted).difference(stored)
+    # The theory alone must not take a simulated row's place, and has nothing new for a centred network.
+    if ntk in old and cell.simulate == old[ntk].simulated and (cell.simulate or not cell.normalize):
+        newer.add(ntk)
+    return newer
+
+
+def _without_regression(rows: Iterable[Unmeasured]) -> list[Unmeasured]:
+    """Trained cells of version 1 ignored `ridges`, and resuming must not train them again."""
+    kept = (row._replace(measures=tuple(each for each in row.measures if each.name != "regression")) for row in rows)
+    return [row for row in kept if row.measures]
 
 
 def lacking_measures(rows: Iterable[StoredRow], measures: tuple[Measure, ...]) -> list[Unmeasured]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import spectral_core as sc
 from spectral_core.simulation import Cost
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, LawKey
+from spectral_workflows.grid.cell import Cell, LawKey, one_or_each
 from spectral_workflows.measures.base import Needs
 from spectral_workflows.tasks.job import Job
 
@@ -81,9 +81,10 @@ def make_plan(jobs: Sequence[Job], memory: int | None) -> Plan:
     costed = sorted(((*_cost(job), job) for job in jobs), key=lambda entry: (-entry[0], _first_stored(entry[2])))
     _, largest, job = max(costed, key=lambda entry: entry[1], default=(0, 0, None))
     if job and memory is not None and largest > memory:
+        cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
         raise UsageError(
             f"the cell {job} needs about {format_bytes(largest)}, and a worker has "
-            f"{format_bytes(memory)}: lower grid.n or the width, set grid.dtype=float32, or raise cluster.memory"
+            f"{format_bytes(memory)}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
         )
     rough_total = sum(seconds + _LAW_SECONDS for seconds, _, _ in costed)
     target = float(np.clip(rough_total / _TASKS_IN_A_SMALL_SWEEP, *_TASK_SECONDS))
@@ -141,8 +142,12 @@ def _cost(job: Job) -> tuple[float, int]:
     if Needs.NETWORK in needs and cell.train:
         shape = (cell.n, cell.d0, cell.actual_widths)
         seconds, size = seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
+        if "ntk" in job.kernels:
+            ntk_seconds, ntk_bytes = cell.train.ntk_cost(*shape, cell.actual_outputs)
+            seconds, size = seconds + ntk_seconds, size + ntk_bytes
     elif Needs.NETWORK in needs:
-        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype)
+        layers = cell.normalize, cell.parametrisation, cell.skip, cell.layer_norm
+        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype, *layers)
         seconds += cost.seconds + _COMPARISON_SECONDS * rows
         size = max(size, cost.bytes)
     if Needs.EIGENVECTORS in needs:
@@ -154,6 +159,26 @@ def _cost(job: Job) -> tuple[float, int]:
 
 @lru_cache(maxsize=4096)
 def _simulation_cost(
-    n: int, d0: int, widths: tuple[int, ...], kernels: tuple[str, ...], outputs: int, dtype: str
+    n: int,
+    d0: int,
+    widths: tuple[int, ...],
+    kernels: tuple[str, ...],
+    outputs: int,
+    dtype: str,
+    normalize: bool,
+    parametrisation: str,
+    skip: tuple[float, ...],
+    layer_norm: tuple[bool, ...],
 ) -> Cost:
-    return sc.estimate_cost(n, d0, widths, kernels=kernels, outputs=outputs, dtype=dtype)
+    return sc.estimate_cost(
+        n,
+        d0,
+        widths,
+        kernels=kernels,
+        outputs=outputs,
+        dtype=dtype,
+        normalize=normalize,
+        parametrisation=parametrisation,
+        skip=one_or_each(skip),
+        layer_norm=one_or_each(layer_norm),
+    )

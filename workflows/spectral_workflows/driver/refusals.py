@@ -1,9 +1,10 @@
 """Refuse a sweep that is too large, and cells whose parameters are each valid, but can't go together."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell
+from spectral_workflows.grid.cell import Cell, each_layer
 from spectral_workflows.grid.limits import MAX_ROWS
 from spectral_workflows.inputs import check_draw
 from spectral_workflows.measures.base import Needs
@@ -29,8 +30,29 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(
                 f"grid.gamma={max(cell.ratios):g} leaves no neurons at n={cell.n}: it must be below {2 * cell.n}"
             )
+        if any(cell.skip) or any(cell.layer_norm):
+            _check_layers(cell)
         if cell.train and (cell.outputs, cell.learning_rates) != (1, (1.0,)):
             raise UsageError(
                 "grid.outputs and grid.learning_rates must be 1 with grid.train: "
                 "the labels set the outputs, and grid.train.learning_rate the rate"
             )
+
+
+def _check_layers(cell: Cell) -> None:
+    sizes = each_layer(cell.gamma or cell.width or (), cell.depth)
+    for layer, (skip, (below, own)) in enumerate(
+        zip(each_layer(cell.skip, cell.depth)[1:], pairwise(sizes), strict=True), 2
+    ):
+        if skip and below != own:
+            raise UsageError(
+                f"grid.skip adds layer {layer - 1} to layer {layer}, so they need one width, but grid."
+                f"{'gamma' if cell.gamma else 'width'} gives them {below:g} and {own:g}: give that layer a skip of 0"
+            )
+    if any(
+        norm and width < 2
+        for norm, width in zip(each_layer(cell.layer_norm, cell.depth), cell.actual_widths, strict=True)
+    ):
+        raise UsageError(
+            f"grid.layer_norm needs 2 neurons or more, and a layer has fewer at n={cell.n}: raise grid.n or the width"
+        )

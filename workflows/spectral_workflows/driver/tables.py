@@ -9,11 +9,12 @@ from rich.table import Table
 
 from spectral_workflows.analysis.rates import fit_rate
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import owner_of, varying
+from spectral_workflows.analysis.summary import distances_in, distances_of, owner_of, varying
 from spectral_workflows.grid.cell import KERNELS
 
 _MOST_GROUPS = 12
 _MOST_AXES = 3
+_FINITE = "ntk, finite law"
 _SCORES = ("training_score", "test_score", "pc_score")
 
 
@@ -21,13 +22,19 @@ def print_tables(store: Store, rows: pd.Index) -> None:
     """``rows`` are the numbers of the simulated rows at the last layer."""
     scores = [name for name in _SCORES if name in store.columns]
     parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
-    frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", "ks", "w1", *scores]).loc[rows]
+    frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", *distances_in(store.columns), *scores]).loc[
+        rows
+    ]
     own = [name for name in parameters if name.startswith("input_")]
     frame["input"] = _input_labels(frame, own)
     parameters = [name for name in parameters if name not in own]
-    trained = frame[frame.epoch > 0].sort_values("epoch").drop_duplicates("key", keep="last")
+    trained = frame[(frame.epoch > 0) & (frame.kernel == "ck")].sort_values("epoch").drop_duplicates("key", keep="last")
     if len(compared := frame[(frame.epoch <= 0) & frame.w1.notna()]):
-        kernels = [kernel for kernel in KERNELS if (compared.kernel == kernel).any()]
+        if "w1_finite" in distances_of(compared):
+            finite = compared[compared.w1_finite.notna()]
+            finite = finite.assign(kernel=_FINITE, ks=finite.ks_finite, w1=finite.w1_finite)
+            compared = pd.concat([compared, finite], ignore_index=True)
+        kernels = [kernel for kernel in (*KERNELS, _FINITE) if (compared.kernel == kernel).any()]
         axes, averaged = _choose_axes(compared, parameters)
         title = f"Distance from the limit law at the last layer{' at initialisation' if len(trained) else ''}"
         headers = [f"{kernel}\nKS      W1" for kernel in kernels]

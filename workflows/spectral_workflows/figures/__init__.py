@@ -19,6 +19,7 @@ from spectral_workflows.figures import (
     layers,
     outliers,
     regression,
+    skips,
     spectra,
     training,
 )
@@ -35,6 +36,7 @@ KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
     "training": training.training,
     "outliers": outliers.outliers,
     "regression": regression.regression,
+    "skips": skips.skips,
     "spectra": spectra.spectra,
     "layers": layers.layers,
     "convergence": convergence.convergence,

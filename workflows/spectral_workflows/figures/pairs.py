@@ -16,9 +16,9 @@ CAPTION = (
 )
 
 
-def coloured_settings(view: View, rows: pd.DataFrame) -> tuple[list[pd.DataFrame], str]:
+def coloured_settings(view: View, rows: pd.DataFrame, besides: Sequence[str] = ()) -> tuple[list[pd.DataFrame], str]:
     """The rows of as many settings as there are colours, each at its largest n; and a note of the rest."""
-    names = view.varying(rows, besides=("n", "seed"))
+    names = view.varying(rows, besides=("n", "seed", *besides))
     rows = rows.assign(setting=rows.groupby(names, dropna=False).ngroup() if names else 0)
     rows = rows[rows["n"] == rows.groupby("setting")["n"].transform("max")]
     every = rows.drop_duplicates("setting")
@@ -32,8 +32,8 @@ def draw_pair(axes: Axes, x: np.ndarray, *values: np.ndarray, colour: str) -> No
     axes.plot(x, simulated, "o", color=colour, fillstyle="none")
 
 
-def pair_legend(view: View, figure: Figure, settings: Sequence[pd.DataFrame]) -> None:
-    names = view.varying(pd.concat(settings), besides=("seed",))
+def pair_legend(view: View, figure: Figure, settings: Sequence[pd.DataFrame], besides: Sequence[str] = ()) -> None:
+    names = view.varying(pd.concat(settings), besides=("seed", *besides))
     entries = [
         Line2D([], [], color="black", marker="+", linewidth=1, label="predicted"),
         Line2D([], [], color="black", marker="o", fillstyle="none", linestyle="", label="simulated"),

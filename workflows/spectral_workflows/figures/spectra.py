@@ -29,4 +29,6 @@ def spectra(view: View) -> Iterator[Plot]:
     caption = (
         "Eigenvalues of each kernel and its limit law. An atom's stem has its mass as a share of the panel's height."
     )
+    if "ks_finite" in shown and shown["ks_finite"].notna().any():
+        caption += " An NTK's finite law takes a few numbers from its network's backward pass, and no eigenvalue."
     yield Plot("spectra", caption + note, spectrum_grid(view, "Kernel spectra", cells, lines))

@@ -1,13 +1,13 @@
-"""One panel: a histogram of eigenvalues under its limit law."""
+"""One panel: a histogram of eigenvalues under its limit law, and an NTK's finite law."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from spectral_workflows.analysis.outliers import find_detached, find_outliers
+from spectral_workflows.analysis.outliers import find_detached, find_outliers, with_finite_end
 from spectral_workflows.figures.style import BLUE, SKY, VERMILION, plain_log_ticks
 
 Floats = NDArray[np.float64]
@@ -38,17 +38,23 @@ class Spectrum:
     atom_masses: Floats
     single_precision: bool = False
     blurred: bool = False  # the finite NTK spills over its law's edges, which makes no outliers
+    finite_x: Floats = field(default_factory=lambda: np.empty(0))  # an NTK's finite law
+    finite_pdf: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def drawn_atoms(self) -> NDArray[np.bool_]:
         return self.atom_masses >= (HEAVY_ATOM if self.atom_masses.size > MOST_ATOMS else 0.0)
 
     @property
+    def edges(self) -> Floats:
+        return with_finite_end(self.support, self.curve_x)
+
+    @property
     def outliers(self) -> Floats:
-        pieces = np.append(self.support, self.atom_locations)
+        pieces = np.append(self.edges, self.atom_locations)
         if self.blurred and pieces.size:
             return find_detached(self.eigenvalues, pieces.max())
-        return find_outliers(self.eigenvalues, self.support, self.atom_locations)
+        return find_outliers(self.eigenvalues, self.edges, self.atom_locations)
 
     def histogram_points(self) -> tuple[Floats, Floats]:
         """The values to bin and their masses. What sits on a drawn atom is left to that atom."""
@@ -81,7 +87,7 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     crowded = any(
         np.quantile(bulk, mass) - low < room * (high - low) for bulk in bulks for mass, room in CROWDED.items()
     )
-    law_top = max(spectrum.support.max(initial=0.0) for spectrum in spectra)
+    law_top = max(spectrum.edges.max(initial=0.0) for spectrum in spectra)
     positive = points[points > ROUNDING * (law_top or high)]
     if positive.size and (scale == "log" or (scale == "auto" and crowded and high > 4 * low)):
         # A hard edge at zero would stretch over many empty decades, so stop where 1% of the bulk lies below.
@@ -108,15 +114,18 @@ def draw_spectrum(
         axes.stairs(heights, 10**edges if logarithmic else edges, fill=True, color=SKY, linewidth=0, label=label)
         top = heights.max()
 
-    shown = (spectrum.curve_x > 0) | (not logarithmic)
-    if shown.any():
-        x = spectrum.curve_x[shown]
-        density = spectrum.curve_pdf[shown] * (x * np.log(10) if logarithmic else 1.0)
+    histogram_top = top
+    x, density = _along_axis(spectrum.curve_x, spectrum.curve_pdf, logarithmic)
+    if x.size:
         axes.plot(x, density, color=VERMILION, linewidth=1.3, label=law_name)
         ceiling = _density_ceiling(np.asarray(position(x)), density, bins)
         top = np.clip(ceiling, top, top / LOWEST_HISTOGRAM) if top else ceiling
         if logarithmic and not values.size:
             hidden = 1 - spectrum.atom_masses.sum() - np.trapezoid(density[x >= low], np.log10(x[x >= low]))
+    x, density = _along_axis(spectrum.finite_x, spectrum.finite_pdf, logarithmic)
+    if x.size:
+        axes.plot(x, density, color="0.1", linewidth=1.0, label="finite law")
+        top = max(top, min(density.max(), histogram_top / LOWEST_HISTOGRAM))
 
     margin = 0.04 * (end - start)
     if logarithmic:
@@ -132,6 +141,10 @@ def draw_spectrum(
         text = "\n".join(notes)
         axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", fontsize=7, in_layout=False)
     _mark_outliers(axes, spectrum.outliers)
+
+
+def _along_axis(x: Floats, pdf: Floats, logarithmic: bool) -> tuple[Floats, Floats]:
+    return (x[x > 0], pdf[x > 0] * (x[x > 0] * np.log(10))) if logarithmic else (x, pdf)
 
 
 def _histogram(positions: Floats, masses: Floats, step: float) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Trained networks: the CK before and after, what its top two PCs know of the labels, and the course of training."""
+"""Trained networks: the kernels before and after, what two PCs know of the labels, and the course of training."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +12,7 @@ from spectral_workflows.figures.spectrum_grid import PANEL
 from spectral_workflows.figures.style import (
     BLUE,
     COLOURS,
+    KERNEL_NAMES,
     MARKERS,
     ORANGE,
     Plot,
@@ -35,10 +36,13 @@ def training(view: View) -> Iterator[Plot]:
     cells, note = view.choose_cells(rows, MOST_SETTINGS)
     suffixes = [""] + [f"-{number}" for number in range(2, len(cells) + 1)]
     for suffix, cell in zip(suffixes, cells, strict=True):
-        yield from _before_and_after(view, cell, suffix, note)
-        if cell["layer"].nunique() > 1:
-            yield _layers(view, cell, suffix, note)
-    yield from _course(view, *view.choose_cells(rows, len(COLOURS)))
+        for kernel, part in cell.groupby("kernel"):
+            if view.array(part.index[0], "eigenvalues").size:
+                yield from _before_and_after(view, part, suffix if kernel == "ck" else f"-ntk{suffix}", note)
+            if part["layer"].nunique() > 1:
+                yield _layers(view, part, suffix, note)
+    if not (of_ck := rows[rows["kernel"] == "ck"]).empty:
+        yield from _course(view, *view.choose_cells(of_ck, len(COLOURS)))
 
 
 def _when(epoch: int) -> str:
@@ -67,7 +71,10 @@ def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) ->
         "epoch"
     )
     fitted = view.array(shown.index[0], "pc_fit").size > 0
-    title = view.title(f"The CK of layer {shown['layer'].iloc[0]} in training", cell)
+    kernel = KERNEL_NAMES[cell["kernel"].iloc[0]]
+    title = view.title(
+        f"The {kernel}" + f" of layer {shown['layer'].iloc[0]}" * (kernel == "CK") + " in training", cell
+    )
     figure, axes = panels(1 + fitted, len(shown), title, (3.7, 2.5))
     for column, (row, stored) in enumerate(shown.iterrows()):
         tested = f", test {_score_text(stored, 'test_score')}" if pd.notna(stored["test_score"]) else ""
@@ -76,7 +83,7 @@ def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) ->
             _draw_fit(axes[1, column], stored, view.array(row, "labels"), view.array(row, "pc_fit"))
     _draw_spectra(view, list(axes[0]), list(shown.index))
     shared_legend(figure, columns=3 if shown["classes"].iloc[0] == 2 else 4)
-    caption = "The CK's eigenvalues under the limit law at initialisation"
+    caption = f"The {kernel}'s eigenvalues under the limit law at initialisation"
     caption += ", and the training labels against a linear fit to the CK's top two PCs." if fitted else "."
     yield Plot(f"training{suffix}", caption + note, figure)
 

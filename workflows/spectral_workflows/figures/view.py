@@ -22,6 +22,13 @@ SYMBOLS = {
     "remove_pcs": "PCs removed",
     "weight_scale": "σw",
     "bias_scale": "σb",
+    "weight_scales": "σw",
+    "bias_scales": "σb",
+    "readout_weight_scale": "readout σw",
+    "readout_bias_scale": "readout σb",
+    "skips": "skip",
+    "layer_norm": "LayerNorm",
+    "layer_norms": "LayerNorm",
 }
 # A title leaves these out while they have their usual value, as it does any parameter at its default.
 USUAL = {
@@ -65,7 +72,8 @@ class View:
         return self.store.array(row, name) if name in self.store.arrays else np.empty(0)
 
     def spectrum(self, row: int) -> Spectrum:
-        names = ("eigenvalues", "curve_x", "curve_pdf", "support", "atom_locations", "atom_masses")
+        names: tuple[str, ...] = ("eigenvalues", "curve_x", "curve_pdf", "support", "atom_locations", "atom_masses")
+        names += ("finite_x", "finite_pdf")
         single = self.rows.at[row, "dtype"] == "float32"
         arrays = {name: self.array(row, name) for name in names}
         return Spectrum(**arrays, single_precision=single, blurred=self.rows.at[row, "kernel"] == "ntk")

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import Flag, auto
 from functools import partial
+from math import nan
 from typing import Any
 
+from spectral_core.model.settings import PARAMETRISATIONS, PRESETS
 from spectral_workflows import checks
 from spectral_workflows.grid.activations import ActivationChoice, activation_choice
 from spectral_workflows.grid.limits import MAX_DEPTH
@@ -41,6 +43,10 @@ class Axis:
     fixed_default: Any = None
     #: If it takes a list with a value for each layer: how many more entries that has than there are hidden layers.
     per_layer: int | None = None
+    #: Whether one value applies from the second layer on, so that a list starts with the fixed default.
+    spares_first_layer: bool = False
+    #: Whether it may be null, which leaves the value to the network. That is NaN in the store, and out of the hashes.
+    nullable: bool = False
     #: Whether it is passed on to `build_network`, under its own name.
     network_keyword: bool = False
     #: Whether it reaches the laws and the weights only as the layers' sizes.
@@ -63,8 +69,14 @@ class Axis:
             (value,) = value
         return {self.name: int(value) if isinstance(value, bool) else value}
 
+    def beside_list(self, values: tuple[Any, ...]) -> Columns:
+        """Its single column where layers differ, which must not read as the fixed default."""
+        return {self.name: int(any(values)) if isinstance(self.fixed_default, bool) else nan}
+
     def described(self) -> dict[str, Column]:
         """Its usual columns. Rows that are older than the axis have its fixed default there."""
+        if self.nullable:
+            return {self.name: Column(nan, self.description, parameter=True)}
         if self.columns or self.fixed_default is None:
             return {}
         plural = Column("", f"{self.description}, for each layer where they differ", parameter=True)
@@ -76,12 +88,14 @@ def axis(description: str, check: checks.Check, affects: Affects, **options: Any
     return field(metadata={"axis": Axis(description, check, affects, **options)})
 
 
-def as_text(values: Iterable[float | str]) -> str:
-    return ",".join([value if isinstance(value, str) else f"{value:.12g}" for value in values])
+def as_text(values: Iterable[float]) -> str:
+    return ",".join([str(value).lower() if isinstance(value, bool) else f"{value:.12g}" for value in values])
 
 
-def _uncentred(point: Mapping[str, Any]) -> bool:
-    return not point["normalize"]
+def _share(setting: str, value: Any) -> float:
+    share = _not_negative(setting, value)
+    checks.require(share < 1, setting, "below 1: it is the share of its input that a layer keeps", value)
+    return share
 
 
 def _training(setting: str, entry: Any) -> TrainingSettings | None:
@@ -131,21 +145,61 @@ class Parameters:
         fixed_default=True,
         network_keyword=True,
     )
-    weight_scale: float = axis(
+    parametrisation: str = axis(
+        "ntk, standard, or the standard one with he's or pytorch's initialisation",
+        checks.choice(*PARAMETRISATIONS),
+        Affects.LAWS,
+        fixed_default="ntk",
+        network_keyword=True,
+    )
+    weight_scale: tuple[float, ...] = axis(
         "standard deviation of an uncentred network's weights",
         checks.number,
         Affects.LAWS,
         fixed_default=1.0,
+        per_layer=0,
         network_keyword=True,
-        applies=_uncentred,
+        applies=lambda point: not point["normalize"] and point["parametrisation"] not in PRESETS,
     )
-    bias_scale: float = axis(
+    bias_scale: tuple[float, ...] = axis(
         "standard deviation of an uncentred network's biases",
         _not_negative,
         Affects.LAWS,
         fixed_default=0.0,
+        per_layer=0,
         network_keyword=True,
-        applies=_uncentred,
+        applies=lambda point: not point["normalize"] and point["parametrisation"] != "pytorch",
+    )
+    readout_weight_scale: float | None = axis(
+        "standard deviation of the readout's weights",
+        checks.number,
+        Affects.NTK_LAW,
+        nullable=True,
+        network_keyword=True,
+    )
+    readout_bias_scale: float | None = axis(
+        "standard deviation of the readout's biases",
+        _not_negative,
+        Affects.NTK_LAW,  # Only its `overlap`: the bias adds a constant to the NTK, and so moves one outlier.
+        nullable=True,
+        network_keyword=True,
+    )
+    skip: tuple[float, ...] = axis(
+        "share of its input that a residual layer keeps",
+        _share,
+        Affects.LAWS,
+        fixed_default=0.0,
+        per_layer=0,
+        spares_first_layer=True,
+        network_keyword=True,
+    )
+    layer_norm: tuple[bool, ...] = axis(
+        "whether a layer ends with LayerNorm",
+        checks.boolean,
+        Affects.LAWS,
+        fixed_default=False,
+        per_layer=0,
+        network_keyword=True,
     )
     gamma: tuple[float, ...] | None = axis(
         "n / width", checks.number, Affects.LAWS | Affects.WEIGHTS, per_layer=0, sets_sizes=True

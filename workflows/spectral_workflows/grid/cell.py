@@ -36,6 +36,7 @@ _UNWRITTEN = {
     name: axis.fixed_default if axis.per_layer is None or axis.fixed_default is None else (axis.fixed_default,)
     for name, axis in AXES.items()
 }
+_WITH_PLURAL = [axis for axis in AXES.values() if f"{axis.name}s" in axis.described()]
 _values = attrgetter(*AXES, "simulate")
 
 
@@ -68,6 +69,11 @@ class Cell(Parameters):
         return self.input.dimension(self.n, self.gamma0)
 
     @property
+    def actual_outputs(self) -> int:
+        """A trained network's follow from the input's labels."""
+        return self.train.outputs(self.input) if self.train else self.outputs
+
+    @property
     def has_own_input_law(self) -> bool:
         """Whether the theory takes the spectrum of the very samples that the cell draws."""
         return self.gamma0 is None or self.remove_pcs > 0
@@ -76,13 +82,15 @@ class Cell(Parameters):
         keywords = {name: getattr(self, name) for name, axis in AXES.items() if axis.network_keyword}
         for name, value in keywords.items():
             if (extra := AXES[name].per_layer) is not None:
-                keywords[name] = each_layer(value, self.depth + extra)
-        return build_network(
+                keywords[name] = each_layer(value, self.depth + extra) if extra else one_or_each(value)
+        network = build_network(
             each_layer(tuple(choice.build() for choice in self.activation), self.depth),
             gammas=each_layer(self.ratios, self.depth),
             widths=[max(1, width) for width in self.actual_widths],  # The theory alone takes any ratio at any n.
-            **keywords,
+            d0=self.d0,
+            **keywords | {"outputs": self.actual_outputs},
         )
+        return self.train.with_biases(network) if self.train else network
 
     def parameters(self) -> Columns:
         """What identifies the cell: its columns in the store, less those at their fixed defaults."""
@@ -91,6 +99,9 @@ class Cell(Parameters):
     def columns(self) -> Columns:
         """With the activation's parameters, which its name has already."""
         parameters = self.parameters()
+        for axis in _WITH_PLURAL:
+            if len(values := getattr(self, axis.name)) > 1:
+                parameters |= axis.beside_list(values)
         return parameters | parameter_columns(str(parameters["activation"]))
 
     def key(self) -> str:
@@ -110,23 +121,28 @@ class Cell(Parameters):
         """The rows that are wanted of this cell. A trained cell has them at each recorded epoch."""
         first_layer = self.depth if not all_layers else 1 if self.train else 0
         ck = [("ck", layer) for layer in range(first_layer, self.depth + 1)]
-        if self.train:
-            return ck
-        tangent = ("ntk", "surrogate") if self.normalize else ("ntk",)
-        return ck * ("ck" in kernels) + [(name, self.depth) for name in tangent if name in kernels]
+        if self.train:  # Its scores go with the CK, and the surrogate is that of a random network.
+            return ck + [("ntk", self.depth)] * ("ntk" in kernels)
+        return ck * ("ck" in kernels) + [(name, self.depth) for name in ("ntk", "surrogate") if name in kernels]
 
     def law_keys(self, slots: Iterable[Slot]) -> list[LawKey]:
         of_input = _OF_INPUT_LAW + _OF_SAMPLES if self.has_own_input_law else _OF_INPUT_LAW
         # An input's hash leaves its parameters out, and the driver tells laws apart by their hashes.
         source = (*self._columns(of_input).items(), self.input.content_hash)
-        keys = []
+        keys, biases = [], bool(self.train and self.train.biases)
         for kernel, layer in slots:
             # The surrogate has the NTK's limit, and a layer's CK knows nothing of the layers above it.
             name, axes = ("ck", _OF_CK) if kernel == "ck" else ("ntk", _OF_NTK)
-            settings = [compact(self.ratios[:layer])] if layer else []
+            settings: list[Any] = [compact(self.ratios[:layer])] if layer else []
             for axis in axes if layer else ():
                 value = getattr(self, axis.name)
                 settings.append(value if axis.per_layer is None else compact(value[: layer + axis.per_layer]))
+            if layer and self.parametrisation != "ntk":  # Its gains, and PyTorch's biases, go by the fan-ins.
+                settings.append((self.d0, *self.actual_widths[:layer]))
+            if name == "ntk" and (biases or not self.normalize or self.parametrisation != "ntk"):
+                settings.append(
+                    (biases, self.actual_outputs > 1)
+                )  # With biases or overlaps, only one output has a law.
             keys.append(LawKey(name, layer, (source, *settings)))
         return keys
 
@@ -167,6 +183,11 @@ def compact(values: Sequence[T]) -> tuple[T, ...]:
 
 def each_layer(values: tuple[T, ...], count: int) -> tuple[T, ...]:
     return values * count if len(values) == 1 else values
+
+
+def one_or_each(values: tuple[T, ...]) -> T | tuple[T, ...]:
+    """As the core takes a per-layer setting."""
+    return values[0] if len(values) == 1 else values
 
 
 def _digest(values: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
+from spectral_core.model.settings import PRESETS
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import AXES
 from spectral_workflows.grid.cell import Cell, compact
@@ -54,6 +55,8 @@ def _points(grid: Grid) -> Iterator[dict[str, Any]]:
         point = dict(zip(names, chain.from_iterable(choice), strict=True))
         if depths := _listed_depths(point):
             point["depth"] = max(depths.values())
+        if point["parametrisation"] in PRESETS:
+            point["normalize"] = False
         yield point
 
 
@@ -75,11 +78,16 @@ def _is_value(name: str, value: Any, point: Mapping[str, Any]) -> bool:
         return bool(point[name] == value)
     if type(value) is tuple and len(value) - _PER_LAYER[name] != point["depth"]:
         return False
-    return _layers(point[name]) == _layers(value)
+    return _layers(name, point[name]) == _layers(name, value)
 
 
-def _layers(value: Any) -> tuple[Any, ...] | None:
-    return compact(value) if type(value) is tuple else None if value is None else (value,)
+def _layers(name: str, value: Any) -> tuple[Any, ...] | None:
+    """As a cell holds it: one entry, if one value says the same as the list."""
+    if type(value) is not tuple:
+        return None if value is None else (value,)
+    if AXES[name].spares_first_layer and len(later := compact(value[1:] or value)) == 1:
+        return later
+    return compact(value)
 
 
 def _cell(point: Mapping[str, Any], *, simulate: bool) -> Cell:
@@ -93,7 +101,7 @@ def _cell(point: Mapping[str, Any], *, simulate: bool) -> Cell:
         **{name: AXES[name].fixed_default for name, applies in _CONDITIONAL.items() if not applies(point)},
     }
     for name in _PER_LAYER:
-        values[name] = _layers(values.get(name))
+        values[name] = _layers(name, values.get(name))
     if not any(values["learning_rates"]):
         raise UsageError("grid.learning_rates must be above 0 for at least one layer")
     return Cell(**values, simulate=simulate)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -33,7 +33,7 @@ def describe_input(entry: str, settings: Mapping[str, Any]) -> InputSpec:
         if kind not in DISTRIBUTIONS:
             return _describe_data(entry, kind, given)
         distribution = build(DISTRIBUTIONS[kind], "", given)
-        return InputSpec(entry, asdict(distribution), kind, distribution)
+        return InputSpec(entry, asdict(distribution), kind, distribution, distinct_labels=distribution.classes())
 
 
 def load_dataset(spec: InputSpec) -> Dataset | None:
@@ -85,7 +85,10 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     if shown := classes or dataset.class_names:
         summary += f"; classes {listing(shown)}"
     content_hash, shape = dataset.content_hash(), dataset.image_shape
-    return InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)
+    spec = InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)
+    if (labels := dataset.labels) is None:
+        return spec
+    return replace(spec, distinct_labels=len(set(labels.tolist())), real_labels=labels.dtype.kind == "f")
 
 
 def _resolved(location: str) -> Path:

@@ -36,6 +36,10 @@ class SampleDistribution:
         """How many eigenvalues of G₀ stand apart from the limit law."""
         return 0
 
+    def classes(self) -> int:
+        """How many its labels have."""
+        return 0
+
     def fewest_features(self) -> int:
         return 1
 
@@ -131,6 +135,9 @@ class Mixture(SampleDistribution):
 
     def spikes(self, gamma0: float) -> int:
         return self.components - 1 if self.spike**2 * gamma0 > 1 else 0
+
+    def classes(self) -> int:
+        return self.components
 
     def fewest_features(self) -> int:
         return self.components

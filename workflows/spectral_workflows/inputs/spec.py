@@ -37,6 +37,8 @@ class InputSpec:
     unit_norm: bool = True
     summary: str = ""
     image_shape: tuple[int, int, int] | None = None
+    distinct_labels: int = 0
+    real_labels: bool = False
 
     @property
     def synthetic(self) -> bool:

@@ -5,6 +5,7 @@ from spectral_workflows.measures import agreement, examples, outliers, regressio
 #: Taken on every row where they apply, in this order.
 STANDARD = (
     agreement.COMPARISON,
+    agreement.FINITE,
     agreement.ASSUMPTIONS,
     agreement.STABILITY,
     agreement.ORTHONORMALITY,

@@ -1,5 +1,6 @@
 """How well a row's limit law fits, and whether it should."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
@@ -13,7 +14,7 @@ from spectral_core.model.network import Network
 from spectral_core.orthonormality import Orthonormality
 from spectral_core.predictions.stability import norm_warning
 from spectral_workflows.inputs import assumption_warning
-from spectral_workflows.measures.base import Measure, Results, untrained, untrained_kernel
+from spectral_workflows.measures.base import Measure, Results, untrained, untrained_kernel, untrained_ntk
 
 
 def comparison(
@@ -25,13 +26,33 @@ def comparison(
     else:
         # The simulator keeps the surrogate's shift apart. Adding it and taking it off again would lose the bulk.
         values = simulation.eigenvalues(kernel, shifted=True) if kernel == "surrogate" else eigenvalues - law.shift
-    bulk, results = law.shifted(), dict[str, float | str]()
+    results: dict[str, float | str] = {}
     try:
-        results["w1"] = sc.wasserstein_distance(bulk, values) / law.mean()
-        results["ks"] = sc.ks_distance(bulk, values, dtype=dtype)
+        for name, distance in _distances(law, values, dtype):
+            results[name] = distance
     except sc.PrecisionError as reason:
         results["note"] = str(reason)
     return results
+
+
+def finite_comparison(simulation: sc.Simulation, eigenvalues: Floats, dtype: str) -> Results:
+    """The law of this very network's NTK. It is an addition to the row, so nothing that it raises may fail that."""
+    results: dict[str, Any] = {}
+    try:
+        law = sc.finite_law(simulation)
+        for name, distance in _distances(law, eigenvalues - law.shift, dtype):
+            results[f"{name}_finite"] = distance
+        results["finite_x"], results["finite_pdf"], _ = law.curve()
+    except Exception as reason:
+        results["note"] = f"finite law: {reason}"
+    return results
+
+
+def _distances(law: sc.LimitLaw, offsets: Floats, dtype: str) -> Iterator[tuple[str, float]]:
+    """From eigenvalues less the law's shift. W1 comes first, as round-off may hide the KS distance alone."""
+    bulk = law.shifted()
+    yield "w1", sc.wasserstein_distance(bulk, offsets) / law.mean()
+    yield "ks", sc.ks_distance(bulk, offsets, dtype=dtype)
 
 
 def assumptions(sample_orthonormality: Orthonormality, n: int) -> Results:
@@ -61,6 +82,18 @@ def conditioning(law: sc.LimitLaw | None = None, eigenvalues: Floats | None = No
 
 
 COMPARISON = Measure("comparison", comparison, standard=True)
+FINITE = Measure(
+    "finite_law",
+    finite_comparison,
+    {
+        "ks_finite": "Kolmogorov-Smirnov distance from the NTK's eigenvalues to its network's finite law",
+        "w1_finite": "Wasserstein-1 distance from the NTK's eigenvalues to its network's finite law, over its mean",
+        "finite_x": "points at which the finite law is tabulated, ascending",
+        "finite_pdf": "density of the finite law at finite_x",
+    },
+    untrained_ntk,
+    standard=True,
+)
 ASSUMPTIONS = Measure("assumptions", assumptions, applies=untrained, standard=True)
 STABILITY = Measure("stability", stability, applies=untrained_kernel, standard=True)
 ORTHONORMALITY = Measure("orthonormality", orthonormality, applies=untrained, standard=True)

@@ -66,6 +66,14 @@ def untrained_kernel(place: Place) -> bool:
     return place.epoch < 0 and place.layer > 0
 
 
+def untrained_ntk(place: Place) -> bool:
+    return place.epoch < 0 and place.kernel == "ntk"
+
+
+def any_kernel(place: Place) -> bool:
+    return place.layer > 0
+
+
 def on_input(place: Place) -> bool:
     return place.layer == 0
 

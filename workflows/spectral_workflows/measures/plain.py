@@ -10,6 +10,7 @@ import numpy as np
 
 from spectral_workflows import user_code
 from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.axes import PARAMETER_COLUMNS
 from spectral_workflows.measures import BUILT_IN
 from spectral_workflows.measures.base import PUBLIC_INGREDIENTS, Measure, Results
 from spectral_workflows.store.columns import ARRAYS, COLUMNS, PARAMETER_PREFIXES
@@ -18,7 +19,10 @@ from spectral_workflows.store.row import SIMULATION
 #: The most numbers that a measure may give for one row.
 MAX_VALUES = 1_000_000
 _OURS = {*COLUMNS, *ARRAYS, SIMULATION, "spectrum", "runs", "plan", "provenance", "planned_cell", "planned_run"}
-_OURS |= {name for measure in BUILT_IN for name in (measure.name, measure.along, *measure.outputs)}
+_OURS |= {
+    *PARAMETER_COLUMNS,
+    *(name for measure in BUILT_IN for name in (measure.name, measure.along, *measure.outputs)),
+}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from spectral_core.arrays import Floats
 from spectral_core.predictions.regression import predict_from_spectrum
 from spectral_core.predictions.ridge import label_weights, measure_from_spectrum
 from spectral_workflows.inputs import Samples
-from spectral_workflows.measures.base import Measure, Results, by_route, untrained_kernel
+from spectral_workflows.measures.base import Measure, Results, any_kernel, by_route
 
 ONE_OUTPUT_ONLY = "outliers and regression figures are simulated for an NTK of one output only"
 _AS_CLASSES = "the regression figures take the labels as classes: -1 for the lower half of them, and +1 for the upper"
@@ -32,12 +32,13 @@ def regression(
     y: Floats,
     samples: Samples,
     input_eigenpairs: tuple[Floats, Floats],
+    epoch: int = 0,
     law: sc.LimitLaw | None = None,
     eigenpairs: tuple[Floats, Floats] | None = None,
 ) -> Results:
     many_classes = samples.labels is not None and samples.labels.dtype.kind != "f" and len(set(samples.labels)) > 2
     routes, note = {}, _AS_CLASSES * many_classes
-    if law is not None:
+    if law is not None and not epoch:  # The law is that of a random network.
         values, vectors = input_eigenpairs
         routes["predicted"] = predict_from_spectrum(law, values, label_weights(vectors, y), ridges)
     if eigenpairs is not None and len(eigenpairs[0]) == len(y):
@@ -64,7 +65,7 @@ REGRESSION = Measure(
     "regression",
     regression,
     {"ridges": "ridges of the regression", **by_route(_SCORES)},
-    untrained_kernel,
+    any_kernel,
     along="ridge",
     coordinate="ridges",
 )

@@ -15,6 +15,8 @@ class Request:
     measures: tuple[Measure, ...] = ()
     #: How many of the input's eigenvalues are isolated; None for as many as it plants.
     spikes: int | None = None
+    #: Whether rows of an earlier version gain what this one stores.
+    refresh: bool = False
 
     def slots(self, cell: Cell) -> list[Slot]:
         return cell.slots(self.kernels, self.all_layers)

@@ -1,4 +1,4 @@
-"""What a trained network has learnt, and how far its CK has moved from the limit at initialisation."""
+"""What a trained network has learnt, and how far its kernels have moved from the limit at initialisation."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ import numpy as np
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
-from spectral_workflows.analysis.outliers import find_outliers
+from spectral_workflows.analysis.outliers import find_detached, find_outliers, with_finite_end
 from spectral_workflows.measures.base import Measure, Place, Results
 
 if TYPE_CHECKING:
@@ -15,26 +15,30 @@ if TYPE_CHECKING:
 LEADING_PCS = 2
 
 
-def scores(checkpoint: "Checkpoint", layer: int, depth: int, train_epochs: float) -> Results:
-    targets, gram = checkpoint.targets, checkpoint.gram(layer)
+def scores(checkpoint: "Checkpoint", layer: int, depth: int, train_epochs: float, kernel: str = "ck") -> Results:
+    targets = checkpoint.targets
+    results = {"target": targets.kind, "classes": targets.classes, **checkpoint.scores}
+    if kernel == "ntk" and targets.outputs > 1:  # Its eigenvectors have an entry for each output and sample.
+        return results
+    gram = checkpoint.gram(layer, kernel)
     values, vectors = gram.top_eigenpairs(LEADING_PCS)
     # An eigenvector of a null eigenvalue is rounding noise, and would fit the labels by chance.
     fit = targets.linear_fit(vectors[:, values > 1e-12 * values[0]] * np.sqrt(gram.order))
-    results = {"target": targets.kind, "classes": targets.classes, "pc_score": targets.score(fit, targets.train)}
-    if layer == depth:
+    results["pc_score"] = targets.score(fit, targets.train)
+    if layer == depth and kernel == "ck":
         results |= {"labels": targets.train, "pc_fit": targets.fit_summary(fit)}
         if checkpoint.epoch == train_epochs:
             results["epoch_losses"] = np.array(checkpoint.losses)
-    return results | checkpoint.scores
+    return results
 
 
-def escaped(law: sc.LimitLaw, eigenvalues: Floats) -> Results | None:
+def escaped(law: sc.LimitLaw, eigenvalues: Floats, kernel: str) -> Results | None:
     try:
-        support, atoms = law.support, [location for location, _ in law.atoms]
+        support, atoms = with_finite_end(law.support, law.curve()[0]), [location for location, _ in law.atoms]
     except sc.PrecisionError:  # Which the row's note says already.
         return None
-    outside = find_outliers(eigenvalues, support, atoms)
-    edge = max([high for _, high in support] + atoms)
+    edge = float(np.append(support, atoms).max())
+    outside = find_detached(eigenvalues, edge) if kernel == "ntk" else find_outliers(eigenvalues, support, atoms)
     return {"outlier_count": outside.size, "initial_edge": edge, "escaped_eigenvalues": outside}
 
 
@@ -51,7 +55,7 @@ SCORES = Measure(
         "training_loss": "loss on the training samples",
         "training_score": "accuracy or R² on the training samples",
         "test_score": "accuracy or R² on held-out samples",
-        "pc_score": "accuracy or R² of a fit to the top two eigenvectors of the CK",
+        "pc_score": "accuracy or R² of a fit to the top two eigenvectors of the kernel",
         "labels": "each training sample's target",
         "pc_fit": "each sample's fitted value or logit, from those two eigenvectors",
         "epoch_losses": "mean loss during each epoch",

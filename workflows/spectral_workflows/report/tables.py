@@ -7,18 +7,23 @@ from typing import Any
 
 import pandas as pd
 
-from spectral_workflows.analysis.summary import group_means
+from spectral_workflows.analysis.summary import distances_of, group_means
 from spectral_workflows.store.columns import COLUMNS as REGISTRY
 
 #: What the tables read, besides the parameters.
-COLUMNS = ("key", "kernel", "layer", "epoch", "status", "error", "note", "ks", "w1", "residual", "seconds")
+COLUMNS = (
+    *("key", "kernel", "layer", "epoch", "status", "error", "note"),
+    *("ks", "w1", "ks_finite", "w1_finite", "residual", "seconds"),
+)
 MAX_ROWS = 50_000
 _MAX_LISTED_VALUES = 20
-_MEASURED = ("ks", "ks_sem", "w1", "w1_sem", "residual", "seconds")
+_MEASURED = ("ks", "w1", "residual", "seconds")  # And their standard errors, and those of the finite law.
 _DESCRIPTIONS = {name: column.description for name, column in REGISTRY.items()} | {
     "count": "number of seeds",
     "ks_sem": "standard error of the mean of ks",
     "w1_sem": "standard error of the mean of w1",
+    "ks_finite": "ks, from the finite law of the NTK's own network",
+    "w1_finite": "w1, from the finite law of the NTK's own network",
     "spectrum": "the row's number in the store",
 }
 
@@ -49,7 +54,7 @@ def settings(rows: pd.DataFrame, parameters: Sequence[str]) -> list[dict[str, An
 def errors(rows: pd.DataFrame, axes: Sequence[str]) -> Table:
     order = [*axes, *_place(rows)]
     filled = [name for name in ("residual", "seconds", "note") if any(_texts(rows[name].drop_duplicates()))]
-    shown = rows.rename_axis("spectrum").reset_index()[[*order, "ks", "w1", *filled, "spectrum"]]
+    shown = rows.rename_axis("spectrum").reset_index()[[*order, *distances_of(rows), *filled, "spectrum"]]
     return _table(shown, order)
 
 
@@ -59,7 +64,7 @@ def seed_means(rows: pd.DataFrame, axes: Sequence[str]) -> Table | None:
     if measured["seed"].nunique() < 2:
         return None
     order = [*(name for name in axes if name != "seed"), *_place(rows)]
-    return _table(group_means(measured, order, ["ks", "w1"]), order)
+    return _table(group_means(measured, order, distances_of(measured)), order)
 
 
 def failures(rows: pd.DataFrame, axes: Sequence[str]) -> Table:
@@ -86,7 +91,7 @@ def _texts(column: pd.Series) -> list[str]:
     """A value that doesn't apply, which is NaN or the integer -1, is left blank."""
     values = column.tolist()
     if column.dtype.kind == "f":
-        digits = 3 if column.name in _MEASURED else 6
+        digits = 3 if str(column.name).removesuffix("_sem").removesuffix("_finite") in _MEASURED else 6
         return ["" if math.isnan(value) else f"{value:.{digits}g}" for value in values]
     if column.dtype.kind == "b" or column.name == "normalize":
         return ["true" if value else "false" for value in values]

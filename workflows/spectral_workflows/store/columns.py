@@ -69,6 +69,7 @@ COLUMNS: dict[str, Column] = {
     "operator_norm": Column(nan, "operator norm of the matrix of samples"),
     "inner_product_mean": Column(nan, "mean inner product of two samples"),
     "inner_product_std": Column(nan, "standard deviation of the inner products of two samples"),
+    "row_version": Column(1, "which results a row of its kind had when it was computed"),
     "measured": Column("", "the measures that were taken on the row, as JSON"),
 }
 
@@ -81,6 +82,11 @@ ARRAYS: dict[str, str] = {
     "atom_masses": "masses of the atoms",
     "support": "intervals of the limit law's continuous part: low, high, low, high, ...",
 }
+
+#: Version 2 adds an uncentred NTK's law and surrogate, an NTK's finite law, and a trained network's NTK and ridges.
+ROW_VERSION = 2
+#: The note of an uncentred NTK's row of version 1, which a later row must not inherit.
+OUTDATED_NOTES = ("no limit law is known for the NTK of an uncentred network (normalize=False)", "only its CK has one")
 
 # The last row with the same values in these columns supersedes the earlier ones.
 IDENTITY = ("key", "kernel", "layer", "epoch")

@@ -34,7 +34,7 @@ def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
     """Give `target` the best current row of each key, kernel, layer and epoch, with the measures of all its equals.
 
     The basis of the latest run wins, as it would had all runs shared a store. Within a basis ok beats failed, simulated
-    beats theory alone, and otherwise the first one stays.
+    beats theory alone, a refreshed row beats its original, and otherwise the first one stays.
     """
     return merge_snapshots([Snapshot.open(source) for source in sources], target)
 
@@ -93,6 +93,7 @@ def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd
     frames = []
     for position, snapshot in enumerate(snapshots):
         rows = snapshot.frame([*IDENTITY, "basis", "run", "status", "simulated", "measured"], snapshot.current)
+        rows["version"] = snapshot.row_versions()[rows.index]
         holdings = pd.util.hash_array(rows.measured.to_numpy())
         for name in snapshot.layout.columns:
             if not (variable := snapshot.layout.variables[name]).ours and name not in COLUMNS:
@@ -109,7 +110,7 @@ def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd
 def _choose(candidates: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The best row at each place, and the other rows that may have something to add to it."""
     ranked = candidates.assign(latest=candidates.groupby(["place", "basis"]).age.transform("max")).sort_values(
-        ["latest", "ok", "simulated", "upgraded", "source"], ascending=[False, False, False, False, True]
+        ["latest", "ok", "simulated", "version", "upgraded", "source"], ascending=[*[False] * 5, True]
     )
     best = ranked.groupby("place")[["basis", "run", "holdings"]].transform("first")
     # A store's upgrade renames a basis, so copies of one row may differ in it.

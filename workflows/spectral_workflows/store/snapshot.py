@@ -99,6 +99,11 @@ class Snapshot:
         columns = {name: self.variable(name)[index] for name in names}
         return pd.DataFrame({name: pd.Series(items, index, items.dtype) for name, items in columns.items()}, index)
 
+    def row_versions(self) -> NDArray[np.int64]:
+        """Of every row. A store that only earlier releases wrote to has no such column."""
+        found = "row_version" in self.layout.variables
+        return self.variable("row_version") if found else np.ones(self.layout.rows, np.int64)
+
     @cached_property
     def current(self) -> NDArray[np.intp]:
         """The numbers of the rows that no later row supersedes."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_workflows.store.columns import Scalar
+from spectral_workflows.store.columns import OUTDATED_NOTES, Scalar
 from spectral_workflows.store.row import SIMULATION, Record, Row
 
-_REBUILT = ("measured", "error", "note")
+_NOT_INHERITED = ("measured", "error", "note", "row_version", "run")
 
 
 def gains(row: Row, other: Row, started: Mapping[str, str]) -> Row:
@@ -31,7 +31,7 @@ def gains(row: Row, other: Row, started: Mapping[str, str]) -> Row:
     columns: dict[str, Scalar | None] = {
         name: value
         for name, value in other.columns.items()
-        if name not in row.columns and name not in owned and name not in _REBUILT
+        if name not in row.columns and name not in owned and name not in _NOT_INHERITED
     }
     for measure, theirs in other.records.items():
         ours = records.get(measure)
@@ -62,10 +62,12 @@ def gains(row: Row, other: Row, started: Mapping[str, str]) -> Row:
                     else:
                         arrays[name] = other.arrays.get(name, np.empty(0))
 
-    if row.columns.get("simulated"):
+    # Unless `other` only reports that this row could not be refreshed.
+    if row.columns.get("simulated") and "key" in other.columns:
         records.pop(SIMULATION, None)
     note = str(row.columns.get("note") or "")
-    if remarks := [each for each in str(other.columns.get("note") or "").split("; ") if each not in note]:
+    notes = str(other.columns.get("note") or "").split("; ")
+    if remarks := [each for each in notes if each not in note and each not in OUTDATED_NOTES]:
         columns["note"] = "; ".join(filter(None, [note, *remarks]))
     return Row(columns, arrays, records, other.described)
 

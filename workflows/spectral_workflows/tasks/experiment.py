@@ -7,13 +7,16 @@ import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_core.gram import Gram
 from spectral_core.model.network import Network
+from spectral_core.model.surrogate import surrogate_of
 from spectral_core.orthonormality import Orthonormality
 from spectral_core.simulation.run import simulate_network
 from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, Samples, draw_samples, input_law
+from spectral_workflows.measures.base import Place
 from spectral_workflows.measures.regression import regression_targets
 from spectral_workflows.tasks.laws import SolvedLaw, solve_law
 from spectral_workflows.tasks.lazy import lazy
+from spectral_workflows.training.settings import ntk_refusal
 from spectral_workflows.training.targets import choose_targets
 
 if TYPE_CHECKING:
@@ -67,9 +70,14 @@ class Experiment:
     @lazy
     def simulation(self) -> sc.Simulation:
         cell = self.cell
-        return simulate_network(
-            self.samples.x, self.network, cell.weight_stream(), kernels=self._kernels, dtype=cell.dtype
-        )
+        kernels = [each for each in self._kernels if each != "surrogate" or not self._why_no_surrogate] or ["ck"]
+        return simulate_network(self.samples.x, self.network, cell.weight_stream(), kernels=kernels, dtype=cell.dtype)
+
+    def why_no_matrix(self, place: Place) -> str:
+        """Empty if a simulation of this cell has that row's kernel."""
+        if place.kernel == "ntk" and place.epoch >= 0:
+            return ntk_refusal(self.cell.n, self.checkpoint(place.epoch).targets.outputs)
+        return self._why_no_surrogate if place.kernel == "surrogate" else ""
 
     def checkpoint(self, epoch: int) -> "Checkpoint":
         """Only the latest is kept, so ask in order."""
@@ -81,6 +89,14 @@ class Experiment:
         if key not in self._laws:
             self._laws[key] = solve_law(key, self._input_law, self.network)
         return self._laws[key]
+
+    @lazy
+    def _why_no_surrogate(self) -> str:
+        try:
+            surrogate_of(self.network)
+        except (sc.NoLimitError, sc.PrecisionError) as reason:
+            return str(reason)
+        return ""
 
     @lazy
     def _input_law(self) -> sc.MarchenkoPastur | sc.Empirical:

@@ -69,7 +69,7 @@ class Ingredients:
 
     @property
     def simulation(self) -> sc.Simulation | None:
-        return self.experiment.simulation if self.simulated and self.place.epoch < 0 else None
+        return self.experiment.simulation if self._has_matrix and self.place.epoch < 0 else None
 
     @property
     def checkpoint(self) -> "Checkpoint | None":
@@ -77,19 +77,19 @@ class Ingredients:
 
     @lazy
     def eigenvalues(self) -> Floats | None:
-        if self._stored is not None or not self.simulated:
+        if self._stored is not None or self._experiment is None or not self._has_matrix:
             return self._stored
         if checkpoint := self.checkpoint:
-            return checkpoint.gram(self.place.layer).eigenvalues()
+            return checkpoint.gram(self.place.layer, self.place.kernel).eigenvalues()
         return self.experiment.simulation.eigenvalues(self.place.kernel, self.place.layer)
 
     @lazy
     def matrix(self) -> Floats | None:
-        if not self.simulated:
+        if not self._has_matrix:
             return None
         kernel, layer, _ = self.place
         drawn = (
-            self.checkpoint.gram(layer).matrix()
+            self.checkpoint.gram(layer, kernel).matrix()
             if self.checkpoint
             else self.experiment.simulation.matrix(kernel, layer)
         )
@@ -105,6 +105,10 @@ class Ingredients:
     @property
     def eigenvectors(self) -> Floats | None:
         return None if self.eigenpairs is None else self.eigenpairs[1]
+
+    @property
+    def _has_matrix(self) -> bool:
+        return self.simulated and not self.experiment.why_no_matrix(self.place)
 
     def _require_stored_spectrum(self, matrix: Floats, eigenvalues: Floats) -> None:
         unit = np.abs(eigenvalues).max() or 1.0

@@ -11,7 +11,7 @@ import numpy as np
 from spectral_workflows.grid.axes import Columns, as_text
 from spectral_workflows.measures import STANDARD
 from spectral_workflows.measures.base import Measure, Place, Results
-from spectral_workflows.store.columns import COLUMNS, Column
+from spectral_workflows.store.columns import COLUMNS, ROW_VERSION, Column
 from spectral_workflows.store.row import SIMULATION, Record, Row
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.ingredients import Ingredients
@@ -29,7 +29,7 @@ def compute_rows(job: Job, experiment: Experiment | None, *, raising: bool = Fal
     started = time.perf_counter()
     steps = [(row.place.epoch, partial(_measured_row, row, experiment)) for row in job.unmeasured]
     if experiment and job.slots:
-        cell, common = experiment.cell, identity_columns(job)
+        cell, common = experiment.cell, identity_columns(job) | {"row_version": ROW_VERSION}
         if cell.simulate:
             common |= {"d0": cell.d0, "actual_widths": as_text(cell.actual_widths)}
         # The laws come first, so that one which fails wastes no simulation.
@@ -77,8 +77,10 @@ def _new_row(job: Job, experiment: Experiment, place: Place, solved: SolvedLaw, 
     if place.epoch < 0:
         del columns["epoch"]
     ingredients, arrays = Ingredients(experiment, place, simulated, columns), dict(solved.arrays)
-    if simulated:
-        arrays["eigenvalues"] = ingredients.get("eigenvalues")
+    if ingredients.eigenvalues is not None:
+        arrays["eigenvalues"] = ingredients.eigenvalues
+    elif simulated:
+        columns["note"] = _joined([solved.note, experiment.why_no_matrix(place)])
     measures = [each for each in (*STANDARD, *job.measures) if each.applies(place)]
     return _with_measures(columns, arrays, measures, ingredients, job.bases.get((place.kernel, place.layer)), raising)
 

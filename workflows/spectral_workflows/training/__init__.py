@@ -1,4 +1,4 @@
-"""Train a network and record the spectrum of its CK along the way. JAX is imported only when training starts."""
+"""Train a network and record the spectra of its kernels along the way. JAX is imported only when training starts."""
 
 from typing import TYPE_CHECKING, Any
 

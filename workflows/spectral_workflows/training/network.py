@@ -1,9 +1,10 @@
-"""The paper's network in JAX, and one epoch of its training. Everything is float32."""
+"""The model's network in JAX, and one epoch of its training in float32."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,10 @@ import numpy as np
 import optax
 from numpy.typing import NDArray
 
-from spectral_core.model.network import Network
+from spectral_core import Activation
+from spectral_core.arrays import Floats
+from spectral_core.model.network import Affine, Layer, Network
+from spectral_core.simulation import plain
 from spectral_workflows.training.activations import jax_activation
 from spectral_workflows.training.settings import TrainingSettings
 
@@ -22,28 +26,68 @@ Epoch = Callable[[Weights, Any, jax.Array, jax.Array, NDArray[np.int32]], tuple[
 KERAS_EPSILON = 1e-7  # the paper trains with Keras' Adam, and gradients here are small enough for it to matter
 
 
-def initial_weights(network: Network, d0: int, outputs: int, biases: bool, rng: np.random.Generator) -> Weights:
-    """N(0, 1) weights. Biases start at 0, or as N(0, 1) in a layer with σ_b > 0."""
-    sizes = [d0, *network.widths, outputs]
-    weights = [{"w": jnp.asarray(rng.standard_normal(shape, dtype=np.float32))} for shape in pairwise(sizes)]
-    for own, size, scale in zip(
-        weights, sizes[1:], [*(layer.affine.bias_scale for layer in network.layers), 0], strict=True
-    ):
-        if scale:
-            own["b"] = jnp.asarray(rng.standard_normal(size, dtype=np.float32))
-        elif biases:
-            own["b"] = jnp.zeros(size, jnp.float32)
-    return weights
+def in_trained_parameters(affine: Affine) -> Affine:
+    """The same map as √weight_gain·w x + √bias_gain·b, whose w and b are what the optimiser steps."""
+    return Affine(math.sqrt(affine.weight_gain), math.sqrt(affine.bias_gain))
+
+
+def initial_weights(network: Network, d0: int, outputs: int, rng: np.random.Generator) -> Weights:
+    """The model's N(0, 1) entries, as trained parameters. A bias that is trained and has σ_b = 0 starts at 0."""
+    sizes, affines = [d0, *network.widths, outputs], [*(layer.affine for layer in network.layers), network.readout]
+    weights = [{"w": rng.standard_normal(shape, dtype=np.float32)} for shape in pairwise(sizes)]
+    for own, size, affine in zip(weights, sizes[1:], affines, strict=True):
+        trained = in_trained_parameters(affine)
+        own["w"] *= affine.weight_scale / trained.weight_scale
+        if affine.bias_scale:
+            own["b"] = rng.standard_normal(size, dtype=np.float32) * (affine.bias_scale / trained.bias_scale)
+        elif trained.bias_scale:
+            own["b"] = np.zeros(size, np.float32)
+    return [{name: jnp.asarray(array) for name, array in own.items()} for own in weights]
+
+
+class _OnTheRight(NamedTuple):
+    """W, stored as inputs × outputs."""
+
+    transposed: jax.Array
+
+    def __matmul__(self, sample: jax.Array) -> jax.Array:
+        return sample @ self.transposed
+
+
+def _layer_features(layer: Layer, own: Mapping[str, jax.Array], x: jax.Array) -> jax.Array:
+    """The model's layer, on each row of x.
+
+    Training amplifies rounding, so a seed keeps its results only while the products are laid out, and σ is scaled, in
+    just this way.
+    """
+
+    def scaled(activation: Activation, h: jax.Array) -> tuple[jax.Array, None]:
+        return jax_activation(activation, layer.normalize)(h) / layer.width**0.5, None  # JAX finds the slopes itself.
+
+    rest = layer._replace(affine=in_trained_parameters(layer.affine), normalize=False, width=1)
+    w, b = _OnTheRight(own["w"]), own.get("b", 0.0)
+    features: jax.Array = jax.vmap(lambda sample: plain.apply_layer(rest, w, b, sample, scaled)[0])(x)
+    return features
 
 
 def forward(network: Network, weights: Weights, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
     """The features X_1 to X_L, with samples as rows, and the output before any activation."""
     features = []
     for layer, own in zip(network.layers, weights[:-1], strict=True):
-        h = layer.affine.weight_scale * (x @ own["w"]) + (layer.affine.bias_scale or 1.0) * own.get("b", 0.0)
-        x = jax_activation(layer.activation, layer.normalize)(h) / layer.width**0.5
-        features.append(x)
-    return features, x @ weights[-1]["w"] + weights[-1].get("b", 0.0)
+        features.append(x := _layer_features(layer, own, x))
+    readout, own = in_trained_parameters(network.readout), weights[-1]
+    return features, readout.weight_scale * (x @ own["w"]) + readout.bias_scale * own.get("b", 0.0)
+
+
+def tangent_kernel(network: Network, weights: Weights, x: Floats) -> Floats:
+    """The NTK of that output in the trained parameters, in float64: row i·n + α is output i on sample α."""
+    *hidden, (output, _) = [
+        (np.asarray(own["w"], float).T, np.asarray(own.get("b", 0.0), float).reshape(-1, 1)) for own in weights
+    ]
+    layers = tuple(layer._replace(affine=in_trained_parameters(layer.affine)) for layer in network.layers)
+    model = Network(layers, in_trained_parameters(network.readout), len(output))
+    ntk: Floats = plain.kernels(np.asarray(x, float), model, plain.Weights(hidden, output)).ntk
+    return ntk
 
 
 def predictions_of(network: Network, output: jax.Array, settings: TrainingSettings) -> jax.Array:

@@ -1,9 +1,9 @@
 """Train one network, and stop at the epochs that are recorded."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from spectral_core.gram import Gram
 from spectral_core.model.network import Network
 from spectral_workflows.inputs import Samples
 from spectral_workflows.training.network import (
+    Weights,
     compile_epoch,
     forward,
     initial_weights,
@@ -21,6 +22,7 @@ from spectral_workflows.training.network import (
     predictions_of,
     sample_losses,
     shuffled_batches,
+    tangent_kernel,
 )
 from spectral_workflows.training.settings import TrainingSettings
 from spectral_workflows.training.targets import Targets, choose_targets, training_streams
@@ -37,9 +39,11 @@ class Checkpoint:
     scores: dict[str, float]
     #: The mean loss during each epoch so far.
     losses: tuple[float, ...]
+    #: Computes the NTK, once.
+    ntk: Callable[[], Gram]
 
-    def gram(self, layer: int) -> Gram:
-        return Gram.of_samples(self.features[layer - 1])
+    def gram(self, layer: int, kernel: str = "ck") -> Gram:
+        return self.ntk() if kernel == "ntk" else Gram.of_samples(self.features[layer - 1])
 
 
 def train_network(
@@ -47,11 +51,12 @@ def train_network(
 ) -> Iterator[Checkpoint]:
     """A checkpoint at each recorded epoch. The start depends on the seed, never on `settings`."""
     _share_threads()
+    network = settings.with_biases(network)
     _, weight_rng, batch_rng = training_streams(seed)
     held_out = samples.held_out()
     targets = choose_targets(settings, samples, held_out, network.layers[0], seed)
     x, encoded = jnp.asarray(samples.x, jnp.float32), jnp.asarray(targets.encoded(), jnp.float32)
-    weights = initial_weights(network, x.shape[1], targets.outputs, settings.biases, weight_rng)
+    weights = initial_weights(network, x.shape[1], targets.outputs, weight_rng)
     state = optimizer_of(settings).init(weights)
     run_epoch, run_forward = compile_epoch(network, settings), jax.jit(partial(forward, network))
 
@@ -73,7 +78,12 @@ def train_network(
                 network, run_forward(weights, jnp.asarray(held_out[0], jnp.float32))[1], settings
             )
             scores["test_score"] = targets.score(np.asarray(predictions, float), targets.test)
-        yield Checkpoint(epoch, features, targets, scores, tuple(losses))
+        kept = jax.tree.map(np.array, weights)  # The next epoch overwrites these.
+        yield Checkpoint(epoch, features, targets, scores, tuple(losses), cache(partial(_ntk, network, kept, samples)))
+
+
+def _ntk(network: Network, weights: Weights, samples: Samples) -> Gram:
+    return Gram.of_matrix(tangent_kernel(network, weights, samples.x))
 
 
 def _share_threads() -> None:

@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Annotated, Any
 
+from spectral_core.model.network import Affine, Network
 from spectral_workflows.checks import at_least, boolean, build, choice, integer, real, require
 from spectral_workflows.errors import UsageError
+from spectral_workflows.inputs import InputSpec
 
 # One core's pace in float32, for a dry run's estimate.
 FLOPS_PER_SECOND = 6e10
 UPDATES_PER_SECOND = 3e8
 START_SECONDS = 3.0
+#: The NTK of k outputs has the order nk, so ten classes would make it a thousand times the work.
+LARGEST_NTK_OF_CLASSES = 5000
 
 
 def _epochs(setting: str, value: Any) -> tuple[int, ...]:
@@ -47,6 +51,22 @@ class TrainingSettings:
         values: dict[str, Any] = asdict(self) | {"biases": int(self.biases), "record": record}
         return {f"train_{name}": value for name, value in values.items()}
 
+    def outputs(self, spec: InputSpec) -> int:
+        """Before any draw, so that the driver knows too. Samples that miss a class need fewer."""
+        asked = self.target == "classes" or self.loss == "cross_entropy"
+        as_classes = self.target != "teacher" and (asked or (self.target == "auto" and not spec.real_labels))
+        return spec.distinct_labels if as_classes and spec.distinct_labels > 2 else 1
+
+    def with_biases(self, network: Network) -> Network:
+        """The network that is trained. With `biases`, each map that has none gains some that start at 0."""
+
+        def biased(affine: Affine) -> Affine:
+            # The standard parametrisation trains a bias of any σ_b, and with this fan-in it trains W itself.
+            return affine._replace(fan_in=affine.weight_scale**2) if self.biases and not affine.bias_gain else affine
+
+        layers = tuple(layer._replace(affine=biased(layer.affine)) for layer in network.layers)
+        return replace(network, layers=layers, readout=biased(network.readout))
+
     def seconds(self, n: int, d0: int, widths: Sequence[int]) -> float:
         """Roughly how long one core takes."""
         weights = _weight_count(d0, widths)
@@ -55,10 +75,27 @@ class TrainingSettings:
         return START_SECONDS + self.epochs * epoch + len(self.recorded_epochs) * spectra / FLOPS_PER_SECOND
 
     def bytes(self, n: int, d0: int, widths: Sequence[int]) -> int:
-        """Roughly the peak memory: five copies of the weights, the samples, the features and a Gram matrix."""
+        """Roughly the peak memory: six copies of the weights, the samples, the features and a Gram matrix."""
         widest = max(widths)
         features = 4 * n * sum(widths) + 8 * n * widest
-        return 20 * _weight_count(d0, widths) + 24 * n * d0 + features + 16 * min(n, widest) ** 2
+        return 24 * _weight_count(d0, widths) + 24 * n * d0 + features + 16 * min(n, widest) ** 2
+
+    def ntk_cost(self, n: int, d0: int, widths: Sequence[int], outputs: int) -> tuple[float, int]:
+        """The seconds and bytes that recording the NTK adds."""
+        if ntk_refusal(n, outputs):
+            return 0.0, 0
+        order, weights = n * outputs, _weight_count(d0, widths)
+        # In float64: the passes, the Gram matrices of features and signals, and two eigensolves.
+        flops = 2 * (n + order) * weights + n * n * (d0 + sum(widths)) + order**2 * sum(widths) + 6 * order**3
+        entries = weights + 3 * n * sum(widths) + 4 * order * max(widths) + (len(widths) + 3) * n * n + 4 * order**2
+        return len(self.recorded_epochs) * 2 * flops / FLOPS_PER_SECOND, 8 * entries
+
+
+def ntk_refusal(n: int, outputs: int) -> str:
+    """Why a trained network's NTK is not recorded; empty if it is."""
+    if outputs == 1 or n * outputs <= LARGEST_NTK_OF_CLASSES:
+        return ""
+    return f"a trained NTK of several outputs is recorded up to the order {LARGEST_NTK_OF_CLASSES}, not {n} × {outputs}"
 
 
 def _weight_count(d0: int, widths: Sequence[int]) -> int:

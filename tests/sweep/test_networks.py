@@ -1,0 +1,150 @@
+"""Skips, LayerNorm, scales, parametrisations and the finite law, from the command line to the figures."""
+
+import numpy as np
+import pytest
+
+import spectral_core as sc
+from drawn import drawn, only_plot
+from spectral_workflows import open_store, rerun
+from spectral_workflows.analysis.query import list_rows, summarise
+from spectral_workflows.driver.plan import make_plan
+from spectral_workflows.driver.refusals import check_cells
+from spectral_workflows.errors import UsageError
+from spectral_workflows.measures.request import Request
+from spectral_workflows.tasks.experiment import Experiment
+from spectral_workflows.tasks.job import Job
+from spectral_workflows.tasks.rows import compute_rows
+
+
+def test_two_spellings_of_one_network_are_one_cell(cells_of):
+    assert len(cells_of("grid.depth=3", "grid.skip=[0.5,[0,0.5,0.5]]", "grid.layer_norm=[true,[true,true,true]]")) == 1
+    assert len(cells_of("grid.parametrisation=he", "grid.normalize=true,false")) == 1
+    # The presets ignore the scales that they set: two cells for ntk, two for he, and one for pytorch.
+    mixed = [
+        "grid.parametrisation=ntk,he,pytorch",
+        "grid.normalize=false",
+        "grid.weight_scale=2",
+        "grid.bias_scale=0,1",
+    ]
+    assert len(cells_of(*mixed)) == 5
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("grid.skip=0.5 grid.width=[[30,30,40]]", "layer 2 to layer 3.*grid.width gives them 30 and 40"),
+        ("grid.skip=0.5 grid.gamma=[[0.5,0.501]]", "grid.gamma gives them 0.5 and 0.501"),
+        ("grid.layer_norm=true grid.width=1", "grid.layer_norm needs 2 neurons"),
+        ("grid.skip=[[0,0.5]] grid.layer_norm=[[true,false,true]]", "must agree"),
+    ],
+)
+def test_layers_that_do_not_fit_are_refused_before_any_work(overrides, message, cells_of):
+    with pytest.raises(UsageError, match=message):
+        check_cells(cells_of(*overrides.split()).values(), Request())
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "grid.parametrisation=standard grid.n=24,48",
+        "grid.parametrisation=he grid.activation=relu grid.outputs=1,2",
+        "grid.train={epochs:1,biases:[true,false]}",
+    ],
+)
+def test_an_ntks_law_is_not_shared_across_what_it_depends_on(overrides, cells_of):
+    one, other = (cell.law_keys([("ntk", 2)]) for cell in cells_of(*overrides.split()).values())
+    assert one != other
+
+
+def test_memory_is_estimated_for_the_network_that_will_run(cells_of):
+    def peak(*overrides):
+        ((key, cell),) = cells_of("grid.n=100", "grid.width=20000", *overrides).items()
+        return make_plan([Job(cell, key, "", (("ck", 2), ("ntk", 2)))], None).tasks[0].bytes
+
+    assert peak("grid.skip=0.5") == sc.estimate_cost(100, 33, [20000] * 2, kernels=["ck", "ntk"], skip=0.5).bytes
+    assert peak("grid.skip=0.5") != peak()
+
+
+def test_a_finite_law_that_fails_costs_only_its_own_columns(cells_of, monkeypatch):
+    def fail(run):
+        raise sc.ConvergenceError("no root")
+
+    monkeypatch.setattr(sc, "finite_law", fail)
+    ((key, cell),) = cells_of().items()
+    (row,) = compute_rows(Job(cell, key, "", (("ntk", 2),)), Experiment(cell, None, ["ntk"], {}))
+    assert row.columns["note"] == "finite law: no root" and "ks_finite" not in row.columns
+    assert row.columns["ks"] > 0 and row.arrays["eigenvalues"].size == 24
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"skip": [0, 0.3], "layer_norm": [True, False], "readout_weight_scale": 2},
+        {"normalize": False, "weight_scale": [1.5, 1.2], "bias_scale": [0.6, 0], "readout_bias_scale": 1},
+        {"parametrisation": "he", "bias_scale": 0.1},
+        {"parametrisation": "pytorch", "layer_norm": True},
+    ],
+    ids=lambda keywords: "-".join(keywords),
+)
+def test_a_row_holds_what_the_library_gives_for_the_same_keywords(keywords, sweep, cells_of):
+    overrides = [f"grid.{name}=[{value}]".replace(" ", "").lower() for name, value in keywords.items()]
+    overrides += ["grid.n=120", "grid.gamma0=1.5", "grid.input={name:mixture,components:2,spike:10}"]
+    assert sweep(*overrides, "layers=last", "ridges=1").failed == 0
+    store, (cell,) = open_store("out.zarr"), cells_of(*overrides).values()
+    rows = store.frame().reset_index().set_index("kernel")
+    again = rerun(store, rows.spectrum["ntk"])
+    run = sc.simulate(again.x, [240, 240], "tanh", cell.weight_stream(), **keywords)
+    for kernel, row in rows.iterrows():
+        np.testing.assert_allclose(store.eigenvalues(row.spectrum), run.eigenvalues(kernel), rtol=1e-9, atol=1e-9)
+        assert np.isfinite([row.ks, row.top_outlier_simulated, *store.array(row.spectrum, "gcv_predicted")]).all()
+    law = sc.limit_spectrum("ntk", sc.MarchenkoPastur(1.5), [0.5] * 2, "tanh", n=120, **keywords)
+    points = law.ppf([0.1, 0.5, 0.9])
+    # The store interpolates a few hundred points linearly.
+    np.testing.assert_allclose(store.law(rows.spectrum["ntk"]).cdf(points), [0.1, 0.5, 0.9], atol=2e-3)
+    assert rows.ks_finite["ntk"] == pytest.approx(sc.ks_distance(sc.finite_law(run), run.eigenvalues("ntk")), abs=1e-6)
+    assert rows.ks_finite.drop("ntk").isna().all()
+
+
+@pytest.mark.slow
+def test_a_network_with_no_law_is_stored_with_the_reason_and_lists_are_no_defaults(sweep):
+    network = ["grid.parametrisation=he", "grid.activation=relu", "grid.skip=[[0,0.5,0.2]]", "measures=alignment"]
+    assert sweep(*network, "layers=last").computed == sweep(*network, "layers=last").reused == 1
+    store = open_store("out.zarr")
+    rows = store.frame(["skips=[[0,0.5,0.2]]", "normalize=false"])
+    assert [store.eigenvalues(row).size for row in rows.index] == [24, 24, 0]
+    assert rows.note.str.contains("skip").all() and rows.ks.isna().all() and rows.skip.isna().all()
+    assert rerun(store, rows.index[-1]).law is None
+    assert "no limit law" in only_plot(store, "spectra").figure.axes[1].get_title()
+
+
+@pytest.mark.slow
+def test_the_finite_law_is_printed_queried_and_drawn_over_its_histogram(sweep, capsys):
+    sweep("grid.n=300", "grid.depth=4", "grid.seed=0,1", "layers=last")
+    assert "ntk, finite law" in capsys.readouterr().out
+    store = open_store("out.zarr")
+    assert "ks_finite" in list_rows(store, [], None) and "ks_finite" not in list_rows(store, ["kernel=ck"], None)
+    means = summarise(store, ["kernel=ntk"], None, None, rates=False)[0].iloc[0]
+    assert means.ks_finite < means.ks / 2  # About 0.03 against 0.15.
+
+    panel = only_plot(store, "spectra", scale="linear").figure.axes[1]
+    (curve,), (histogram,) = drawn(panel, "finite law"), drawn(panel, "simulated eigenvalues")
+    (x, density), (heights, edges, _) = curve.get_data(), histogram.get_data()
+    below = [np.trapezoid(density[x <= edge], x[x <= edge]) for edge in edges[1:]]
+    # The row's own KS distance, and 0.02 for a step of the curve's table.
+    slack = store.frame(["kernel=ntk", "seed=0"]).ks_finite.item() + 0.02
+    np.testing.assert_allclose(below, np.cumsum(heights * np.diff(edges)), atol=slack)
+
+
+@pytest.mark.slow
+def test_the_skips_sweep_draws_the_stored_condition_numbers(sweep):
+    sweep("sweep=skips", "grid.activation=relu", "grid.depth=2,16", "grid.n=100", "grid.skip=0,0.5")
+    store = open_store("out.zarr")
+    without, normalised = only_plot(store, "skips").figure.axes[:2]
+    rows = store.frame(["kernel=ck", "skip=0.5", "layer_norm=true"]).sort_values("depth")
+    np.testing.assert_allclose(normalised.lines[2].get_ydata(), rows.bulk_condition_number)
+    np.testing.assert_allclose(normalised.lines[3].get_ydata(), rows.condition_number)
+    # LayerNorm leaves the law as it is, and keeps a deep network near it: edges move by n^(-2/3) of the span.
+    np.testing.assert_allclose(without.lines[2].get_ydata(), rows.bulk_condition_number)
+    np.testing.assert_allclose(rows.condition_number, rows.bulk_condition_number, rtol=0.3)
+    assert without.lines[3].get_ydata()[-1] > 2 * rows.condition_number.iloc[-1]
