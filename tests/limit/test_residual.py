@@ -1,5 +1,7 @@
 """Laws of networks with skips."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -149,6 +151,6 @@ def test_ridge_figures_and_outliers_follow_from_u_and_alpha():
 
     y = bulk[:, 0] * (n / 2) ** 0.5
     law = sc.limit_spectrum("ck", sc.Empirical(spectrum), [1.0] * 4, "tanh", **options)
-    measured = np.mean([sc.measure_ridge(kernel, y, [0.1]) for kernel in kernels], axis=0)
+    measured = np.mean([astuple(sc.measure_ridge(kernel, y, [0.1])) for kernel in kernels], axis=0)
     # Quadratic forms in y vary by √(2/n) = 6%, so the mean of six by 2.4%.
-    np.testing.assert_allclose(sc.predict_ridge(law, x, y, [0.1]), measured, rtol=0.07)
+    np.testing.assert_allclose(astuple(sc.predict_ridge(law, x, y, [0.1])), measured, rtol=0.07)
