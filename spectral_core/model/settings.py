@@ -1,9 +1,9 @@
 """From the keywords of `limit_spectrum` and `simulate` to a checked `Network`."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from spectral_core.arrays import finite_vector, real_number
 from spectral_core.model.activations import Activation
 from spectral_core.model.network import Affine, Layer, Network
 
+T = TypeVar("T")
 Activations = str | Activation | Sequence[str | Activation]
 PARAMETRISATIONS = ("ntk", "standard", "he", "pytorch")
 PRESETS = ("he", "pytorch")  # The standard parametrisation, with σ as it is and the scales of an initialisation.
@@ -43,7 +44,7 @@ def build_network(
         widths = [positive_integer(width, "each width") for width in widths]
     ratios = [math.nan] * len(widths or ()) if gammas is None else finite_vector(gammas, "gammas").tolist()
     depth = len(ratios)
-    activations = [_activation(each) for each in _per_layer(activation, depth, "activation")]
+    activations = _per_layer(activation, depth, "activation", _activation)
     if not isinstance(parametrisation, str) or parametrisation not in PARAMETRISATIONS:
         raise ValueError(f"parametrisation must be one of {', '.join(PARAMETRISATIONS)}; got {parametrisation!r}")
     normalize = _flag(normalize, "normalize") and parametrisation not in PRESETS
@@ -54,20 +55,20 @@ def build_network(
     scales.append((1.0, 0.0) if parametrisation == "ntk" else scales[-1])
     if parametrisation == "pytorch":  # nn.Linear draws weights and biases alike from U(±1/√fan_in).
         scales = [(3**-0.5, (3 * fan_in) ** -0.5) for fan_in in fan_ins if fan_in]
-    scales[-1] = _scale_pair(
-        scales[-1][0] if readout_weight_scale is None else readout_weight_scale,
-        scales[-1][1] if readout_bias_scale is None else readout_bias_scale,
-        prefix="readout_",
+    scales[-1] = (
+        scales[-1][0] if readout_weight_scale is None else real_number(readout_weight_scale, "readout_weight_scale"),
+        scales[-1][1] if readout_bias_scale is None else real_number(readout_bias_scale, "readout_bias_scale"),
     )
+    _check_scales(*scales[-1], prefix="readout_")
     maps = zip(scales, _learning_rates(learning_rates, depth), fan_ins, strict=True)
     *affines, readout = (Affine(weight, bias, rate, fan_in) for (weight, bias), rate, fan_in in maps)
 
     skips = _skips(skip, widths or ratios, "widths" if widths else "gammas")
-    norms = [_flag(each, "layer_norm") for each in _per_layer(layer_norm, depth, "layer_norm")]
-    if any(norm and width == 1 for norm, width in zip(norms, widths or (), strict=False)):
+    norms = _per_layer(layer_norm, depth, "layer_norm", _flag)
+    if (True, 1) in zip(norms, widths or (), strict=False):
         raise ValueError("layer_norm needs a width of 2 or more: one neuron, once centred, is 0")
-    own = zip(activations, ratios, widths or [0] * depth, affines, [normalize] * depth, skips, norms, strict=True)
-    return Network(tuple(Layer(*each) for each in own), readout, positive_integer(outputs, "outputs"))
+    layers = map(Layer, activations, ratios, widths or [0] * depth, affines, [normalize] * depth, skips, norms)
+    return Network(tuple(layers), readout, positive_integer(outputs, "outputs"))
 
 
 def positive_integer(value: object, name: str) -> int:
@@ -82,12 +83,12 @@ def _is_one_value(value: object) -> bool:
     return not listed or getattr(value, "ndim", 1) == 0
 
 
-def _per_layer(value: Any, depth: int, name: str) -> list[Any]:
+def _per_layer(value: Any, depth: int, name: str, checked: Callable[[Any, str], T]) -> list[T]:
     if _is_one_value(value):
-        return [value] * depth
+        return [checked(value, name)] * depth
     if len(value) != depth:
         raise ValueError(f"{name} must be one for all layers or {depth}, one for each; got {len(value)}")
-    return list(value)
+    return [checked(each, name) for each in value]
 
 
 def _flag(value: Any, name: str) -> bool:
@@ -96,12 +97,12 @@ def _flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def _activation(activation: object) -> Activation:
+def _activation(activation: object, name: str) -> Activation:
     if isinstance(activation, str):
         return Activation.named(activation)
     if isinstance(activation, Activation):
         return activation
-    raise ValueError(f"an activation is a name or an Activation(f, derivative), got {activation!r}")
+    raise ValueError(f"an {name} is a name or an Activation(f, derivative), got {activation!r}")
 
 
 def _learning_rates(rates: ArrayLike | None, depth: int) -> list[float]:
@@ -134,20 +135,20 @@ def _fan_ins(
     return [size(d0, "d0"), *hidden]
 
 
-def _scale_pair(weight: Any, bias: Any, prefix: str = "") -> tuple[float, float]:
-    weight, bias = real_number(weight, f"{prefix}weight_scale"), real_number(bias, f"{prefix}bias_scale")
+def _check_scales(weight: float, bias: float, prefix: str = "") -> None:
     if not (0 < weight < math.inf and 0 <= bias < math.inf):
         raise ValueError(
             f"{prefix}weight_scale must be above 0 and {prefix}bias_scale 0 or more; got {weight} and {bias}"
         )
-    return float(weight), float(bias)
 
 
 def _hidden_scales(
     weight_scale: ArrayLike, bias_scale: ArrayLike, depth: int, normalize: bool, parametrisation: str
 ) -> list[tuple[float, float]]:
-    given = _per_layer(weight_scale, depth, "weight_scale"), _per_layer(bias_scale, depth, "bias_scale")
-    scales = [_scale_pair(*pair) for pair in zip(*given, strict=True)]
+    weights = _per_layer(weight_scale, depth, "weight_scale", real_number)
+    scales = list(zip(weights, _per_layer(bias_scale, depth, "bias_scale", real_number), strict=True))
+    for pair in set(scales):
+        _check_scales(*pair)
     if normalize and set(scales) != {(1, 0)}:
         raise ValueError("weight_scale and bias_scale need normalize=False: a centred network has scales 1 and 0")
     if parametrisation == "pytorch" and set(scales) != {(1, 0)}:
@@ -158,7 +159,7 @@ def _hidden_scales(
 
 
 def _skips(skip: ArrayLike, sizes: Sequence[float], sizes_name: str) -> list[float]:
-    skips = [float(real_number(each, "skip")) for each in _per_layer(skip, len(sizes), "skip")]
+    skips = _per_layer(skip, len(sizes), "skip", real_number)
     if not all(0 <= each < 1 for each in skips):
         raise ValueError(f"skip is the share of its input that a layer keeps: 0 or more, and below 1; got {skip!r}")
     if skips[0] and not _is_one_value(skip):
