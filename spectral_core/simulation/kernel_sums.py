@@ -39,7 +39,7 @@ def add_up(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix], e
         kernel += t.reshape(kernel.shape)
         del t, h  # Before the next layer's are formed.
     check_range(kernel.diagonal(), "the NTK")
-    return BackwardSums(Gram.of_matrix(kernel), measurement.finish(grams), weighted)
+    return BackwardSums(Gram.of_matrix(kernel), measurement.finish(grams, kernel), weighted)
 
 
 def _input_factor(affine: Affine, below: Gram) -> Matrix:

@@ -84,7 +84,7 @@ class Measurement:
             if i == j:
                 self._layers[-1].append((signals.overlap, signals.spread, inputs.overlap))
 
-    def finish(self, grams: Sequence[Gram]) -> Measured:
+    def finish(self, grams: Sequence[Gram], ntk: Matrix) -> Measured:
         """`grams` are G₀, …, G_L."""
         diagonal = np.concatenate([self._remainder[i, i].diagonal() for i in range(self._outputs)], dtype=float)
         # E's entries may be too large to square.
@@ -100,7 +100,10 @@ class Measurement:
             squares += (1 if i == j else 2) * float(np.vecdot(remainder, remainder).sum(dtype=float))
         overlaps, spreads, input_overlaps = np.mean(self._layers[::-1], axis=1).T
         features = np.array([_spread(gram) for gram in grams[1:]])
-        return Measured(overlaps, spreads, input_overlaps, features, shift, unit * (squares / len(diagonal)) ** 0.5)
+        deviation = unit * (squares / len(diagonal)) ** 0.5
+        # A linear network has no remainder, and its round-off would smear the law's atoms.
+        round_off = 8 * len(ntk) ** 0.5 * float(np.finfo(ntk.dtype).eps * ntk.diagonal().max())
+        return Measured(overlaps, spreads, input_overlaps, features, shift, 0.0 if deviation < round_off else deviation)
 
 
 def _spread(gram: Gram) -> float:

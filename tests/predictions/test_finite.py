@@ -24,7 +24,7 @@ def test_the_measurement_finds_a_planted_shift_and_noise():
     (t, signal_rest), (h, input_rest) = planted(3, 2), planted(0.5, 1)
     measurement = Measurement(n, 1, t.dtype)
     measurement.add_layer(t.reshape(1, n, 1, n), h)
-    found, remainder = measurement.finish([Gram.of_matrix(h)] * 2), signal_rest * input_rest
+    found, remainder = measurement.finish([Gram.of_matrix(h)] * 2, t * h), signal_rest * input_rest
     # Means that leave out the diagonal differ from the planted ones by about 1/n.
     assert [*found.signal_overlaps, *found.input_overlaps] == pytest.approx([3, 0.5], rel=1 / n)
     assert [found.shift, found.deviation] == pytest.approx(
@@ -46,6 +46,16 @@ def test_it_fits_where_the_limit_misses():
 def test_training_the_readout_alone_leaves_the_ck_with_its_atom():
     run = sc.simulate(X, [40, 30], "tanh", learning_rates=[0, 0, 1])
     assert sc.finite_law(run).atoms == [(0, pytest.approx(0.5))]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_linear_network_keeps_its_null_space(dtype):
+    run = sc.simulate(X, [90, 90], "identity", dtype=dtype)
+    [(place, mass)] = sc.finite_law(run).atoms
+    # The place is off by the round-off in a diagonal of about 3.
+    assert (place, mass) == pytest.approx((0, 2 / 3), abs=1e-5)
+    # The distance of a CK, which is a few times 1/n.
+    assert finite_distance(run) < 0.05
 
 
 @pytest.mark.parametrize("scale", [1e-100, 1e100])
