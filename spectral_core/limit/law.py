@@ -31,9 +31,11 @@ class LimitLaw:
     Attributes:
         shift: c₋₁, the multiple of the identity in the kernel.
         overlap: ρ, the inner product that all samples share in an uncentred network. It adds one eigenvalue near nρ,
-            which the law leaves out.
+            which the law leaves out. For an NTK it is the mean of the entries off the diagonal.
+        outputs: how many such eigenvalues there are: an NTK has one for each of the network's outputs.
     """
 
+    outputs = 1
     series: Callable[..., float] = staticmethod(moments.series)
 
     def __init__(self, chain: Chain, shift: float, overlap: float = 0.0) -> None:

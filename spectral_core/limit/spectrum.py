@@ -114,7 +114,9 @@ def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, net
         overlap = surrogate.constant + float(grams[1:] @ [each.overlap for each in passes])
         return gram_chain(inputs, layers, passes, level, grams, surrogate.variance), overlap
 
-    return settled_law(chain_at, surrogate.shift)
+    law = settled_law(chain_at, surrogate.shift)
+    law.outputs = network.outputs
+    return law
 
 
 def _law_with_signals(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, network: Network) -> LimitLaw:

@@ -4,6 +4,7 @@ A neuron's preactivations are h = common·ζ + own·ξ. ζ is the same for every
 varies with the sample. Over ξ, σ(h) and σ′(h) are each a mean, a multiple of ξ, and a rest that acts as noise.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 # A second rule, to judge the first. Its outer nodes are all but at a panel's ends, so that no kink hides there.
 _END_NODES = np.concatenate([[-1 + 1e-9], np.polynomial.Legendre.basis(11).deriv().roots(), [1 - 1e-9]])
 _END_WEIGHTS = np.linalg.solve(np.polynomial.legendre.legvander(_END_NODES, 11).T, 2 * np.eye(12)[0])
-_XI_BREAKS = np.arange(-_REACH, _REACH + 1.0)
+_XI_PANEL = 2.0  # The rule integrates the Gaussian over this width to 1e-15.
 # Activations bend near 0, which a wide Gaussian sees as a kink.
 _H_BREAKS = np.concatenate([[0.0], *(sign * 2.0 ** np.arange(-1, 5.5, 0.5) for sign in (1, -1))])
 # Grids through ζ = 0 would all alias a periodic activation alike, and so agree on a wrong law. With this offset, the
@@ -48,7 +49,8 @@ def gaussian_averages(activation: Activation, common: float, own: float, level: 
             f"a layer's preactivations differ between samples by {own:.3g} about a common part of {common:.3g},"
             " which float64 can't follow; use fewer layers or another weight_scale"
         )
-    breaks, finest, line = _scan(activation, math.hypot(common, own))
+    # Rounded, so that the grids of all levels share one scan.
+    breaks, finest, line = _scan(activation, float(f"{math.hypot(common, own):.6g}"))
     if line:  # Two values of ζ give a line's mean and variance.
         (intercept, slope), zeta = line, np.array([-1.0, 1.0])
         return Averages(zeta, np.full(2, 0.5), intercept + slope * common * zeta, np.full(2, slope), *np.zeros((4, 2)))
@@ -71,6 +73,7 @@ def gaussian_averages(activation: Activation, common: float, own: float, level: 
     return averages
 
 
+@functools.lru_cache(maxsize=256)
 def _scan(activation: Activation, size: float) -> tuple[Floats, float, tuple[float, float] | None]:
     """Look at f wherever preactivations of this size reach, since its constants tell only of those of size 1.
 
@@ -110,22 +113,26 @@ def _scan(activation: Activation, size: float) -> tuple[Floats, float, tuple[flo
 def _averages_over_xi(activation: Activation, breaks: Floats, centres: Floats, own: float) -> Floats:
     """For h = centre + own·ξ: the `Averages` from `mean` on, and a number that Stein's identity makes 0."""
     first, last = np.searchsorted(breaks, [centres - _REACH * own, centres + _REACH * own])
-    nearby = breaks[np.minimum(first[:, None] + np.arange((last - first).max()), len(breaks) - 1)]
-    count = len(centres) * (nearby.shape[1] + len(_XI_BREAKS)) * len(_NODES)
-    if count > _MOST_NODES:
+    nodes = ((last - first).max() + _REACH) * len(_NODES)
+    if len(centres) * nodes > _MOST_NODES:
         raise _too_rough(activation, own)
+    # Neighbouring centres share their nodes, so that f is evaluated once for all of them.
+    groups = max((centres[-1] - centres[0]) / (2 * _REACH * own), len(centres) * nodes / _NODES_AT_ONCE)
     parts = []
-    for rows in np.array_split(np.arange(len(centres)), min(len(centres), 1 + count // _NODES_AT_ONCE)):
-        bends = np.clip((nearby[rows] - centres[rows, None]) / own, -_REACH, _REACH)
-        ends = np.sort(np.hstack([np.tile(_XI_BREAKS, (len(rows), 1)), bends]))
-        half = np.diff(ends)[:, :, None] / 2
-        xi = (ends[:, :-1, None] + half * (1 + _NODES)).reshape(len(rows), -1)
-        weights = (half * _WEIGHTS).reshape(xi.shape) * gaussian_density(xi)
-        weights /= weights.sum(axis=1, keepdims=True)
-        values, slopes = _values_and_slopes(activation, centres[rows, None] + own * xi)
-        mean, slope = np.vecdot(weights, values), np.vecdot(weights, slopes)
-        rest = values - mean[:, None] - own * slope[:, None] * xi
-        slope_rest = slopes - slope[:, None]
+    for group in np.array_split(centres, min(len(centres), 1 + int(groups))):
+        offsets = (group - group[0]) / own
+        ends = np.arange(-_REACH, offsets[-1] + _REACH + _XI_PANEL, _XI_PANEL)
+        bends = (breaks - group[0]) / own
+        ends = np.sort(np.append(ends, bends[(ends[0] < bends) & (bends < ends[-1])]))
+        half = np.diff(ends)[:, None] / 2
+        points = (ends[:-1, None] + half * (1 + _NODES)).ravel()
+        values, slopes = _values_and_slopes(activation, group[0] + own * points)
+        xi = points - offsets[:, None]
+        weights = np.exp(-0.5 * xi * xi)
+        weights *= (half * _WEIGHTS).ravel()
+        weights *= 1 / weights.sum(axis=1, keepdims=True)
+        mean, slope = weights @ values, weights @ slopes
+        rest, slope_rest = values - mean[:, None] - (own * slope)[:, None] * xi, slopes - slope[:, None]
         bend = np.vecdot(weights * xi, slope_rest)
         slope_rest -= bend[:, None] * xi
         weighted = weights * rest

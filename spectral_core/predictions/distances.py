@@ -41,13 +41,14 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
 def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
     """The Wasserstein-1 distance, ∫ |F - F_n| dx, to about 1e-8 of the law's width.
 
-    An uncentred CK's eigenvalue near nρ is left out, as in its law: it would add ρ however large n is.
+    An uncentred kernel's eigenvalue near nρ is left out, as in its law: it would add ρ however large n is. An NTK
+    has one for each output.
     """
     x = _sorted_offsets(law, eigenvalues)
-    if law.overlap and len(x) > 1:
-        x = x[:-1]
     distribution = law.piecewise
     first, last = distribution.spline.x[[0, -1]]
+    if law.overlap and len(x) > 1:  # The surrogate has one however many outputs there are, so the rest must stand out.
+        x = x[: -np.clip(np.count_nonzero(x > distribution.pieces.high[-1]), 1, min(law.outputs, len(x) - 1))]
     # F - F_n changes sign only at an eigenvalue or at a quantile i/n.
     grid = np.sort(np.concatenate([x, distribution.rough_ppf(np.arange(1, len(x)) / len(x)), [first, last]]))
     area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)

@@ -98,6 +98,7 @@ def _solve_gap(chain: Chain, x: Floats) -> solver.Solution:
         gap = solver.on_axis(chain, x)
         u, alpha = gap.noise.real, gap.alpha.real
         pole = (np.diff(u) > 1e-6 * np.abs(u[1:])) | (np.diff(alpha) > 1e-6 * np.abs(alpha[1:]))
+        pole &= ~(gap.in_bulk[:-1] & gap.in_bulk[1:])  # A thin tail has no poles, and there they need not fall.
         if not pole.any():
             break
         x = np.union1d(x, subdivide(x[:-1][pole], x[1:][pole], np.full(pole.sum(), 8)))
