@@ -102,7 +102,7 @@ class ContinuumLaw(LimitLaw):
     def __init__(self, chain: Chain, coarser: Chain, overlap: float, shift: float = 0.0) -> None:
         super().__init__(chain, shift, overlap)
         self.coarser = LimitLaw(coarser, shift)
-        self.coarser.series = self.series
+        self.coarser._series = self._series
 
     def shifted(self) -> LimitLaw:
         law = copy.copy(self)

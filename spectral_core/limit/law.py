@@ -17,7 +17,6 @@ from spectral_core.limit.distribution import PiecewiseLaw
 from spectral_core.limit.expectation import integrate
 from spectral_core.limit.pieces import Kind
 
-_HIGHEST_MOMENT = 200
 _SWAMPED = 1e-6  # The largest gap between floats at the shift, as a share of the law's standard deviation.
 _FAR = 1e50  # Beyond this, m is -1/z to every digit.
 
@@ -36,7 +35,8 @@ class LimitLaw:
     """
 
     outputs = 1
-    series: Callable[..., float] = staticmethod(moments.series)
+    _highest_moment = 200
+    _series: Callable[..., float] = staticmethod(moments.series)
 
     def __init__(self, chain: Chain, shift: float, overlap: float = 0.0) -> None:
         self.chain, self.shift, self.overlap = chain, shift, overlap
@@ -84,18 +84,18 @@ class LimitLaw:
 
     def ppf(self, q: ArrayLike) -> Any:
         """The least x with cdf(x) ≥ q. At q = 0, the lower end of the law."""
-        return self._quantiles(_levels(q, "q"))
+        return self._quantiles(check_levels(q, "q"))
 
     def isf(self, q: ArrayLike) -> Any:
         """The least x with sf(x) ≤ q."""
-        return self.ppf(1 - _levels(q, "q"))
+        return self.ppf(1 - check_levels(q, "q"))
 
     def median(self) -> float:
         return float(self.ppf(0.5))
 
     def interval(self, confidence: ArrayLike) -> tuple[Any, Any]:
         """The ends of the range that holds this mass and leaves equal tails."""
-        tail = (1 - _levels(confidence, "confidence")) / 2
+        tail = (1 - check_levels(confidence, "confidence")) / 2
         return self.ppf(tail), self.isf(tail)
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
@@ -174,12 +174,12 @@ class LimitLaw:
         return self.chain.unit * math.sqrt(self._scaled_variance)
 
     def moment(self, order: ArrayLike) -> Any:
-        """E xᵏ for whole k from 0 to 200, from the series of m at infinity."""
+        """E xᵏ for whole k from 0 to 200, or 32 for an uncentred NTK, from the series of m at infinity."""
         orders = np.asarray(order)
         values = np.empty(orders.shape)
         for index, k in np.ndenumerate(orders):
-            if not (orders.dtype.kind in "iuf" and 0 <= k <= _HIGHEST_MOMENT and k == int(k)):
-                raise ValueError(f"a moment's order must be a whole number from 0 to {_HIGHEST_MOMENT}, got {k}")
+            if not (orders.dtype.kind in "iuf" and 0 <= k <= self._highest_moment and k == int(k)):
+                raise ValueError(f"a moment's order must be a whole number from 0 to {self._highest_moment}, got {k}")
             with np.errstate(all="ignore"):
                 scaled, exponent = self._scaled_moment(int(k))
                 values[index] = np.ldexp(scaled, int(k) * (exponent + math.frexp(self.chain.unit)[1] - 1))
@@ -207,7 +207,7 @@ class LimitLaw:
 
     @functools.cached_property
     def _scaled_variance(self) -> float:
-        return max(0.0, self.series(self.chain, 2, -self.chain.mean))
+        return max(0.0, self._series(self.chain, 2, -self.chain.mean))
 
     @property
     def _scaled_shift(self) -> float:
@@ -223,7 +223,7 @@ class LimitLaw:
             lower = 2 * ((order + 1) // 4)
             value, exponent = self._scaled_moment(lower)
             exponent += round(math.frexp(value)[1] / lower)
-        return self.series(self.chain, order, self._scaled_shift, exponent), exponent
+        return self._series(self.chain, order, self._scaled_shift, exponent), exponent
 
     def _quantiles(self, levels: Floats) -> Any:
         self.refuse_if_swamped()
@@ -290,7 +290,7 @@ def check_law(law: object) -> None:
         raise ValueError(f"law must be a LimitLaw from limit_spectrum, got {type(law).__name__}")
 
 
-def _levels(q: ArrayLike, name: str) -> Floats:
+def check_levels(q: ArrayLike, name: str) -> Floats:
     levels: Floats = _without_nan(q, np.float64, name)
     outside = (levels < 0) | (levels > 1)
     if outside.any():

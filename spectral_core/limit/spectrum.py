@@ -6,8 +6,8 @@ import numbers
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spectral_core.arrays import Floats, finite_vector
-from spectral_core.errors import NoLimitError
+from spectral_core.arrays import Floats, finite_vector, real_number
+from spectral_core.errors import NoLimitError, PrecisionError
 from spectral_core.limit.chain import Chain
 from spectral_core.limit.continuum import settled_law
 from spectral_core.limit.law import LimitLaw
@@ -42,24 +42,42 @@ def limit_spectrum(
     layer_norm: ArrayLike = False,
     parametrisation: str = "ntk",
     n: int | None = None,
-    d0: int | None = None,
+    d0: float | None = None,
 ) -> LimitLaw:
     """The limit of a kernel's eigenvalue distribution as n and all widths grow in proportion (Fan and Wang, 2020).
 
+    The network is that of `simulate`: a layer is √k x + √(1 - k) σ(σ_w W x + σ_b b) / √d, then LayerNorm if it has one.
+
     Args:
-        kernel: "ck", "ntk" (or "surrogate", which has the same limit), or the real coefficients (c₋₁, c₀, …, c_L) of
-            c₋₁I + Σ c_ℓ G_ℓ, where G_ℓ is layer ℓ's Gram matrix.
+        kernel: "ck", "ntk" (or "surrogate", which has the same limit), or for a centred network the real coefficients
+            (c₋₁, c₀, …, c_L) of c₋₁I + Σ c_ℓ G_ℓ, where G_ℓ is layer ℓ's Gram matrix.
         inputs: the law of the eigenvalues of G₀, for samples of norm near 1.
         gammas: n / d_ℓ for each hidden layer.
         activation: a name, an `Activation`, or one for each layer.
         learning_rates: τ₁, …, τ_{L+1} of the NTK; all 1 by default.
         layer: for the CK, the layer from 0 (the input) to L (the default).
-        normalize: False uses σ as it is, in layers σ(weight_scale·Wx + bias_scale·b). Only the CK has a limit then.
+        normalize: whether σ is centred and scaled, as in the paper. False uses σ as it is.
+        weight_scale, bias_scale: σ_w and σ_b, with `normalize=False`: one value, or one for each hidden layer.
+        readout_weight_scale, readout_bias_scale: the readout's. By default 1 and 0 in the "ntk" parametrisation, and
+            the last hidden layer's in the others.
+        skip: k, from 0 to below 1. One value applies from the second layer on; a list starts with 0.
+        layer_norm: whether a layer's output is centred over its neurons and scaled to norm 1. One value, or a list.
+        parametrisation: "ntk", or "standard" as libraries train, or its presets "he" and "pytorch".
+        n, d0: the numbers of samples and of features, which set the NTK's scale in the standard parametrisation. With
+            `MarchenkoPastur` inputs, d0 follows from n.
+
+    Raises:
+        NoLimitError: for a skip between layers whose preactivations have a part that all samples share, and for the
+            NTK of a network with skips whose biases are trained or whose samples overlap.
+
+    >>> law = limit_spectrum("ntk", MarchenkoPastur(2), [1, 1], "tanh")
+    >>> round(law.mean(), 3)
+    3.565
     """
     if gammas is None:
         raise ValueError("gammas must list n / width for each hidden layer, got None")
     if d0 is None and n is not None and isinstance(inputs, MarchenkoPastur):
-        d0 = n / inputs.gamma
+        d0 = real_number(n, "n") / inputs.gamma
     network = build_network(
         activation,
         gammas=gammas,
@@ -103,6 +121,8 @@ def network_law(
 def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, network: Network) -> LimitLaw:
     """The limit law of a sum of this network's Gram matrices, with any coefficients. Its layers need their gammas."""
     check_gammas([each.gamma for each in network.layers], inputs)
+    if not np.isfinite([*surrogate.grams, *surrogate.signals]).all():
+        raise PrecisionError("the kernel's coefficients are too large for float64; use smaller scales or rates")
     if surrogate.signals.any():
         return _law_with_signals(surrogate, inputs, network)
     # Layers above the last one that counts can't refuse the law.

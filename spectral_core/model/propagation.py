@@ -76,12 +76,13 @@ def forward(layers: Sequence[Layer], level: int = FINE_LEVEL, all_averages: bool
 
 def backward(network: Network, passes: Sequence[Forward]) -> list[Backward]:
     """For layers 1 to L, from the readout's weights, which give every sample the same signal."""
-    overlap, spread, downwards = network.readout.weight_scale**2, 0.0, []
+    # A product gives infinity where a power would raise OverflowError.
+    overlap, spread, downwards = network.readout.weight_scale * network.readout.weight_scale, 0.0, []
     for layer, each in zip(reversed(network.layers), reversed(passes), strict=True):
         own_overlap = each.squared_slope * overlap
         own_spread = (each.squared_slope + each.slope_variance) * spread + each.slope_variance * overlap
         downwards.append(Backward(overlap, spread, own_overlap, own_spread))
-        weight = layer.affine.weight_scale**2
+        weight = layer.affine.weight_scale * layer.affine.weight_scale
         overlap = each.kept * overlap + weight * own_overlap
         spread = (each.kept * spread if each.kept else 0.0) + weight * own_spread  # It may have overflowed.
     return downwards[::-1]

@@ -57,8 +57,3 @@ def test_an_odd_uncentred_layer_without_bias_is_a_scaled_centred_one():
     variance = (1 - np.exp(-2)) / 2
     centred = sc.limit_spectrum([0, 0, variance], INPUTS, [0.5], "sin")
     np.testing.assert_allclose(plain.support, centred.support, rtol=1e-11)  # Two quadratures, each to 1e-12.
-
-
-def test_the_ntk_of_an_uncentred_network_is_refused():
-    with pytest.raises(sc.NoLimitError, match="NTK of an uncentred network"):
-        sc.limit_spectrum("ntk", INPUTS, GAMMAS, "relu", **HE)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spectral_core.arrays import Floats
-from spectral_core.errors import NoLimitError
+from spectral_core.errors import NoLimitError, PrecisionError
 from spectral_core.limit.chain import Anchors, Chain, build_chain
 from spectral_core.limit.neuron_types import LEAST_NOISE, common_types, neuron_types
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
@@ -28,20 +28,21 @@ class SignalChain(Chain):
     N = [[ν, v·ν₁₂], [v·ν₁₂, v²·ν₂₂ + ν_s]]. The second also follows the signal from above, with the squared slope β_s.
     """
 
-    signals: Floats  # (layer,): e, divided by `unit`.
+    signals: Floats  # (layer,): e, times T's diagonal and divided by `unit`.
     signal_types: Floats  # (type, 5): rows of (k₂, ν₁₂, ν₂₂, ν_s, β_s).
     signal_rank: float  # What the signals add to the kernel's rank, over n.
     unbounded: bool  # Whether v gives the law an exponential upper tail.
 
     @functools.cached_property
     def anchors(self) -> Anchors:
-        """For the rank, the signals count as one more layer of pure noise."""
+        """For the rank, the signals count as one more layer of pure noise. A small v brings the bulk up to an atom."""
         fields = _chain_fields(self)
         if self.signal_rank:
             added = {"gammas": 1 / self.signal_rank, "coefficients": 1, "first_type": len(self.types) + 1, "skips": 0}
             fields |= {name: np.append(fields[name], value) for name, value in added.items()}
             fields["types"] = np.vstack([self.types, [1, 0, 1]])
-        return Chain(**fields).anchors
+        places, masses, hard = Chain(**fields).anchors
+        return Anchors(places, masses, hard | (masses > 0))
 
     def matrices(self, layer: int, v: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """The shares of one layer's types, and its N, k kᵀ and diag(0, β_s), each of shape (type, v, 2, 2)."""
@@ -75,14 +76,20 @@ def signal_chain(
     types = [neuron_types(layer, each, level) for layer, each in zip(layers, passes, strict=True)]
     # Coefficients of 1 keep every layer, since a signal passes through all those above it.
     features = build_chain(inputs, gammas, types, np.ones(network.depth + 1))
-    scales = [layer.affine.weight_scale for layer in layers]
-    above = [*scales[1:], 0.0]
-    rows, degenerate = zip(*map(_signal_types, passes, signals, scales, above, [level] * len(layers)), strict=True)
+    # Each T_ℓ is divided by its diagonal, so that the solver's products stay within float64.
+    norms = np.array([signal.overlap + signal.spread for signal in signals])
+    if not ((norms > 1e-290) & (norms < 1e290)).all():
+        raise PrecisionError("the network's gradients leave the range of float64; use fewer layers or other scales")
+    surrogate = surrogate._replace(signals=surrogate.signals * norms)
+    scales = np.array([layer.affine.weight_scale for layer in layers])
+    from_above = np.append(scales[1:] ** 2 * norms[1:], 0) / norms
+    each_layer = zip(passes, signals, scales, from_above, strict=True)
+    rows, degenerate = zip(*(_signal_types(*each, level) for each in each_layer), strict=True)
 
     rank, doubtful, tail = _signal_rank(gammas, surrogate.signals, rows, degenerate)
     mean = _mean(inputs, types, rows, surrogate)
     unit, below = math.ldexp(1, math.frexp(mean + math.sqrt(surrogate.variance))[1]), features.input_level
-    own = {
+    own: dict[str, Any] = {
         "coefficients": np.pad(surrogate.grams, (below, 0)) / unit,
         "signals": np.pad(surrogate.signals, (below, 0)) / unit,
         "signal_types": np.concatenate([np.zeros((features.first_type[below], 5)), *rows]),
@@ -104,11 +111,12 @@ def _chain_fields(chain: Chain) -> dict[str, Any]:
 
 
 def _signal_types(
-    forward: Forward, signal: Backward, weight_scale: float, scale_above: float, level: int
+    forward: Forward, signal: Backward, weight_scale: float, from_above: float, level: int
 ) -> tuple[Floats, bool]:
     """One layer's rows, and whether its signals have no noise of their own although it is nonlinear."""
     assert forward.averages is not None
-    f, gain, common = common_types(forward.averages, level), forward.gain, math.sqrt(signal.output_overlap)
+    f, gain, norm = common_types(forward.averages, level), forward.gain, signal.overlap + signal.spread
+    common = math.sqrt(signal.output_overlap / norm)
     slope_variance = f.slope_noise + (forward.own * f.curvature) ** 2
     shared = f.shared_noise**2 / np.maximum(f.noise, 1e-300)
     scale = f.share @ slope_variance if f.noise.any() else 0.0
@@ -119,8 +127,8 @@ def _signal_types(
         math.sqrt(gain) * common * weight_scale * sign * f.curvature,
         gain * common * sign * f.shared_noise,
         gain * common**2 * np.maximum(f.slope_noise, shared + LEAST_NOISE * scale),
-        gain * signal.output_spread * np.maximum(slope_variance, LEAST_NOISE * scale),
-        gain * (scale_above * f.slope) ** 2,
+        gain * (signal.output_spread / norm) * np.maximum(slope_variance, LEAST_NOISE * scale),
+        gain * from_above * f.slope**2,
     ]
     return np.stack(columns, axis=1), bool(degenerate and not signal.output_spread)
 

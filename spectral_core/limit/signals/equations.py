@@ -53,5 +53,5 @@ def iterate(
         new, m, potential = sweep(chain, z, state, v, weights)
         if np.allclose(np.hstack(new), np.hstack(state), rtol=1e-13, atol=0):
             return new, m, potential
-        state = State._make((old + next_) / 2 for old, next_ in zip(state, new, strict=True))
+        state = State((state.noise + new.noise) / 2, (state.alpha + new.alpha) / 2, (state.t + new.t) / 2)
     raise ConvergenceError(f"the damped iteration did not settle in {most_sweeps} sweeps")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.continuum import ContinuumLaw, gaps_between, thin_tail
+from spectral_core.limit.law import check_levels
 from spectral_core.limit.signals import moments
 from spectral_core.limit.signals.chain import SignalChain
 
@@ -25,16 +26,18 @@ def signal_law(chain: SignalChain, coarser: SignalChain, overlap: float, shift: 
 
 
 class SignalLaw(ContinuumLaw):
-    series = staticmethod(moments.series)
+    _series = staticmethod(moments.series)
+    _highest_moment = 32  # The series holds a matrix for each order, type and node of v.
 
 
 class UnboundedLaw(SignalLaw):
     def ppf(self, q: ArrayLike) -> Any:
-        top = np.equal(q, 1)
-        x = super().ppf(np.where(top, 0.5, q))
-        if (np.greater(q, 1 - _LAST_LEVEL) & ~top).any():
+        levels = check_levels(q, "q")
+        x, below_one = np.full(levels.shape, math.inf), levels < 1
+        if (levels[below_one] > 1 - _LAST_LEVEL).any():
             raise thin_tail()
-        return np.where(top, math.inf, x)[()]
+        x[below_one] = super().ppf(levels[below_one])
+        return x[()]
 
     @property
     def support(self) -> list[tuple[float, float]]:
