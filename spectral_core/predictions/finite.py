@@ -41,7 +41,7 @@ def finite_law(run: Simulation, inputs: MarchenkoPastur | Empirical | None = Non
     """
     if not isinstance(run, Simulation):
         raise ValueError(f"run must be what simulate returns, got {type(run).__name__}")
-    if run.network is None or run.measured is None:
+    if run.measured is None:
         raise ValueError(f'finite_law needs a backward pass: simulate again with "ntk" among the kernels {run.kernels}')
     if run.n < 2:
         raise ValueError("finite_law needs 2 samples or more, since it measures their overlaps")

@@ -16,11 +16,11 @@ from spectral_core.simulation.overflow import check_range
 
 
 class BackwardSums(NamedTuple):
-    """All that is kept of a backward pass. The matrices are kn × kn."""
+    """All that is kept of a backward pass. The NTK is kn × kn."""
 
     ntk: Gram
     measured: Measured
-    signals: Matrix | None  # The surrogate's Σ e_ℓ T_ℓ, if it has such terms.
+    signals: Matrix | None  # The surrogate's Σ e_ℓ T_ℓ, if it has such terms. Then k is 1.
 
 
 def add_up(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix], e: Floats) -> BackwardSums:

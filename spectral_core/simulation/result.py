@@ -14,7 +14,6 @@ from spectral_core.model.network import Network
 from spectral_core.model.surrogate import Surrogate
 from spectral_core.orthonormality import Orthonormality
 from spectral_core.simulation.kernel_sums import BackwardSums
-from spectral_core.simulation.measurement import Measured
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.strategy import KERNELS
 
@@ -26,13 +25,6 @@ class Simulation:
     default. Eigenvalues are computed when first asked for.
     """
 
-    # The defaults stand for what wasn't asked for, or what a run that release 0.1.0 pickled lacks.
-    network: Network | None = None
-    measured: Measured | None = None  # What `finite_law` takes from the backward pass.
-    _ntk: Gram | None = None
-    _signals: Matrix | None = None
-    _constant = 0.0
-
     def __init__(
         self,
         network: Network,
@@ -42,19 +34,15 @@ class Simulation:
         sums: BackwardSums | None,
     ) -> None:
         self.n, self.depth, self.kernels = grams[0].order, network.depth, kernels
-        self.network, self._grams = network, grams
-        if sums:
-            self._ntk, self.measured, self._signals = sums
-        if surrogate:
-            self._coefficients: list[float] = [surrogate.shift, *surrogate.grams.tolist()]
-            self._constant = surrogate.constant
+        self.network, self._grams, self._coefficients, self._sums = network, grams, surrogate, sums
+        self.measured = sums.measured if sums else None  # What `finite_law` takes from the backward pass.
 
     def __getstate__(self) -> dict[str, Any]:
         """A user's activation may be a lambda, which `pickle` refuses."""
         return vars(self) | {"network": cloudpickle.dumps(self.network)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, network=cloudpickle.loads(state["network"]) if "network" in state else None)
+        vars(self).update(state, network=cloudpickle.loads(state["network"]))
 
     def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
         """Ascending, as float64: n of them, or nk for the NTK of k outputs.
@@ -82,7 +70,8 @@ class Simulation:
         """The kernel's multiple of the identity, if this dtype can hold it on top of the rest."""
         if kernel != "surrogate":
             return 0.0
-        shift, precision = self._coefficients[0], np.dtype(dtype)
+        assert self._coefficients
+        shift, precision = float(self._coefficients.shift), np.dtype(dtype)
         if not shift + self._surrogate.diagonal().sum(dtype=float) < float(np.finfo(dtype).max):
             advice = "use dtype=float64, or " if precision == np.float32 else ""
             raise PrecisionError(
@@ -104,18 +93,19 @@ class Simulation:
         if not isinstance(layer, Integral) or not 0 <= int(layer) <= self.depth:
             raise ValueError(f"layer must be an integer from 0 to {self.depth}, not {layer!r}")
         if kernel == "ntk":
-            assert self._ntk is not None
-            return self._ntk
+            assert self._sums
+            return self._sums.ntk
         return self._grams[int(layer)] if kernel == "ck" else self._surrogate
 
     @functools.cached_property
     def _surrogate(self) -> Gram:
+        assert self._coefficients
         with np.errstate(over="ignore", invalid="ignore"):
-            total = np.full((self.n, self.n), self._constant, self._grams[0].data.dtype)
-            for coefficient, gram in zip(self._coefficients[1:], self._grams, strict=True):
+            total = np.full((self.n, self.n), self._coefficients.constant, self._grams[0].data.dtype)
+            for coefficient, gram in zip(self._coefficients.grams.tolist(), self._grams, strict=True):
                 if coefficient:
                     total += coefficient * gram.matrix(copy=False)
-            if self._signals is not None:
-                total += self._signals
+            if self._sums and self._sums.signals is not None:
+                total += self._sums.signals
         check_range(total.diagonal(), "the surrogate")
         return Gram.of_matrix(total)
