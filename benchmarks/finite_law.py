@@ -1,11 +1,13 @@
-"""Measure how well `finite_law` fits, and how much uniform weights change an NTK's spectrum.
+"""Measure how well `finite_law` fits, what measuring for it costs, and how uniform weights change an NTK.
 
-python benchmarks/finite_law.py fit|uniform
+python benchmarks/finite_law.py fit|overhead|uniform
 """
 
 import argparse
+import cProfile
 import importlib
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from spectral_core.limit.spectrum import network_law
 from spectral_core.model.network import Network
 from spectral_core.model.settings import build_network
 from spectral_core.simulation import plain
+from spectral_core.simulation.measurement import Measurement
 
 sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
 finite_networks = importlib.import_module("finite_networks")
@@ -47,6 +50,19 @@ def fit() -> bool:
         met.append(target is None or to_finite < target)
         print(line + (f" (target {target}: {'met' if met[-1] else 'MISSED'})" if target else ""), flush=True)
     return all(met)
+
+
+def overhead() -> bool:
+    """The measurement's share of the CPU time of `simulate`, for arctan networks of depth 3."""
+    parts = {Measurement.__init__.__code__, Measurement.add_layer.__code__, Measurement.finish.__code__}
+    for n, width in ((30, 60), (1000, 2000), (1500, 100)):
+        x = np.random.default_rng(0).normal(size=(n, n // 3)) / np.sqrt(n // 3)
+        sc.simulate(x, [width] * 3, "arctan")
+        with cProfile.Profile(time.process_time) as profile:
+            sc.simulate(x, [width] * 3, "arctan")
+        seconds = {entry.code: entry.totaltime for entry in profile.getstats()}
+        print(f"n={n} width={width}: {sum(map(seconds.get, parts)) / seconds[sc.simulate.__code__]:.0%}", flush=True)
+    return True
 
 
 def pooled_bulk(network: Network, n: int, uniform_hidden: bool, uniform_readout: bool) -> NDArray[np.float64]:
@@ -82,7 +98,7 @@ def uniform() -> bool:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (fit, uniform)}
+    parts = {part.__name__: part for part in (fit, overhead, uniform)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     sys.exit(0 if parts[parser.parse_args().part]() else 1)
