@@ -67,8 +67,8 @@ def test_layer_norm_without_biases_centres_the_activation(kernel):
     ("activation", "settings"),
     [
         ("relu", HE | {"layer_norm": True, "skip": 0.5}),
-        ("tanh", RAW | {"weight_scale": 2, "skip": 0.7}),
-        ("relu", {"parametrisation": "pytorch", "layer_norm": True, "skip": 0.5}),
+        pytest.param("tanh", RAW | {"weight_scale": 2, "skip": 0.7}, marks=slow),
+        pytest.param("relu", {"parametrisation": "pytorch", "layer_norm": True, "skip": 0.5}, marks=slow),
     ],
 )
 def test_skips_between_layers_of_one_type(activation, settings):
@@ -131,7 +131,8 @@ def test_averages_over_v_against_quadrature():
 
         def terms(v, y=y):
             w, d = v * v, 1 + y * v * v
-            return np.sqrt(2 / np.pi) * np.exp(-w / 2) * np.array([1 / d, w / d, 1 / d**2, w / d**2, (w / d) ** 2, np.log(d)])
+            density = np.sqrt(2 / np.pi) * np.exp(-w / 2)
+            return density * np.array([1 / d, w / d, 1 / d**2, w / d**2, (w / d) ** 2, np.log(d)])
 
         expected = integrate.quad_vec(terms, 0, 12, epsabs=1e-13, epsrel=1e-13, limit=200)[0]
         found = averages(table, y)
