@@ -11,4 +11,4 @@ grid:
   input: sphere
   gamma0: 0.5
   n: 200
-  seed: range(3)
+  seed: range(2)

@@ -76,6 +76,17 @@ def test_a_finite_law_that_fails_costs_only_its_own_columns(cells_of, monkeypatc
     assert row.columns["ks"] > 0 and row.arrays["eigenvalues"].size == 24
 
 
+def test_an_uncentred_ntk_whose_law_does_not_converge_keeps_its_simulation(cells_of, monkeypatch):
+    def fail(*arguments):
+        raise sc.ConvergenceError("no root")
+
+    monkeypatch.setattr("spectral_workflows.tasks.laws.network_law", fail)
+    monkeypatch.setattr(sc, "finite_law", fail)
+    ((key, cell),) = cells_of("grid.parametrisation=he").items()
+    (row,) = compute_rows(Job(cell, key, "", (("ntk", 2),)), Experiment(cell, None, ["ntk"], {}))
+    assert row.columns["note"].startswith("no root") and row.arrays["eigenvalues"].size == 24
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords",
@@ -121,7 +132,7 @@ def test_a_network_with_no_law_is_stored_with_the_reason_and_lists_are_no_defaul
 @pytest.mark.slow
 def test_the_finite_law_is_printed_queried_and_drawn_over_its_histogram(sweep, capsys):
     sweep("grid.n=300", "grid.depth=4", "grid.seed=0,1", "layers=last")
-    assert "ntk, finite law" in capsys.readouterr().out
+    assert "ntk, finite" in capsys.readouterr().out
     store = open_store("out.zarr")
     assert "ks_finite" in list_rows(store, [], None) and "ks_finite" not in list_rows(store, ["kernel=ck"], None)
     means = summarise(store, ["kernel=ntk"], None, None, rates=False)[0].iloc[0]

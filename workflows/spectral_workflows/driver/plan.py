@@ -19,6 +19,7 @@ from spectral_workflows.tasks.job import Job
 # One core's pace, for estimates only.
 _LAW_SECONDS = 6e-3
 _LAW_SECONDS_PER_LAYER = 3e-4
+_UNCENTRED_SECONDS_PER_LAYER = {"ck": 0.01, "ntk": 0.1}
 _CELL_SECONDS = 3e-4
 _COMPARISON_SECONDS = 3e-3
 _EIGENVECTOR_SECONDS_PER_CUBE = 2.5e-10
@@ -95,7 +96,9 @@ def make_plan(jobs: Sequence[Job], memory: int | None) -> Plan:
 
 
 def law_cost(key: LawKey) -> float:
-    return _LAW_SECONDS + _LAW_SECONDS_PER_LAYER * key.depth
+    return _LAW_SECONDS + key.depth * (
+        _LAW_SECONDS_PER_LAYER if key.centred else _UNCENTRED_SECONDS_PER_LAYER[key.kernel]
+    )
 
 
 def _cut(
@@ -150,6 +153,8 @@ def _cost(job: Job) -> tuple[float, int]:
         cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype, *layers)
         seconds += cost.seconds + _COMPARISON_SECONDS * rows
         size = max(size, cost.bytes)
+        if ("ntk", cell.depth) in job.slots:  # Its finite law, which no other cell shares.
+            seconds += law_cost(LawKey("ntk", cell.depth, (), cell.normalize))
     if Needs.EIGENVECTORS in needs:
         # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
         seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)

@@ -14,7 +14,7 @@ from spectral_workflows.grid.cell import KERNELS
 
 _MOST_GROUPS = 12
 _MOST_AXES = 3
-_FINITE = "ntk, finite law"
+_FINITE = "ntk, finite"
 _SCORES = ("training_score", "test_score", "pc_score")
 
 
@@ -37,7 +37,7 @@ def print_tables(store: Store, rows: pd.Index) -> None:
         kernels = [kernel for kernel in (*KERNELS, _FINITE) if (compared.kernel == kernel).any()]
         axes, averaged = _choose_axes(compared, parameters)
         title = f"Distance from the limit law at the last layer{' at initialisation' if len(trained) else ''}"
-        headers = [f"{kernel}\nKS      W1" for kernel in kernels]
+        headers = [f"{kernel}\nKS     W1" for kernel in kernels]
         _print(title, averaged, axes, headers, _error_lines(compared, axes, kernels))
     if len(trained):
         axes, averaged = _choose_axes(trained, parameters)
@@ -73,7 +73,7 @@ def _error_lines(rows: pd.DataFrame, axes: list[str], kernels: Sequence[str]) ->
     for _, block in rows.groupby(axes[:-1] or (lambda _: 0), dropna=False):
         for values, group in block.groupby(axes, dropna=False):
             means = group.groupby("kernel")[["ks", "w1"]].mean().reindex(kernels)
-            yield [*map(_label, values), *(f"{_decimal(ks)}  {_decimal(w1):>6}" for ks, w1 in means.to_numpy())]
+            yield [*map(_label, values), *(f"{_decimal(ks)} {_decimal(w1):>6}" for ks, w1 in means.to_numpy())]
         if axes[-1] == "n" and block.n.nunique() >= 3:
             rates = (fit_rate(block.n, block.w1.where(block.kernel == kernel)) for kernel in kernels)
             yield [*[""] * len(axes[:-1]), "slope", *(_decimal(rate.slope, 2) for rate in rates)]
@@ -82,7 +82,7 @@ def _error_lines(rows: pd.DataFrame, axes: list[str], kernels: Sequence[str]) ->
 def _print(
     title: str, averaged: Sequence[str], axes: Sequence[str], headers: Sequence[str], lines: Iterable[list[str]]
 ) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in axes:
         table.add_column(name, justify="right" if name == "n" else "left", overflow="fold")
     for header in headers:

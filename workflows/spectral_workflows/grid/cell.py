@@ -46,6 +46,7 @@ class LawKey(NamedTuple):
     kernel: str
     depth: int
     settings: tuple[Any, ...]
+    centred: bool = True
 
 
 @dataclass(slots=True)
@@ -143,7 +144,7 @@ class Cell(Parameters):
                 settings.append(
                     (biases, self.actual_outputs > 1)
                 )  # With biases or overlaps, only one output has a law.
-            keys.append(LawKey(name, layer, (source, *settings)))
+            keys.append(LawKey(name, layer, (source, *settings), self.normalize or not layer))
         return keys
 
     def planted_spikes(self) -> int:

@@ -43,6 +43,8 @@ def finite_comparison(simulation: sc.Simulation, eigenvalues: Floats, dtype: str
         for name, distance in _distances(law, eigenvalues - law.shift, dtype):
             results[f"{name}_finite"] = distance
         results["finite_x"], results["finite_pdf"], _ = law.curve()
+    except sc.NoLimitError as reason:  # The limit's own reason, which the row then notes once.
+        results["note"] = str(reason)
     except Exception as reason:
         results["note"] = f"finite law: {reason}"
     return results

@@ -22,7 +22,18 @@ class SolvedLaw:
 
 
 def solve_law(key: LawKey, inputs: sc.MarchenkoPastur | sc.Empirical, network: Network) -> SolvedLaw:
-    """A law that is unknown, or past float64, is a result with a reason. One that fails to converge is an error."""
+    """A law that is unknown, or past float64, is a result with a reason. One that fails to converge is an error,
+    but for an uncentred NTK's: its equations are the hardest, and its simulation is worth having without them.
+    """
+    try:
+        return _solved(key, inputs, network)
+    except sc.ConvergenceError as reason:
+        if key.kernel == "ck" or network.centred:
+            raise
+        return SolvedLaw(None, str(reason))
+
+
+def _solved(key: LawKey, inputs: sc.MarchenkoPastur | sc.Empirical, network: Network) -> SolvedLaw:
     try:
         law = network_law(key.kernel, inputs, network, key.depth if key.kernel == "ck" else None)
     except (sc.NoLimitError, sc.PrecisionError) as reason:
