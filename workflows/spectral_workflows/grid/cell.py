@@ -84,12 +84,13 @@ class Cell(Parameters):
         for name, value in keywords.items():
             if (extra := AXES[name].per_layer) is not None:
                 keywords[name] = each_layer(value, self.depth + extra) if extra else one_or_each(value)
+        keywords["outputs"] = self.actual_outputs
         network = build_network(
             each_layer(tuple(choice.build() for choice in self.activation), self.depth),
             gammas=each_layer(self.ratios, self.depth),
             widths=[max(1, width) for width in self.actual_widths],  # The theory alone takes any ratio at any n.
             d0=self.d0,
-            **keywords | {"outputs": self.actual_outputs},
+            **keywords,
         )
         return self.train.with_biases(network) if self.train else network
 
