@@ -86,8 +86,10 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     gap, inside = ~bulk[:-1] & ~bulk[1:], bulk[:-1] & bulk[1:]
     pieces = 2 * width / np.minimum(nodes[REACH, :-1], nodes[REACH, 1:])
     settled = np.where(inside, pieces <= 1, (np.abs(mass) <= NO_MASS) & (gap | (width <= NARROW * np.abs(low))))
+    # A narrow layer gives structure to a mass of only 1/γ, of which the power law's share must be small too.
+    tip_mass = max(_HARD_EDGE_MASS * min(1, 100 / chain.gammas.max(initial=1)), 100 * NO_MASS)
     settled[holders] = np.where(
-        hard & ~gap[holders], mass[holders] <= _HARD_EDGE_MASS, settled[holders] & (gap[holders] | (masses == 0))
+        hard & ~gap[holders], mass[holders] <= tip_mass, settled[holders] & (gap[holders] | (masses == 0))
     )
     # A faint stretch is left coarse, unless an edge in it would be misplaced. A tail that fades towards an anchor is
     # drawn down to it, so there the error counts against the law's mean.
@@ -116,7 +118,7 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     if open_anchors.any():
         place, holder = places[open_anchors], holders[open_anchors]
         # A hard edge's mass falls no faster than a square root; further in, the solver would begin to fail.
-        least = np.where(hard[open_anchors], _HARD_EDGE_MASS / 2 / np.maximum(mass[holder], _HARD_EDGE_MASS), 0) ** 2
+        least = np.where(hard[open_anchors], tip_mass / 2 / np.maximum(mass[holder], tip_mass), 0) ** 2
         fractions = np.where(least[:, None] <= _HALVINGS, _HALVINGS, 0)
         fractions = np.where(fractions * (high[holder] - place)[:, None] >= chain.floor, fractions, 0)
         both_sides = (place != 0) | (not chain.nonnegative)
