@@ -9,7 +9,7 @@ from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import base_sums
 from spectral_core.limit.jit import inlined, inner
 from spectral_core.limit.lanes import Lanes, load, store, where, zeros
-from spectral_core.limit.residual import eliminate_run, substitute_run, sweep_run
+from spectral_core.limit.residual import eliminate_run, in_run, substitute_run, sweep_run
 from spectral_core.limit.workspace import inverse, norm2, size, times_conjugate_d
 
 UNDERFLOW = 1e-180  # Parts below this are lost to underflow, and reach no result.
@@ -21,7 +21,7 @@ def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
     gammas, c, types, first_type, skips, variance, _ = layers
     noise, s_nn = -variance * m, variance + zeros()
     for k in range(len(gammas)):
-        if skips[k] or skips[k + 1]:
+        if in_run(layers, k):
             if not skips[k]:
                 g, noise = sweep_run(layers, k, m, g, noise, work)
             continue
@@ -64,7 +64,7 @@ def _eliminate(layers: Any, t: Lanes, work: Floats) -> Any:
     s = load(work, 0, at.RESIDUAL)
     least_pivot = 1 + p.real
     for k in range(len(skips) - 2, -1, -1):
-        if skips[k] or skips[k + 1]:
+        if in_run(layers, k):
             if not skips[k + 1]:
                 p, q, t, r, s, least_pivot = eliminate_run(layers, k, (p, q, t, r, s, least_pivot), work)
             continue
@@ -141,7 +141,7 @@ def newton_step(layers: Any, base: Any, work: Floats) -> None:
     dm, dg = -(i0 * du + i1 * da), -(i1 * du + i2 * da)
     m_slope, g_slope = -(i0 * u_slope + i1 * a_slope), -(i1 * u_slope + i2 * a_slope)
     for k in range(depth):
-        if skips[k] or skips[k + 1]:
+        if in_run(layers, k):
             if not skips[k]:
                 dg = substitute_run(layers, k, dm, dg, at.STEP, work)
                 g_slope = substitute_run(layers, k, m_slope, g_slope, at.TANGENT, work)

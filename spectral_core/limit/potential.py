@@ -7,6 +7,7 @@ from spectral_core.arrays import Complexes, Floats
 from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import denominator, is_far
 from spectral_core.limit.jit import inlined, inner
+from spectral_core.limit.residual import in_run
 from spectral_core.limit.workspace import inverse, kappa_row, norm2, read, size, times
 
 # The solver's outputs for a point.
@@ -39,7 +40,7 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
 
     V is written so that it is stationary in the state, whose error then enters only squared.
     """
-    gammas, c, types, first_type, skips, variance, _ = layers
+    gammas, c, types, first_type, _, variance, _ = layers
     atoms, boxes, links = base
     shared = len(work) - 1
     z, m, m_slope = read(work, shared, at.Z, lane), read(work, shared, at.M, lane), read(work, shared, at.M_SLOPE, lane)
@@ -66,7 +67,7 @@ def describe(layers: Any, base: Any, level: int, work: Floats, lane: int, out: C
         for j in range(first_type[k], first_type[k + 1]):
             phi = times(types[j, 2], m) + times(types[j, 1], g)
             phi_slope = times(types[j, 2], m_slope) + times(types[j, 1], g_slope)
-            if skips[k] or skips[k + 1]:  # Π takes φ's place, and D has Λ for α.
+            if in_run(layers, k):  # Π takes φ's place, and D has Λ for α.
                 phi, phi_slope = read(work, k, at.PI, lane), read(work, k, at.PI_TANGENT, lane)
                 lam = alpha + times(gammas[k], read(work, kappa_row(layers, k + 1), at.X, lane))
                 lam_slope = alpha_slope + times(gammas[k], read(work, kappa_row(layers, k + 1), at.TANGENT, lane))

@@ -16,6 +16,12 @@ from spectral_core.limit.workspace import inverse, kappa_row, norm2, size, times
 
 
 @inlined
+def in_run(layers: Any, k: int) -> bool:
+    skips = layers[4]
+    return bool(skips[k] + skips[k + 1] > 0)
+
+
+@inlined
 def _over_d(a: Lanes, b: Lanes, gamma: float) -> Any:
     """For D = 1 + γab: a/D, its derivative in a, and minus its derivative in b."""
     d = 1 + gamma * a * b

@@ -108,6 +108,25 @@ def test_a_linear_layers_hard_edge_goes_when_its_skip_passes_a_half(skip, power)
         assert values[200] == pytest.approx(law.support[0][0], rel=0.4)  # A few times 200^-⅔, at a narrow edge.
 
 
+@pytest.mark.parametrize("skip", [0, 0.5])
+def test_the_hard_edge_of_a_bulk_of_little_mass(skip):
+    law = sc.limit_spectrum("ck", MP(0.05), [1e4] * 4, "identity", skip=skip)
+    x = np.geomspace(1e-14, 1e-4, 11)
+    solved = solver.on_axis(law.chain, x / law.chain.unit)
+    # The power law's relative error is about its share of the bulk's mass, which is at most 1e-5.
+    np.testing.assert_allclose(law.pdf(x), solved.m.imag / np.pi / law.chain.unit, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kernel", "gamma", "skip"), [("ck", 1e-8, 0.999), ("ck", 1e8, 0.5), ("ntk", 2, 1e-8), ("ntk", 0.5, 0.999)]
+)
+def test_a_thousand_layers(kernel, gamma, skip):
+    """The moments come from the series at infinity, which shares nothing with the solution on the axis."""
+    law = sc.limit_spectrum(kernel, MP(2), [gamma] * 1000, "tanh", skip=skip).shifted()
+    assert law.expect(lambda x: x * x, epsabs=0, epsrel=1e-7) == pytest.approx(law.moment(2), rel=1e-6)  # quad's.
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "activation", "skip"), [("ck", "tanh", 0.5), ("surrogate", "relu", [0, 0.8, 0, 0.3])]
