@@ -86,8 +86,7 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
     gap, inside = ~bulk[:-1] & ~bulk[1:], bulk[:-1] & bulk[1:]
     pieces = 2 * width / np.minimum(nodes[REACH, :-1], nodes[REACH, 1:])
     settled = np.where(inside, pieces <= 1, (np.abs(mass) <= NO_MASS) & (gap | (width <= NARROW * np.abs(low))))
-    # A narrow layer gives structure to a mass of only 1/γ, of which the power law's share must be small too.
-    tip_mass = max(_HARD_EDGE_MASS * min(1, 100 / chain.gammas.max(initial=1)), 100 * NO_MASS)
+    tip_mass = _tip_mass(chain) if hard.any() else _HARD_EDGE_MASS
     settled[holders] = np.where(
         hard & ~gap[holders], mass[holders] <= tip_mass, settled[holders] & (gap[holders] | (masses == 0))
     )
@@ -125,6 +124,18 @@ def _proposals(chain: Chain, nodes: Floats) -> tuple[NDArray[np.intp], Floats]:
         tries += [_towards(place, high[holder], fractions), _towards(place, low[holder], fractions)[both_sides]]
     proposed = np.concatenate(tries, axis=None)
     return segments, proposed[np.isfinite(proposed)]
+
+
+def _tip_mass(chain: Chain) -> float:
+    """The mass at a hard edge that is left to its power law."""
+    # A narrow layer gives structure to a mass of only 1/γ, of which the power law's share must be small too.
+    share = min(1, 100 / chain.gammas.max(initial=1))
+    # A linear layer changes the power where its skip k equals its β, so near there the power settles late.
+    for layer in np.flatnonzero(chain.skips):
+        _, beta, nu = chain.layer_types(layer)[0]
+        if not nu and abs(chain.skips[layer] - beta) < 0.01:
+            share = min(share, 0.01)
+    return float(max(share * _HARD_EDGE_MASS, 100 * NO_MASS))
 
 
 def _towards(target: Floats, start: Floats, fractions: Floats) -> Floats:

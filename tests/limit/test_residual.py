@@ -108,7 +108,15 @@ def test_a_linear_layers_hard_edge_goes_when_its_skip_passes_a_half(skip, power)
         assert values[200] == pytest.approx(law.support[0][0], rel=0.4)  # A few times 200^-⅔, at a narrow edge.
 
 
-@pytest.mark.parametrize("skip", [0, 0.5])
+@pytest.mark.parametrize("skip", [0.499, pytest.param(0.5, marks=pytest.mark.slow)])
+def test_the_cdf_near_a_hard_edge_whose_power_settles_late(skip):
+    law = sc.limit_spectrum("ck", MP(0.5), [2] * 8, "identity", skip=skip)
+    x = np.geomspace(1e-44, 1e-30, 15)
+    solved = solver.on_axis(law.chain, x / law.chain.unit)
+    np.testing.assert_allclose(law.cdf(x), solved.cdf, rtol=0, atol=1e-10)  # The documented accuracy.
+
+
+@pytest.mark.parametrize("skip", [0, 0.2])
 def test_the_hard_edge_of_a_bulk_of_little_mass(skip):
     law = sc.limit_spectrum("ck", MP(0.05), [1e4] * 4, "identity", skip=skip)
     x = np.geomspace(1e-14, 1e-4, 11)
@@ -124,7 +132,11 @@ def test_the_hard_edge_of_a_bulk_of_little_mass(skip):
 def test_a_thousand_layers(kernel, gamma, skip):
     """The moments come from the series at infinity, which shares nothing with the solution on the axis."""
     law = sc.limit_spectrum(kernel, MP(2), [gamma] * 1000, "tanh", skip=skip).shifted()
-    assert law.expect(lambda x: x * x, epsabs=0, epsrel=1e-7) == pytest.approx(law.moment(2), rel=1e-6)  # quad's.
+    # The substitution x = sin² makes square-root edges smooth, and the midpoint rule then converges geometrically.
+    (low, high), angles = np.array(law.support).T, (np.arange(400)[:, None] + 0.5) * np.pi / 800
+    x = low + (high - low) * np.sin(angles) ** 2
+    second = np.sum((high - low) * np.pi / 800 * np.sin(2 * angles) * x * x * law.pdf(x))
+    assert second == pytest.approx(law.moment(2), rel=1e-6)  # At γ = 1e8 the pdf is known to about 1e-15·γ.
 
 
 @pytest.mark.slow
