@@ -6,8 +6,11 @@ from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.spectrum import limit_spectrum
 from spectral_core.model.activations import Activation
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
+from spectral_core.model.teacher import Teacher
 from spectral_core.predictions.distances import ks_distance, wasserstein_distance
 from spectral_core.predictions.finite import finite_law
+from spectral_core.predictions.learning.measured import measure_test_error, measure_training_error
+from spectral_core.predictions.learning.predicted import predict_test_error, predict_training_error
 from spectral_core.predictions.outliers import Outlier, outliers, sinking_layer
 from spectral_core.predictions.regression import predict_ridge
 from spectral_core.predictions.ridge import RidgeFigures, RidgeStatistics, measure_ridge
@@ -28,13 +31,18 @@ __all__ = [
     "RidgeFigures",
     "RidgeStatistics",
     "Simulation",
+    "Teacher",
     "estimate_cost",
     "finite_law",
     "ks_distance",
     "limit_spectrum",
     "measure_ridge",
+    "measure_test_error",
+    "measure_training_error",
     "outliers",
     "predict_ridge",
+    "predict_test_error",
+    "predict_training_error",
     "simulate",
     "sinking_layer",
     "wasserstein_distance",

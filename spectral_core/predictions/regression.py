@@ -35,11 +35,18 @@ def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayL
     must not depend on the network's weights. Samples that the law doesn't describe are refused.
     """
     check_law(law)
+    kappa = check_ridges(ridges)
+    values, vectors = checked_eigenpairs(law, x, kappa)
+    return predict_from_spectrum(law, values, label_weights(vectors, labels), kappa)
+
+
+def checked_eigenpairs(law: LimitLaw, x: ArrayLike, kappa: Floats) -> tuple[Floats, Floats]:
+    """Those of the samples' Gram matrix, if the law describes the samples at these ridges."""
     if not np.isfinite(np.asarray(x, dtype=np.float64)).all():
         raise ValueError("x must be finite")
-    gram, kappa = Gram.of_samples(x), check_ridges(ridges)
+    gram = Gram.of_samples(x)
     values, vectors = gram.eigenpairs()
-    weights, resolvent = label_weights(vectors, labels), _resolvent(law, values, kappa)
+    resolvent = _resolvent(law, values, kappa)
 
     # The allowances cover the scatter of n random samples, and a few spikes left out of the law.
     norms, n = gram.diagonal(), gram.order
@@ -53,7 +60,7 @@ def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayL
             f"x doesn't have the spectrum that the law was built on: a trace differs by {resolvent.mismatch.max():.0%};"
             " build the law on Empirical(eigenvalues of x @ x.T)"
         )
-    return _statistics(resolvent, law.overlap, weights, kappa)
+    return values, vectors
 
 
 def predict_from_spectrum(

@@ -1,0 +1,110 @@
+"""Y(z) = yᵀ(K - z)⁻¹y / n and its slope, for labels that don't depend on the network's weights.
+
+Against such labels the resolvent acts as (u + αG₀)⁻¹.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.law import LimitLaw, check_law
+from spectral_core.limit.solver import Solution
+from spectral_core.model.teacher import Teacher
+from spectral_core.predictions.learning.curves import label_columns
+from spectral_core.predictions.regression import checked_eigenpairs
+
+_TERMS_AT_ONCE = 100_000
+
+
+class LabelTransform(Protocol):
+    @property
+    def variance(self) -> float:
+        """The labels' own, which is the error of a model that has learned nothing."""
+
+    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]: ...
+
+
+def label_transform(law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher) -> LabelTransform:
+    check_law(law)
+    if isinstance(y, Teacher) != (x is None):
+        raise ValueError("give either the samples x with their labels y, or x=None with a Teacher as y")
+    if isinstance(y, Teacher):
+        return TeacherLabels(law.chain, y)
+    labels = label_columns(y, "y")
+    assert x is not None
+    return SampleLabels.of(*checked_eigenpairs(law, x, np.array([law.chain.unit])), labels)
+
+
+@dataclass(frozen=True)
+class SampleLabels:
+    """Labels that are given for each sample."""
+
+    eigenvalues: Floats  # Of G₀, distinct.
+    weights: Floats  # The centred labels' mean square in each eigenspace.
+
+    @classmethod
+    def of(cls, eigenvalues: Floats, eigenvectors: Floats, y: Floats) -> "SampleLabels":
+        """From G₀'s eigenpairs, and labels as samples × outputs."""
+        if len(y) != len(eigenvalues):
+            raise ValueError(f"y has {len(y)} labels for {len(eigenvalues)} samples")
+        if not np.ptp(y, axis=0).any():
+            raise ValueError("the labels are all the same, so there is nothing to learn")
+        distinct, places = np.unique(np.maximum(eigenvalues, 0), return_inverse=True)
+        return cls(distinct, np.bincount(places, ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1)) / y.size)
+
+    @property
+    def variance(self) -> float:
+        return float(self.weights.sum())
+
+    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]:
+        y, slope = np.zeros((2, len(at.z)), np.complex128)
+        step = max(1, _TERMS_AT_ONCE // len(at.z))
+        for start in range(0, len(self.weights), step):
+            x, weights = self.eigenvalues[start : start + step, None], self.weights[start : start + step]
+            with np.errstate(invalid="ignore"):  # The solver gives NaN where it failed.
+                resolvent = 1 / (at.u + at.alpha * x)
+            y += weights @ resolvent
+            slope -= weights @ ((at.u_slope + at.alpha_slope * x) * resolvent**2)
+        return y, slope
+
+
+@dataclass(frozen=True)
+class TeacherLabels:
+    """Y = s·g₀ + ν·m: a teacher's linear part follows G₀, and the rest of it acts as noise."""
+
+    chain: Chain
+    teacher: Teacher
+
+    def __post_init__(self) -> None:
+        if self.teacher.activation.nonlinearity and abs(self._mean_norm - 1) > 0.1:
+            raise ValueError(f"a nonlinear teacher needs samples of norm near 1, not {self._mean_norm**0.5:.3g}")
+
+    @property
+    def _input_spectrum(self) -> SampleLabels:
+        """The eigenvalues of G₀, or of the covariance of independent samples, each weighted by itself."""
+        base = self.chain.base
+        shares, values = self.chain.layer_types(0).T[:2] if self.chain.input_level else (base.weights, base.eigenvalues)
+        return SampleLabels(values, shares * values)
+
+    @property
+    def _mean_norm(self) -> float:
+        return self._input_spectrum.variance
+
+    @property
+    def variance(self) -> float:
+        return self.teacher.linear_share * self._mean_norm + self.teacher.unexplained
+
+    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]:
+        seen = at
+        if self.chain.input_level:  # The samples are a layer: g₀ = Σ π β / (1/m + γαβ).
+            gamma = self.chain.gammas[0]
+            with np.errstate(invalid="ignore"):
+                u = {"noise": 1 / at.m, "z": 0 * at.z, "u_slope": -at.m_slope / at.m**2}
+            seen = at._replace(**u, alpha=gamma * at.alpha, alpha_slope=gamma * at.alpha_slope)
+        g, g_slope = self._input_spectrum(seen)
+        s, nu = self.teacher.linear_share, self.teacher.unexplained
+        return s * g + nu * at.m, s * g_slope + nu * at.m_slope

@@ -1,0 +1,173 @@
+"""The errors from the limit law, with no network drawn.
+
+Let m(κ) = tr (K + κ)⁻¹ and Y(κ) = yᵀ(K + κ)⁻¹y / n. The residuals of two ridge fits have the mean product
+Q·κ₁κ₂ on the training samples and Q / (m(κ₁) m(κ₂)) on new ones, with Q = (Y(κ₁) - Y(κ₂)) / (κ₂ - κ₁). Gradient flow is
+a weighted sum of ridge fits at complex ridges, so its errors are double sums of these.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spectral_core.arrays import Complexes, Floats
+from spectral_core.errors import ConvergenceError, PrecisionError
+from spectral_core.limit import solver
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.continuum import ContinuumLaw
+from spectral_core.limit.law import LimitLaw, check_law
+from spectral_core.model.teacher import Teacher
+from spectral_core.predictions.learning.curves import Errors, check_grid
+from spectral_core.predictions.learning.labels import LabelTransform, label_transform
+
+# e^{-λ} = Σ RESIDUES / (λ + POLES) to 1e-11 for every λ ≥ 0: the trapezoid rule for the inverse Laplace transform, on
+# the parabola of Weideman and Trefethen (2007). The second half mirrors the first.
+_COUNT = 24
+_ANGLES = np.pi * (np.arange(_COUNT // 2) + 0.5) / (_COUNT // 2)
+_ANGLES = np.append(-_ANGLES, _ANGLES)
+_POLES = _COUNT * (0.1309 - 0.1194 * _ANGLES**2 + 0.25j * _ANGLES)
+_RESIDUES = np.exp(_POLES) * (0.25j - 2 * 0.1194 * _ANGLES) / 1j
+
+_REACH = 1e30  # Ridges and inverse times lie within this factor of the kernel's scale.
+_TOWARDS_ZERO = 10.0 ** -np.arange(4, 31, 2)  # Ridges that stand in for 0, as multiples of that scale.
+_GRID_TOLERANCE = 1e-3  # Between an uncentred law's two grids of neuron types.
+
+
+def predict_test_error(
+    law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher, ridges: ArrayLike, times: ArrayLike = math.inf
+) -> Floats:
+    """The mean squared error on new samples, label noise included, of shape (ridges, times).
+
+    The model is kernel regression with an intercept, trained by gradient flow from 0. It is predicted from the training
+    samples alone, with no network drawn.
+
+    Args:
+        law: the kernel's limit law.
+        x: the n × d₀ training samples, or None with a `Teacher`.
+        y: their labels, or a `Teacher`. For classes, give a column for each, with +1 for its samples and -1 for the
+            rest; the error is then the mean over the columns.
+        ridges: κ in (K + κ)⁻¹. At 0 the fit is the one of least norm, whose error may be infinite.
+        times: of the flow, in which an eigenvalue λ of K is learned at the rate λ + κ.
+
+    >>> import spectral_core as sc
+    >>> law = sc.limit_spectrum("ck", sc.MarchenkoPastur(3), [1], "tanh")
+    >>> predict_test_error(law, None, sc.Teacher("tanh", noise=0.1), ridges=[0, 0.001], times=[3, np.inf]).round(3)
+    array([[0.303,   inf],
+           [0.303, 1.179]])
+    """
+    return PredictedLearner(law, label_transform(law, x, y)).errors(ridges, times).test
+
+
+def predict_training_error(
+    law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher, ridges: ArrayLike, times: ArrayLike = math.inf
+) -> Floats:
+    """The mean squared error on the training samples. The arguments are those of `predict_test_error`."""
+    return PredictedLearner(law, label_transform(law, x, y)).errors(ridges, times).training
+
+
+class _Fits(NamedTuple):
+    """Ridge fits, in the chain's units."""
+
+    ridge: Complexes
+    m: Complexes
+    y: Complexes  # Y
+    y_slope: Complexes  # -dY/dκ
+
+
+class PredictedLearner:
+    def __init__(self, law: LimitLaw, labels: LabelTransform) -> None:
+        check_law(law)
+        if not (law.chain.nonnegative and law.shift >= 0) and law.ppf(0) < 0:
+            raise ValueError(f"the kernel must be positive semidefinite, but its law begins at {law.ppf(0):.3g}")
+        self.law, self.labels, self.scale = law, labels, law.shift + law.chain.mean * law.chain.unit
+        if not 0 < self.scale < _REACH * law.chain.unit:
+            raise PrecisionError("the kernel is 0, or a multiple of the identity to every digit: it learns nothing")
+
+    def errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+        kappa, t = check_grid(ridges, times)
+        sizes = np.append(kappa[kappa > 0] / self.scale, t[(t * self.scale > 1) & (t < math.inf)] * self.scale)
+        if not ((sizes >= 1 / _REACH) & (sizes <= _REACH)).all():
+            raise PrecisionError(
+                f"ridges other than 0 must lie within a factor of {_REACH:g} of the kernel's mean eigenvalue,"
+                f" {self.scale:.3g}, and finite times below {_REACH:g} times its inverse"
+            )
+        found = self._on_grid(self.law.chain, kappa, t)
+        if isinstance(self.law, ContinuumLaw):
+            coarse = self._on_grid(self.law.coarser.chain, kappa, t)
+            unsettled = ~np.isclose(found, coarse, rtol=_GRID_TOLERANCE, atol=1e-5 * self.labels.variance).all(axis=0)
+            if unsettled.any():
+                row, column = np.argwhere(unsettled)[0]
+                raise PrecisionError(
+                    f"the error at ridge {kappa[row]:g} and time {t[column]:g} is set by this uncentred law's thin"
+                    " lower tail, and doesn't settle; use a larger ridge or a shorter time"
+                )
+        return Errors(*found)
+
+    def _on_grid(self, chain: Chain, kappa: Floats, times: Floats) -> Floats:
+        """Test and training errors, of shape (2, ridges, times)."""
+        found, ended, ridgeless = np.empty((2, len(kappa), len(times))), np.isinf(times), kappa == 0
+        # A ridge of 0 has no weight in a flow of finite time, so any other serves.
+        real = self._fits(chain, np.where(ridgeless, self.scale, kappa) + 0j)
+        if np.isnan(real.m).any():
+            raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(real.m)][0]}")
+        if ended.any():
+            found[:, :, ended] = _products(real, real).real[:, :, None]
+            if ridgeless.any():
+                found[np.ix_([0, 1], ridgeless, ended)] = self._ridgeless(chain)[:, None, None]
+        if not ended.all():
+            found[:, :, ~ended] = self._flow(chain, real, kappa, np.maximum(times[~ended], 1 / (_REACH * self.scale)))
+        return np.maximum(found, 0)
+
+    def _fits(self, chain: Chain, ridges: Complexes) -> _Fits:
+        """For ridges on the real axis or below it."""
+        z = -(ridges.ravel() + self.law.shift) / chain.unit
+        at = solver.solve(chain, np.where(z.imag > 0, z, solver.just_above(z.real)))
+        values = (each.reshape(ridges.shape) for each in (at.m, *self.labels(at)))
+        return _Fits(ridges / chain.unit, *values)
+
+    def _flow(self, chain: Chain, real: _Fits, kappa: Floats, times: Floats) -> Floats:
+        """The residual (κ + λe^{-t(λ + κ)}) / (λ + κ) is Σ w p / (λ + p), over p = κ and the poles over t."""
+        half = self._fits(chain, _POLES[: _COUNT // 2] / times[:, None])
+        if np.isnan(half.m).any():
+            raise ConvergenceError(f"the solver did not converge for the time {times[np.isnan(half.m).any(1)][0]}")
+        poles = _Fits(*(np.hstack([each, each.conj()]) for each in half))  # (time, pole)
+        decay = np.multiply.outer(times, kappa)[:, :, None]
+        w = np.exp(-decay) * _RESIDUES / (_POLES - decay)  # (time, ridge, pole)
+        w_real = np.where(kappa > 0, 1 - w.sum(axis=2).real, 0)
+
+        columns, rows = _Fits(*(each[:, None] for each in poles)), _Fits(*(each[:, :, None] for each in poles))
+        mixed = _products(_Fits(*(each[:, None] for each in real)), columns)
+        total = ((w @ _products(rows, columns) + 2 * w_real[:, :, None] * mixed) * w).sum(axis=3)
+        return np.asarray((total + w_real**2 * _products(real, real)[:, None]).real.swapaxes(1, 2))
+
+    def _ridgeless(self, chain: Chain) -> Floats:
+        """The limit of small ridges, where m and Y may each diverge."""
+        ridges = self.scale * _TOWARDS_ZERO
+        if isinstance(self.law, ContinuumLaw):  # Further down, its dead neurons' least noise would shape the result.
+            ridges = ridges[ridges + self.law.shift >= max(1e-16 * self.scale, chain.floor * chain.unit)]
+        fits = self._fits(chain, ridges + 0j)
+        fits = _Fits(*(each[: np.isfinite(fits.m).cumprod().sum()] for each in fits))
+        errors = _products(fits, fits).real
+        if errors.shape[1] > 2:
+            before, last = errors[:, -2], errors[:, -1]
+            if np.allclose(before, last, rtol=1e-6, atol=1e-6 * self.labels.variance):
+                return np.asarray(np.where(last < 1e-14 * self.labels.variance, 0, last))
+            # A bulk that reaches 0 makes the test error grow as a power of 1/κ. With no atom there, every label is fitted.
+            zero = chain.anchors.places == 0
+            hard_edge = (chain.anchors.hard & (chain.anchors.masses == 0))[zero].any() and not self.law.shift
+            if hard_edge and (np.diff(errors[0, -3:]) > 0).all():
+                return np.array([math.inf, 0.0])
+        raise PrecisionError(
+            "the error doesn't settle as the ridge goes to 0, since the kernel's law has mass nearer to 0 than can be"
+            " resolved; use a ridge above 0 or a finite time"
+        )
+
+
+def _products(a: _Fits, b: _Fits) -> Complexes:
+    """The mean products of two fits' residuals: on new samples, and on the training samples."""
+    # Between near ridges Y's difference cancels, and the mean of its slopes is the better quotient.
+    step, bend = np.abs(a.y - b.y) / np.abs(a.y), np.abs(a.y_slope - b.y_slope) / np.abs(a.y_slope)
+    apart = step * bend**2 > 1e-14
+    q = np.divide(a.y - b.y, b.ridge - a.ridge, out=(a.y_slope + b.y_slope) / 2, where=apart)
+    return np.stack([q / (a.m * b.m), q * a.ridge * b.ridge])
