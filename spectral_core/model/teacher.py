@@ -9,11 +9,17 @@ from spectral_core.arrays import Floats, real_number
 from spectral_core.model.activations import Activation
 
 
+def teacher_direction(rng: np.random.Generator, d0: int) -> Floats:
+    """Of norm √d₀, so that vᵀx has variance 1."""
+    v = rng.standard_normal(d0)
+    return np.asarray(v * (np.sqrt(d0) / np.linalg.norm(v)))
+
+
 class Teacher:
     """Labels y = σ(vᵀx) + ε, for a random direction v of norm √d₀ and Gaussian noise ε.
 
     Args:
-        activation: a name or an `Activation`, which is centred and scaled to variance 1. "identity" is a linear teacher.
+        activation: a name or an `Activation`, centred and scaled to variance 1. "identity" is a linear teacher.
         noise: the variance of ε.
     """
 
@@ -36,13 +42,11 @@ class Teacher:
         return self.activation.nonlinearity + self.noise
 
     def labels(self, x: ArrayLike, seed: int | np.random.SeedSequence | np.random.Generator = 0) -> Floats:
-        """One for each row of x. The seed decides v and the noise; more rows leave the labels of the first unchanged."""
+        """One for each row of x. The seed decides v and the noise. More rows leave the earlier labels as they are."""
         samples, rng = np.asarray(x, dtype=np.float64), np.random.default_rng(seed)
         if samples.ndim != 2 or not np.isfinite(samples).all():
             raise ValueError(f"x must be a finite matrix of n samples by d0 features, not of shape {samples.shape}")
-        v = rng.standard_normal(samples.shape[1])
-        v *= np.sqrt(len(v)) / np.linalg.norm(v)
-        y: Floats = samples @ v
+        y: Floats = samples @ teacher_direction(rng, samples.shape[1])
         self.activation.apply(y)
         return y + math.sqrt(self.noise) * rng.standard_normal(len(y))
 

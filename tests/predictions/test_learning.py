@@ -195,7 +195,9 @@ def test_the_best_may_be_at_an_end(teacher, ridge, time, error):
 def test_a_float32_kernels_null_space_is_not_fitted():
     x = gaussian(np.random.default_rng(2), 200, 20)
     y, kernel = TEACHER.labels(x), x @ x.T
-    single, double = (MeasuredLearner(k, y[:100], y[100:]).errors(0, np.inf) for k in (np.float32(kernel), kernel))
+    single, double = (
+        MeasuredLearner(k, y[:100], y[100:]).settled_errors(0, np.inf) for k in (np.float32(kernel), kernel)
+    )
     assert np.array(single) == pytest.approx(np.array(double), rel=1e-4)  # Float32, times the condition number.
 
 

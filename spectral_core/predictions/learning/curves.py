@@ -25,7 +25,8 @@ class Learner(Protocol):
 
     scale: float  # The kernel's mean eigenvalue.
 
-    def errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors: ...
+    def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+        """With NaN where they aren't known."""
 
 
 def check_grid(ridges: ArrayLike, times: ArrayLike) -> tuple[Floats, Floats]:
@@ -52,13 +53,13 @@ def label_columns(labels: ArrayLike, name: str) -> Floats:
 def best_ridge(learner: Learner) -> tuple[float, float]:
     """The ridge with the least test error once training has ended, and that error. Infinite if nothing is learned."""
     ends = {0.0: (0.0, math.inf), math.inf: (0.0, 0.0)}
-    return _least(learner, lambda ridges: learner.errors(ridges, math.inf).test[:, 0], learner.scale, ends)
+    return _least(learner, lambda ridges: learner.settled_errors(ridges, math.inf).test[:, 0], learner.scale, ends)
 
 
 def best_time(learner: Learner) -> tuple[float, float]:
     """The stopping time with the least test error at a ridge of 0, and that error."""
     ends = {0.0: (0.0, 0.0), math.inf: (0.0, math.inf)}
-    return _least(learner, lambda times: learner.errors(0.0, times).test[0], 1 / learner.scale, ends)
+    return _least(learner, lambda times: learner.settled_errors(0.0, times).test[0], 1 / learner.scale, ends)
 
 
 def _least(
@@ -67,10 +68,12 @@ def _least(
     """`ends` gives the ridge and time that stand for each end of the range. A curve may have several minima."""
     points = scale * _SEARCHED
     errors = error_at(points)
+    points, errors = points[~np.isnan(errors)], errors[~np.isnan(errors)]
     least = int(errors.argmin())
     if least in (0, len(points) - 1) or min(errors[0], errors[-1]) <= errors[least] * (1 + _ROUND_OFF):
         end = 0.0 if errors[0] <= errors[-1] else math.inf
-        return end, learner.errors(*ends[end]).test.item()
+        error = learner.settled_errors(*ends[end]).test.item()
+        return math.nan if math.isnan(error) else end, error
     for _ in range(4):
         points = np.geomspace(points[max(least - 1, 0)], points[min(least + 1, len(points) - 1)], 17)
         errors = error_at(points)

@@ -18,12 +18,12 @@ def measure_test_error(
     `matrix` is the kernel of the training samples followed by the held-out ones. Simulate them together, so that both
     go through the same network.
     """
-    return MeasuredLearner(matrix, y, y_test).errors(ridges, times).test
+    return MeasuredLearner(matrix, y, y_test).settled_errors(ridges, times).test
 
 
 def measure_training_error(matrix: ArrayLike, y: ArrayLike, ridges: ArrayLike, times: ArrayLike = math.inf) -> Floats:
     """The mean squared error on the samples of the kernel `matrix`, of shape (ridges, times)."""
-    return MeasuredLearner(matrix, y).errors(ridges, times).training
+    return MeasuredLearner(matrix, y).settled_errors(ridges, times).training
 
 
 class MeasuredLearner:
@@ -43,7 +43,7 @@ class MeasuredLearner:
         self._cross = kernel[n:, :n] @ vectors
         self._cross[:, self._values == 0] = 0  # No sample has a part in the null space, so this is round-off.
 
-    def errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+    def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
         kappas, t = check_grid(ridges, times)
         test, training = np.full((2, len(kappas), len(t)), np.nan)
         values = self._values[:, None]

@@ -32,6 +32,7 @@ _RESIDUES = np.exp(_POLES) * (0.25j - 2 * 0.1194 * _ANGLES) / 1j
 _REACH = 1e30  # Ridges and inverse times lie within this factor of the kernel's scale.
 _TOWARDS_ZERO = 10.0 ** -np.arange(4, 31, 2)  # Ridges that stand in for 0, as multiples of that scale.
 _GRID_TOLERANCE = 1e-3  # Between an uncentred law's two grids of neuron types.
+UNSETTLED = "the error is set by mass too near to 0 for the law to resolve: use a larger ridge or a shorter time"
 
 
 def predict_test_error(
@@ -85,6 +86,14 @@ class PredictedLearner:
             raise PrecisionError("the kernel is 0, or a multiple of the identity to every digit: it learns nothing")
 
     def errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+        found = self.settled_errors(ridges, times)
+        for row, column in np.argwhere(np.isnan(found.test))[:1]:
+            kappa, t = check_grid(ridges, times)
+            raise PrecisionError(f"at ridge {kappa[row]:g} and time {t[column]:g}, {UNSETTLED}")
+        return found
+
+    def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+        """With NaN where they are `UNSETTLED`."""
         kappa, t = check_grid(ridges, times)
         sizes = np.append(kappa[kappa > 0] / self.scale, t[(t * self.scale > 1) & (t < math.inf)] * self.scale)
         if not ((sizes >= 1 / _REACH) & (sizes <= _REACH)).all():
@@ -96,12 +105,7 @@ class PredictedLearner:
         if isinstance(self.law, ContinuumLaw):
             coarse = self._on_grid(self.law.coarser.chain, kappa, t)
             unsettled = ~np.isclose(found, coarse, rtol=_GRID_TOLERANCE, atol=1e-5 * self.labels.variance).all(axis=0)
-            if unsettled.any():
-                row, column = np.argwhere(unsettled)[0]
-                raise PrecisionError(
-                    f"the error at ridge {kappa[row]:g} and time {t[column]:g} is set by this uncentred law's thin"
-                    " lower tail, and doesn't settle; use a larger ridge or a shorter time"
-                )
+            found[:, unsettled] = np.nan
         return Errors(*found)
 
     def _on_grid(self, chain: Chain, kappa: Floats, times: Floats) -> Floats:
@@ -153,15 +157,12 @@ class PredictedLearner:
             before, last = errors[:, -2], errors[:, -1]
             if np.allclose(before, last, rtol=1e-6, atol=1e-6 * self.labels.variance):
                 return np.asarray(np.where(last < 1e-14 * self.labels.variance, 0, last))
-            # A bulk that reaches 0 makes the test error grow as a power of 1/κ. With no atom there, every label is fitted.
+            # A bulk that reaches 0 makes the test error grow as a power of 1/κ. With no atom there, all is fitted.
             zero = chain.anchors.places == 0
             hard_edge = (chain.anchors.hard & (chain.anchors.masses == 0))[zero].any() and not self.law.shift
             if hard_edge and (np.diff(errors[0, -3:]) > 0).all():
                 return np.array([math.inf, 0.0])
-        raise PrecisionError(
-            "the error doesn't settle as the ridge goes to 0, since the kernel's law has mass nearer to 0 than can be"
-            " resolved; use a ridge above 0 or a finite time"
-        )
+        return np.full(2, np.nan)
 
 
 def _products(a: _Fits, b: _Fits) -> Complexes:
