@@ -15,7 +15,7 @@ layers: all     # the CK at layers 0 to L, or only at the last
 simulate: true  # false: the limit laws alone
 scale: 1.0      # multiplies grid.n and grid.width
 
-measures: []    # effective_rank, alignment, localisation, or your own as module:function
+measures: []    # test_error, effective_rank, alignment, localisation, or your own as module:function
 spikes: null    # how many leading input eigenvalues are isolated; null: as many as the input plants
 ridges: []      # ridges for the regression figures
 extras: []      # further results on the input: inner_products, images
@@ -30,6 +30,8 @@ grid:
   gamma0: 3     # n / d0, for synthetic inputs
   remove_pcs: 0
   n: 200
+  teacher: none  # linear or an activation: labels for the samples, in place of any of their own
+  label_noise: 0 # its variance
   seed: 0
   outputs: 1
   learning_rates: 1

@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 # These need a store. The shell commands of the first run too, in order; tests/store/test_recipes.py has the others.
-WITH_COMMANDS, WITH_SWEEPS, RECIPES = ["measures.md"], ["sweeps.md"], ["queries.md", "store.md"]
+WITH_COMMANDS, WITH_SWEEPS, RECIPES = ["measures.md", "learning.md"], ["sweeps.md"], ["queries.md", "store.md"]
 SOURCES = [
     (folder, path) for folder in (ROOT, ROOT / "workflows") for path in sorted(folder.glob("spectral_*/**/*.py"))
 ]

@@ -138,7 +138,7 @@ def test_its_measures_and_a_users_column_open_whole_and_resume_with_nothing_to_d
 def test_one_more_ridge_keeps_all_that_a_released_row_has(released):
     assert released(SWEEPS[0], "ridges=[0.5,1]").measured == 1
     store, before = open_store("out.zarr"), open_store("before.zarr")
-    along_ridge = [name for name in store.arrays if store.dimension_of(name) == "ridge"]
+    along_ridge = [name for name in store.arrays if store.dimensions_of(name) == ("ridge",)]
     assert_holds("out.zarr", "before.zarr", besides=[*along_ridge, *(f"{name}_count" for name in along_ridge)])
     new, old = (each.cube("input=mixture").gcv_simulated for each in (store, before))
     assert new.ridge.values.tolist() == [0.1, 0.5, 1] and new.notnull().all()

@@ -27,6 +27,8 @@ EXAMPLES = {
     "width": ["30", "40"],
     "depth": ["1", "2"],
     "n": ["24", "30"],
+    "teacher": ["none", "linear"],
+    "label_noise": ["0", "1", "grid.teacher=tanh"],
     "seed": ["0", "1"],
     "dtype": ["float64", "float32"],
     "train": ["null", "{epochs:1}"],

@@ -1,4 +1,4 @@
-"""Arrays that run along a coordinate, such as the ridge, as lines of a table."""
+"""Arrays that run along coordinates, such as the ridge and the time, as lines of a table."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,28 +10,54 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.store.layout import ROWS, Layout, count_name
 from spectral_workflows.store.snapshot import Snapshot
 
-
-def dimension_of(layout: Layout, name: str) -> str | None:
-    """The dimension that an array runs along, or that has this name. None for anything else."""
-    dimensions = {array: layout.described[array].along or f"{array}_index" for array in layout.arrays}
-    return dimensions.get(name) or (name if name in dimensions.values() and name not in layout.columns else None)
+Dimensions = tuple[str, ...]
 
 
-def shared_dimension(layout: Layout, names: Collection[str]) -> str | None:
-    found = {dimension: name for name in names if (dimension := dimension_of(layout, name))}
-    if len(found) > 1:
-        (one, first), (other, second), *_ = found.items()
-        raise UsageError(f"{first} runs along {one} and {second} along {other}, so they can't share a table")
-    return next(iter(found), None)
+def arrays_by_dimensions(layout: Layout) -> dict[Dimensions, list[str]]:
+    groups: dict[Dimensions, list[str]] = {}
+    for array in layout.arrays:
+        groups.setdefault(tuple((layout.described[array].along or f"{array}_index").split(",")), []).append(array)
+    return groups
 
 
-def lines_along(snapshot: Snapshot, rows: NDArray[np.intp], dimension: str, names: Sequence[str]) -> pd.DataFrame:
+def dimensions_of(layout: Layout, name: str) -> Dimensions:
+    """Those that an array runs along, or the one that has this name. Empty for anything else."""
+    groups = arrays_by_dimensions(layout)
+    is_dimension = name not in layout.columns and any(name in dimensions for dimensions in groups)
+    return next((dimensions for dimensions, arrays in groups.items() if name in arrays), (name,) * is_dimension)
+
+
+def lines_of(snapshot: Snapshot, rows: NDArray[np.intp], names: Collection[str]) -> pd.DataFrame | None:
     """A line for each row and point, indexed by row number: the point, and the named arrays there.
 
-    The points are those of the dimension's coordinate, or else 0, 1, 2, … An array that is too short gives NaN.
+    None if no name is an array or a dimension.
     """
     layout = snapshot.layout
-    arrays = [name for name in layout.arrays if dimension_of(layout, name) == dimension]
+    named = {name: along for name in names if (along := dimensions_of(layout, name))}
+    if not named:
+        return None
+    arrays, dimensions = set(named).intersection(layout.arrays), {each for found in named.values() for each in found}
+    tables = [
+        _lines_along(snapshot, rows, along, group, list(named))
+        for along, group in arrays_by_dimensions(layout).items()
+        if arrays <= set(group) and dimensions <= set(along)
+    ]
+    if not tables:
+        (first, one), *rest = named.items()
+        second, other = next(each for each in rest if each[1] != one)
+        its, theirs = " and ".join(one), " and ".join(other)
+        raise UsageError(f"{first} runs along {its} and {second} along {theirs}, so they can't share a table")
+    if arrays:
+        return tables[0]
+    # Several measures may have a dimension of one name.
+    points = pd.concat(table[[name for name in table if name in dimensions]] for table in tables)
+    return points.reset_index().drop_duplicates().sort_values(ROWS, kind="stable").set_index(ROWS)
+
+
+def _lines_along(
+    snapshot: Snapshot, rows: NDArray[np.intp], along: Dimensions, arrays: Sequence[str], names: Sequence[str]
+) -> pd.DataFrame:
+    """A dimension's points are those of its coordinate, or else 0, 1, 2, … An array that is too short gives NaN."""
     counts = np.max([snapshot.variable(count_name(name))[rows] for name in arrays], axis=0)
     starts = np.cumsum(counts) - counts
 
@@ -42,7 +68,12 @@ def lines_along(snapshot: Snapshot, rows: NDArray[np.intp], dimension: str, name
             items[start : start + len(piece)] = piece
         return items
 
-    coordinate = next((name for name in arrays if layout.described[name].coordinate), None)
-    points = values(coordinate) if coordinate else np.arange(counts.sum()) - np.repeat(starts, counts)
-    columns = {dimension: points} | {name: values(name) for name in names if name in arrays}
+    coordinates = {snapshot.layout.described[name].coordinate: name for name in arrays}
+    columns = {
+        dimension: values(coordinates[place])
+        if place in coordinates
+        else np.arange(counts.sum()) - starts.repeat(counts)
+        for place, dimension in enumerate(along, 1)
+    }
+    columns |= {name: values(name) for name in names if name in arrays}
     return pd.DataFrame(columns, pd.Index(np.repeat(rows, counts), name=ROWS))

@@ -18,11 +18,14 @@ MAX_VALUES = 200_000_000
 
 
 def build_cube(
-    rows: pd.DataFrame, dimensions: Sequence[str], described: Mapping[str, Column], lines: Mapping[str, pd.DataFrame]
+    rows: pd.DataFrame,
+    dimensions: Sequence[str],
+    described: Mapping[str, Column],
+    lines: Mapping[tuple[str, ...], pd.DataFrame],
 ) -> xr.Dataset:
     """A dense Dataset over `dimensions` and the parameters that were swept. The other parameters are coordinates.
 
-    `lines` has, for each further dimension, its points and the arrays' values there, indexed as `rows` is.
+    `lines` has, for each set of further dimensions, their points and the arrays' values there, indexed as `rows` is.
     """
     parameters = [name for name in rows if described[name].parameter]
     if rows.empty:
@@ -31,9 +34,15 @@ def build_cube(
     axes = {name: pd.factorize(rows[name].to_numpy(), sort=True, use_na_sentinel=False) for name in dimensions}
     shape = tuple(len(labels) for _, labels in axes.values())
     results = rows.reset_index().drop(columns=[*dimensions, *parameters])
-    lines = {name: table[table.index.isin(rows.index)] for name, table in lines.items()}
-    points = {name: pd.factorize(table.pop(name).to_numpy(), sort=True) for name, table in lines.items() if len(table)}
-    depth = results.shape[1] + sum(len(labels) * lines[name].shape[1] for name, (_, labels) in points.items())
+    lines = {along: table[table.index.isin(rows.index)] for along, table in lines.items()}
+    lines = {along: table for along, table in lines.items() if len(table)}
+    points = {
+        name: np.unique(np.concatenate([table[name] for along, table in lines.items() if name in along]))
+        for along in lines
+        for name in along
+    }
+    further = {along: tuple(len(points[name]) for name in along) for along in lines}
+    depth = results.shape[1] + sum(prod(further[along]) * (lines[along].shape[1] - len(along)) for along in lines)
     if prod(shape) * depth > MAX_VALUES:
         sizes = " x ".join(f"{size} {name}" for name, size in zip(dimensions, shape, strict=True))
         raise UsageError(f"a cube of {sizes} has over {MAX_VALUES:,} values; pass filters, or use the table")
@@ -50,18 +59,18 @@ def build_cube(
         dense.fill(missing)
         dense[places] = items
         variables[name] = xr.Variable(dimensions, dense.reshape(shape), _attributes(described.get(name)), fastpath=True)
-    for dimension, (codes, labels) in points.items():
-        for name, values in lines[dimension].items():
-            dense = np.full((prod(shape), len(labels)), np.nan)
-            dense[places[rows.index.get_indexer(values.index)], codes] = values
-            variables[name] = xr.Variable(
-                [*dimensions, dimension], dense.reshape(*shape, -1), _attributes(described[name])
-            )
+    for along, table in lines.items():
+        at = places[rows.index.get_indexer(table.index)], *(points[name].searchsorted(table[name]) for name in along)
+        for name, values in table.drop(columns=list(along)).items():
+            dense = np.full((prod(shape), *further[along]), np.nan)
+            dense[at] = values
+            dense = dense.reshape(*shape, *further[along])
+            variables[name] = xr.Variable([*dimensions, *along], dense, _attributes(described[name]))
     fixed = {name: rows[name].iloc[0] for name in parameters if name not in dimensions}
     for name in varying(rows, fixed):
         owner = owner_of(name)
         fixed[name] = (owner, rows.drop_duplicates(owner).sort_values(owner)[name].to_numpy())
-    return xr.Dataset(variables, coords={name: labels for name, (_, labels) in (axes | points).items()} | fixed)
+    return xr.Dataset(variables, coords={name: labels for name, (_, labels) in axes.items()} | points | fixed)
 
 
 def _attributes(column: Column | None) -> dict[str, str]:

@@ -23,7 +23,7 @@ from spectral_workflows.store.layout import ROWS
 ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
 LISTED_VALUES = 8
 # These give too many columns to show unasked.
-OUR_MEASURES = ("outliers", "inner_products", "images")
+OUR_MEASURES = ("outliers", "inner_products", "images", "best_fit")
 
 
 def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sort: Sequence[str] = ()) -> pd.DataFrame:
@@ -32,9 +32,9 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
         names = store.columns if list(columns) == ["all"] else columns
         rows = store.frame(filters, [name for name in (*names, *sort) if name != ROWS]).reset_index()
         order = [*([ROWS] if names is not columns else []), *names, *sort]
-        for dimension in rows.columns.difference([ROWS, *order]):
+        for dimension in rows.columns.difference([ROWS, *order], sort=False)[::-1]:
             order.insert(
-                next((place for place, name in enumerate(order) if store.dimension_of(name)), len(order)), dimension
+                next((place for place, name in enumerate(order) if store.dimensions_of(name)), len(order)), dimension
             )
         return rows[list(dict.fromkeys(order))]
     conditions = parse_filters(filters)
@@ -48,7 +48,7 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
         *distances_of(rows),
         *own,
         *asked,
-        *map(store.dimension_of, asked),
+        *(dimension for name in asked for dimension in store.dimensions_of(name)),
     }
     if (rows.error != "").any():
         kept.add("error")
@@ -77,7 +77,7 @@ def summarise(
     pooled = ("seed", "n") if rates else ("seed",)
     telling = {"kernel", *_telling(rows, _axes(store))}
     distinct = [name for name in _axes(store) if name in telling and name not in pooled]
-    distinct += [name for name in rows if store.dimension_of(name) == name]
+    distinct += [name for name in rows if store.dimensions_of(name) == (name,)]
     groups = distinct if by is None else list(dict.fromkeys(by))
     if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:
         remarks.append(f"groups mix rows of different {', '.join(mixed)}")

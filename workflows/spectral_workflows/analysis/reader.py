@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spectral_workflows.analysis.coordinates import dimension_of, lines_along, shared_dimension
+from spectral_workflows.analysis.coordinates import arrays_by_dimensions, dimensions_of, lines_of
 from spectral_workflows.analysis.filters import Filter, Filters, check_column, parse_filters
 from spectral_workflows.analysis.law import StoredLaw
 from spectral_workflows.store.columns import Column
@@ -91,36 +91,39 @@ class Store:
     def frame(self, filters: Filters = (), columns: Iterable[str] | None = None) -> pd.DataFrame:
         """The rows that meet all the filters, as a DataFrame. Only the columns named or filtered on are read.
 
-        If one of those is an array or its coordinate, a row gives a line for each point, and the coordinate a column.
+        If one of those is an array or a coordinate, a row gives a line for each point, and each coordinate a column.
         """
-        layout, conditions = self.snapshot.layout, self._conditions(filters)
+        conditions = self._conditions(filters)
         names = self.columns if columns is None else list(dict.fromkeys(columns))
         for name in names:
             self._check(name)
         wanted = [*names, *(each.column for each in conditions)]
-        rows = self._rows([each for each in conditions if not dimension_of(layout, each.column)])
-        if (dimension := shared_dimension(layout, wanted)) is None:
+        rows = self._rows(self._on_rows(conditions))
+        if (lines := lines_of(self.snapshot, rows, wanted)) is None:
             return self.snapshot.frame(names, rows)
-        lines = lines_along(self.snapshot, rows, dimension, wanted)
         for each in conditions:
             if each.column in lines:
                 lines = lines[each.matches(lines[each.column].to_numpy())]
         table = self.snapshot.frame([name for name in names if name not in lines], lines.index.to_numpy())
         table = table.assign(**{name: lines[name].to_numpy() for name in lines})
-        if dimension not in names:
-            names.insert(next((place for place, name in enumerate(names) if name in lines), len(names)), dimension)
+        first = next((place for place, name in enumerate(names) if name in lines), len(names))
+        names[first:first] = [name for name in lines if name not in names and self.dimensions_of(name) == (name,)]
         return table[names]
 
-    def dimension_of(self, name: str) -> str | None:
-        """The dimension that an array runs along, or that has this name."""
-        return dimension_of(self.snapshot.layout, name)
+    def rows(self, filters: Filters = ()) -> pd.DataFrame:
+        """Every column, with one line for each row. A row meets a filter on an array if one of its points does."""
+        return self.snapshot.frame(self.columns, self._rows(filters))
+
+    def dimensions_of(self, name: str) -> tuple[str, ...]:
+        """Those that an array runs along, or the one that has this name."""
+        return dimensions_of(self.snapshot.layout, name)
 
     def cube(self, filters: Filters = (), *, layer: int | str = "last", epoch: int | str = "last") -> "xr.Dataset":
         """A dense Dataset over the kernel and every parameter that varies among the rows that meet the filters.
 
         `layer` and `epoch` are each a number, "last", or "all" to make it a dimension. A filter on either takes the
         place of "last". Where the grid has no row, floats are NaN, integers -1 and texts empty. A measure's arrays
-        have their coordinate, such as the ridge, as a further dimension.
+        have their coordinates, such as the ridge, as further dimensions.
         """
         from spectral_workflows.analysis.cube import build_cube
 
@@ -132,16 +135,12 @@ class Store:
                 dimensions.append(name)
             else:
                 conditions.append(Filter(name, "=", str(choice)))
-        rows = self.snapshot.frame(self.columns, self._rows(conditions))
-        along: dict[str, list[str]] = {}
-        for name in self.arrays:
-            if (column := self.described[name]).along and not column.coordinate:
-                along.setdefault(column.along, []).append(name)
         lines = {}
-        for dimension, names in along.items():
-            own = [each for each in conditions if self.dimension_of(each.column) in (None, dimension)]
-            lines[dimension] = self.frame(own, names)
-        return build_cube(rows, dimensions, self.described, lines)
+        for along, arrays in arrays_by_dimensions(self.snapshot.layout).items():
+            if names := [name for name in arrays if self.described[name].along and not self.described[name].coordinate]:
+                own = [each for each in conditions if each.column in (*along, *arrays)]
+                lines[along] = self.frame([*own, *self._on_rows(conditions)], names)
+        return build_cube(self.rows(conditions), dimensions, self.described, lines)
 
     def array(self, row: "RowName", name: str) -> NDArray[np.float64]:
         """A row's part of a named array; empty if it has none."""
@@ -177,8 +176,8 @@ class Store:
 
     def _check(self, name: str) -> None:
         layout = self.snapshot.layout
-        if name not in layout.along_rows and not self.dimension_of(name):
-            along = [layout.described[array].along for array in layout.arrays]
+        if name not in layout.along_rows and not self.dimensions_of(name):
+            along = [each for array in layout.arrays for each in layout.described[array].along.split(",")]
             check_column(name, list(dict.fromkeys([*layout.columns, *layout.arrays, *filter(None, along)])))
 
     def _conditions(self, filters: Filters) -> list[Filter]:
@@ -192,13 +191,17 @@ class Store:
         """A row meets the conditions on an array if one of its points does."""
         rows, conditions = self.snapshot.current, self._conditions(filters)
         keep = np.ones(len(rows), dtype=bool)
-        for dimension in {self.dimension_of(each.column) for each in conditions} - {None}:
-            own = [each for each in conditions if self.dimension_of(each.column) == dimension]
-            keep &= np.isin(rows, self.frame(own, []).index)
+        met = {each: ~keep for each in conditions if self.dimensions_of(each.column)}
+        for along, arrays in arrays_by_dimensions(self.snapshot.layout).items():
+            if own := [each for each in met if each.column in (*along, *arrays)]:
+                found = np.isin(rows, self.frame(own, arrays[:1]).index)
+                met |= {each: met[each] | found for each in own}
         for condition in conditions:
-            if not self.dimension_of(condition.column):
-                keep &= self._matches(condition, rows)
+            keep &= met[condition] if condition in met else self._matches(condition, rows)
         return rows[keep]
+
+    def _on_rows(self, conditions: list[Filter]) -> list[Filter]:
+        return [each for each in conditions if not self.dimensions_of(each.column)]
 
     def _matches(self, condition: Filter, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
         if condition.column == ROWS:

@@ -37,6 +37,8 @@ def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: 
     reader = _AxisReader(scale, folders)
     axes = {name: reader.read(AXES[name], f"grid.{name}", each) for name, each in entries.items()}
     _refuse_unused_scales(axes)
+    if any(axes["label_noise"]) and set(axes["teacher"]) == {"none"}:
+        raise UsageError("grid.label_noise is added to a teacher's labels: set grid.teacher, as in grid.teacher=linear")
     excluded = _read_rules("grid.exclude", values["exclude"] or [], axes, reader)
     return Grid(axes, zipped, excluded, _read_simulate(simulate, axes, reader))
 

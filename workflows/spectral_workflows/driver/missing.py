@@ -140,9 +140,8 @@ def _lacking(measured: str, simulated: bool, place: Place, measures: tuple[Measu
         same = record is not None and (record.version == measure.version or (measure.any_version and not record.error))
         if record is None or not same or (measure.uses_simulation and simulated > record.simulated):
             lacking.append(measure)
-        elif measure.coordinate:
-            if points := tuple(point for point in measure.at if point not in record.at):
-                lacking.append(replace(measure, settings={**measure.settings, measure.coordinate: points}))
+        elif measure.coordinates:
+            lacking += filter(None, [measure.beyond(record.at)])
         elif record.error:
             lacking.append(measure)
     return tuple(lacking)

@@ -137,6 +137,8 @@ def _cost(job: Job) -> tuple[float, int]:
     if (cell := job.cell) is None:
         return seconds, size
     needs, rows = job.needs, len(job.slots) + len(job.unmeasured)
+    if Needs.HELD_OUT in needs and (cell.teacher == "none" or cell.has_own_input_law):
+        needs |= Needs.SAMPLES | Needs.EIGENVECTORS
     if needs & _DRAWS or cell.has_own_input_law:
         size = 3 * 8 * cell.n * cell.d0
     if cell.has_own_input_law:
@@ -155,6 +157,9 @@ def _cost(job: Job) -> tuple[float, int]:
         size = max(size, cost.bytes)
         if ("ntk", cell.depth) in job.slots:  # Its finite law, which no other cell shares.
             seconds += law_cost(LawKey("ntk", cell.depth, (), cell.normalize))
+        if Needs.HELD_OUT in needs:
+            both = _simulation_cost(2 * cell.n, cell.d0, cell.actual_widths, job.kernels, 1, cell.dtype, *layers)
+            seconds, size, needs = seconds + both.seconds, size + both.bytes, needs | Needs.EIGENVECTORS
     if Needs.EIGENVECTORS in needs:
         # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
         seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)

@@ -8,7 +8,9 @@ from spectral_workflows.grid.cell import Cell, each_layer
 from spectral_workflows.grid.limits import MAX_ROWS
 from spectral_workflows.inputs import check_draw
 from spectral_workflows.measures.base import Needs
+from spectral_workflows.measures.learning import BEST_FIT
 from spectral_workflows.measures.request import Request
+from spectral_workflows.tasks.held_out import NO_LABELS
 from spectral_workflows.tasks.job import needs_of
 
 
@@ -22,6 +24,8 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
         if cell.simulate or cell.has_own_input_law or Needs.SAMPLES in needs_of(request.measures_of(cell), False):
             check_draw(cell.input, cell.n, cell.gamma0, cell.remove_pcs)
+        if not (cell.train or cell.teacher != "none" or cell.input.distinct_labels) and BEST_FIT in request.measures:
+            raise UsageError(f"grid.input={cell.input.name}: {NO_LABELS}")
         if cell.simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
             raise UsageError(
                 f"grid.gamma0={cell.gamma0:g} leaves no features at n={cell.n}: it must be below {2 * cell.n}"

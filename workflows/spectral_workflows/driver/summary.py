@@ -14,7 +14,7 @@ from spectral_workflows.config.settings import Execution, Settings
 from spectral_workflows.driver.missing import Work
 from spectral_workflows.driver.plan import Plan
 from spectral_workflows.driver.results import Tally
-from spectral_workflows.driver.tables import print_tables
+from spectral_workflows.driver.tables import print_tables, print_test_errors
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.expand import Grid
@@ -66,6 +66,7 @@ def print_results(location: str, cells: Mapping[str, Cell], tally: Tally) -> Non
     _print_outcomes(tally)
     if len(simulated := rows.index[(rows.layer == rows.depth) & rows.simulated]):
         print_tables(store, simulated)
+    print_test_errors(store, rows.index[rows.layer == rows.depth])
     sys.stdout.flush()
     _print_messages("warning", rows[rows.note != ""], "note", cells)
     if stale:

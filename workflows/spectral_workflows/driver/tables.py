@@ -1,6 +1,6 @@
 """The short tables that end a run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pandas as pd
 from rich import box
@@ -15,6 +15,7 @@ from spectral_workflows.grid.cell import KERNELS
 _MOST_GROUPS = 12
 _MOST_AXES = 3
 _FINITE = "ntk, finite"
+_ROUTES = {"predicted": "predicted", "simulated": "held out"}
 _SCORES = ("training_score", "test_score", "pc_score")
 
 
@@ -41,11 +42,29 @@ def print_tables(store: Store, rows: pd.Index) -> None:
         _print(title, averaged, axes, headers, _error_lines(compared, axes, kernels))
     if len(trained):
         axes, averaged = _choose_axes(trained, parameters)
-        means = trained.groupby(axes, dropna=False)[scores].mean().reset_index()
-        lines = (
-            [*map(_label, line[: len(axes)]), *map(_decimal, line[len(axes) :])] for line in means.to_numpy(object)
-        )
-        _print("After training", averaged, axes, scores, lines)
+        _print_means("After training", trained, axes, averaged, dict(zip(scores, scores, strict=True)))
+
+
+def print_test_errors(store: Store, rows: pd.Index) -> None:
+    """``rows`` are the numbers of the rows at the last layer. Beside held-out errors stand only their own predictions."""
+    routes = {f"best_ridge_error_{route}": name for route, name in _ROUTES.items()}
+    if not (routes := {column: name for column, name in routes.items() if column in store.columns}):
+        return
+    parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
+    frame = store.frame(columns=[*parameters, "kernel", *routes]).loc[rows]
+    routes = {column: name for column, name in routes.items() if frame[column].notna().any()}
+    if routes and len(frame := frame.dropna(subset=list(routes)[-1:])):
+        axes, averaged = _choose_axes(frame, parameters)
+        axes = list(dict.fromkeys(["kernel", *axes]))
+        _print_means("Test error at the best ridge", frame, axes, averaged, routes)
+
+
+def _print_means(
+    title: str, rows: pd.DataFrame, axes: list[str], averaged: Sequence[str], headers: Mapping[str, str]
+) -> None:
+    means = rows.groupby(axes, dropna=False)[list(headers)].mean().reset_index()
+    lines = ([*map(_label, line[: len(axes)]), *map(_decimal, line[len(axes) :])] for line in means.to_numpy(object))
+    _print(title, averaged, axes, list(headers.values()), lines)
 
 
 def _input_labels(rows: pd.DataFrame, own: Sequence[str]) -> pd.Series:

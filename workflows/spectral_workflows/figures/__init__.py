@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from spectral_workflows.analysis.filters import Filters
+from spectral_workflows.analysis.filters import Filters, parse_filters
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import stale_warning
 from spectral_workflows.errors import UsageError
@@ -17,6 +17,7 @@ from spectral_workflows.figures import (
     images,
     inner_products,
     layers,
+    learning,
     outliers,
     regression,
     skips,
@@ -34,6 +35,7 @@ KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
     "inner-products": inner_products.inner_products,
     "images": images.images,
     "training": training.training,
+    "test-error": learning.learning,
     "outliers": outliers.outliers,
     "regression": regression.regression,
     "skips": skips.skips,
@@ -49,9 +51,9 @@ def build_figures(
     store: Store, filters: Filters = (), kinds: Sequence[str] = (), options: Options | None = None
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
-    rows = store.frame(filters)
+    rows = store.rows(filters)
     rows = without_repeated_laws(with_short_inputs(rows[rows["status"] == "ok"]))
-    view = View(store, rows, options or Options())
+    view = View(store, rows, options or Options(), parse_filters(filters))
     if view.rows.empty:
         return
     stale = stale_warning(rows, store.parameters)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from spectral_workflows.analysis.filters import Filter
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import owner_of
 from spectral_workflows.figures.spectrum import Spectrum
@@ -56,6 +57,8 @@ class View:
     store: Store
     rows: pd.DataFrame
     options: Options = Options()
+    #: Those that chose the rows. Some may choose among a row's points too, such as its ridges.
+    filters: tuple[Filter, ...] = ()
 
     @cached_property
     def parameters(self) -> list[str]:

@@ -7,6 +7,7 @@ from functools import partial
 from math import nan
 from typing import Any
 
+from spectral_core.model.activations import NAMES
 from spectral_core.model.settings import PARAMETRISATIONS, PRESETS
 from spectral_workflows import checks
 from spectral_workflows.grid.activations import ActivationChoice, activation_choice
@@ -228,6 +229,19 @@ class Parameters:
         columns=lambda rates: {"learning_rates": as_text(rates)},
     )
     n: int = axis("samples", checks.at_least(2), Affects.SAMPLES, scaled_to=2)
+    teacher: str = axis(
+        "the function of a random direction that labels the samples: linear, an activation, or none",
+        checks.choice("none", "linear", *(name for name in NAMES if name != "identity")),
+        Affects.NOTHING,
+        fixed_default="none",
+    )
+    label_noise: float = axis(
+        "variance of the noise on a teacher's labels",
+        _not_negative,
+        Affects.NOTHING,
+        fixed_default=0.0,
+        applies=lambda point: point["teacher"] != "none",
+    )
     seed: int = axis("decides the samples and the weights", checks.at_least(0), Affects.SAMPLES)
     outputs: int = axis(
         "outputs of the network", checks.at_least(1), Affects.NOTHING, fixed_default=1, network_keyword=True

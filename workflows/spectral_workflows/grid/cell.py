@@ -12,6 +12,7 @@ from numpy.random import SeedSequence
 
 from spectral_core.model.network import Network
 from spectral_core.model.settings import build_network
+from spectral_core.model.teacher import Teacher
 from spectral_workflows.activation_names import parameter_columns
 from spectral_workflows.grid.axes import AXES, Affects, Axis, Columns, Parameters
 from spectral_workflows.numerics import numerics_version
@@ -72,7 +73,9 @@ class Cell(Parameters):
     @property
     def actual_outputs(self) -> int:
         """A trained network's follow from the input's labels."""
-        return self.train.outputs(self.input) if self.train else self.outputs
+        if not self.train:
+            return self.outputs
+        return self.train.outputs(self.input) if self.teacher == "none" else 1
 
     @property
     def has_own_input_law(self) -> bool:
@@ -157,6 +160,14 @@ class Cell(Parameters):
     def sample_stream(self) -> SeedSequence:
         """The same for every network, and for any copy of a file, whatever its name or format."""
         return _stream("samples", self._sample_identity())
+
+    def label_stream(self, purpose: str) -> SeedSequence:
+        """The same for every teacher, noise and network on these samples."""
+        return _stream(purpose, self._sample_identity())
+
+    def build_teacher(self) -> Teacher | None:
+        name = "identity" if self.teacher == "linear" else self.teacher
+        return None if name == "none" else Teacher(name, self.label_noise)
 
     def weight_stream(self) -> SeedSequence:
         """The same for networks of one shape on the same samples, so that comparisons between them are paired."""

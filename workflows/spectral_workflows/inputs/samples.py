@@ -1,7 +1,7 @@
 """Draw a cell's n samples, and prepare them as in appendix J.1 of Fan and Wang."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,7 +13,7 @@ from spectral_workflows.inputs.distributions import Floats
 from spectral_workflows.inputs.spec import InputSpec
 
 if TYPE_CHECKING:
-    from spectral_core import MarchenkoPastur
+    from spectral_core import MarchenkoPastur, Teacher
 
 # A sample that keeps less than this share of its norm is round-off, which must not be scaled up to a unit vector.
 _VANISHED = 1e-9
@@ -29,6 +29,7 @@ class Samples:
     labels: Array | None
     rows: NDArray[np.int64]
     image_shape: tuple[int, int, int] | None = None
+    from_teacher: bool = False
     _held_out: Callable[[], HeldOut] = field(default=lambda: None, repr=False)
 
     def held_out(self) -> HeldOut:
@@ -37,6 +38,16 @@ class Samples:
         They are a file's test set or else its rows that were not drawn, or n more draws of a distribution.
         """
         return self._held_out()
+
+    def labelled_by(self, teacher: "Teacher", seed: np.random.SeedSequence) -> "Samples":
+        """With the teacher's labels in place of any of their own, on the held-out samples too."""
+
+        def held_out() -> HeldOut:
+            if (found := self._held_out()) is None:
+                return None
+            return found[0], teacher.labels(np.vstack([self.x, found[0]]), seed)[len(self.x) :]
+
+        return replace(self, labels=teacher.labels(self.x, seed), from_teacher=True, _held_out=held_out)
 
 
 def input_law(spec: InputSpec, gamma0: float | None, remove_pcs: int = 0) -> "MarchenkoPastur | None":

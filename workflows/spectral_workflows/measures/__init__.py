@@ -1,6 +1,6 @@
 """Everything that is measured on a row, ours and users' alike. Each is listed once, here."""
 
-from spectral_workflows.measures import agreement, examples, outliers, regression, samples, training
+from spectral_workflows.measures import agreement, examples, learning, outliers, regression, samples, training
 
 #: Taken on every row where they apply, in this order.
 STANDARD = (
@@ -18,4 +18,11 @@ EXTRAS = {each.name: each for each in (samples.INNER_PRODUCTS, samples.IMAGES)}
 #: What `measures=` takes by name alone. They are written as a user's would be.
 EXAMPLES = {each.__name__: each for each in (examples.effective_rank, examples.alignment, examples.localisation)}
 
-BUILT_IN = (*STANDARD, *EXTRAS.values(), outliers.OUTLIERS, regression.REGRESSION)
+BUILT_IN = (
+    *STANDARD,
+    *EXTRAS.values(),
+    outliers.OUTLIERS,
+    regression.REGRESSION,
+    learning.TEST_ERROR,
+    learning.BEST_FIT,
+)

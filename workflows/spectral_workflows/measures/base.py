@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import cached_property
+from itertools import product
 from math import nan
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Needs(Flag):
     SAMPLES = auto()
     NETWORK = auto()
     EIGENVECTORS = auto()  # Of the samples, and of the kernel if the network is needed too.
+    HELD_OUT = auto()  # The samples' labels; and if the network is needed too, as many more samples through it.
 
 
 #: What a user's function may ask for, besides parameters. `tasks/ingredients.py` makes each.
@@ -43,6 +45,8 @@ INGREDIENTS = PUBLIC_INGREDIENTS | {
     "network": Needs.LAW,
     "sample_orthonormality": Needs.SAMPLES,
     "memo": Needs.LAW,
+    "predicted_learner": Needs.LAW | Needs.HELD_OUT,
+    "measured_learner": Needs.NETWORK | Needs.HELD_OUT,
 }
 
 
@@ -88,10 +92,10 @@ class Measure:
     outputs: Mapping[str, str] = field(default_factory=dict)
     applies: Callable[[Place], bool] = anywhere
     settings: Mapping[str, Any] = field(default_factory=dict)
-    #: The dimension of its arrays.
+    #: The dimensions of its arrays, apart by commas. An array has a value for each combination of their points.
     along: str = ""
-    #: If that has a coordinate: the setting that takes its points, and the array that stores them.
-    coordinate: str = ""
+    #: If those have coordinates: for each, the setting that takes its points, and the array that stores them.
+    coordinates: tuple[str, ...] = ()
     #: See `store.row.Record`. Change the version of a built-in measure whenever its results change.
     identity: str = ""
     version: str = ""
@@ -126,8 +130,18 @@ class Measure:
         return any(needs & (Needs.EIGENVALUES | Needs.NETWORK) for needs in required)
 
     @property
-    def at(self) -> tuple[float, ...]:
-        return tuple(self.settings[self.coordinate]) if self.coordinate else ()
+    def at(self) -> tuple[Any, ...]:
+        """See `store.row.Record`."""
+        grid = tuple(tuple(self.settings[name]) for name in self.coordinates)
+        return (grid,) if len(grid) > 1 else grid and grid[0]
+
+    def beyond(self, done: tuple[Any, ...]) -> "Measure | None":
+        """On the least grid that has all its points which aren't done; None if there are none."""
+        grids = done if len(self.coordinates) > 1 else [(done,)]
+        left = set(product(*(self.settings[name] for name in self.coordinates)))
+        left.difference_update(*(product(*grid) for grid in grids))
+        points = {name: tuple(sorted({point[axis] for point in left})) for axis, name in enumerate(self.coordinates)}
+        return replace(self, settings={**self.settings, **points}) if left else None
 
     def describe(self, name: str, is_text: bool, is_array: bool) -> Column:
         return Column(
@@ -135,7 +149,7 @@ class Measure:
             self.outputs.get(name, self.identity),
             measure="" if self.standard else self.name,
             along=self.along if is_array else "",
-            coordinate=name == self.coordinate,
+            coordinate=self.coordinates.index(name) + 1 if name in self.coordinates else 0,
         )
 
 

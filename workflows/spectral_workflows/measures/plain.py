@@ -21,7 +21,7 @@ MAX_VALUES = 1_000_000
 _OURS = {*COLUMNS, *ARRAYS, SIMULATION, "spectrum", "runs", "plan", "provenance", "planned_cell", "planned_run"}
 _OURS |= {
     *PARAMETER_COLUMNS,
-    *(name for measure in BUILT_IN for name in (measure.name, measure.along, *measure.outputs)),
+    *(name for measure in BUILT_IN for name in (measure.name, *measure.along.split(","), *measure.outputs)),
 }
 
 
@@ -147,7 +147,8 @@ def with_names(measures: Sequence[Measure], holders: Mapping[str, str]) -> list[
         if coordinate:
             settings[coordinate] = settings.pop(call.swept)
         function, along = replace(call, names=(name,)), coordinate or f"{name}_index"
+        coordinates = (coordinate,) if coordinate else ()
         named.append(
-            replace(measure, name=name, function=function, settings=settings, coordinate=coordinate, along=along)
+            replace(measure, name=name, function=function, settings=settings, coordinates=coordinates, along=along)
         )
     return list({measure.name: measure for measure in named}.values())

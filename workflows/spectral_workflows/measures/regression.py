@@ -67,5 +67,5 @@ REGRESSION = Measure(
     {"ridges": "ridges of the regression", **by_route(_SCORES)},
     any_kernel,
     along="ridge",
-    coordinate="ridges",
+    coordinates=("ridges",),
 )

@@ -17,8 +17,8 @@ class Column:
     description: str = ""
     parameter: bool = False  # requested in the grid, as opposed to computed
     measure: str = ""  # the recorded measure that gives it; none for what every row has
-    along: str = ""  # the dimension that an array runs along, which it may share with others
-    coordinate: bool = False  # whether the array holds that dimension's points
+    along: str = ""  # the dimensions that an array runs along, apart by commas; others may share them
+    coordinate: int = 0  # if the array holds the points of one of those, which, from 1
 
 
 def _parameter(default: Scalar, description: str) -> Column:

@@ -96,7 +96,7 @@ class Variable:
     @property
     def description(self) -> Column:
         get = self.attrs.get
-        parameter, coordinate = bool(get("parameter")), bool(get("coordinate"))
+        parameter, coordinate = bool(get("parameter")), get("coordinate", 0)
         return Column(self.default, get("long_name", ""), parameter, get("measure", ""), get("along", ""), coordinate)
 
     def resized(self, *shape: int) -> "Variable":
@@ -116,7 +116,7 @@ def attributes(column: Column) -> Json:
         "parameter": int(column.parameter),
         "measure": column.measure,
         "along": column.along,
-        "coordinate": int(column.coordinate),
+        "coordinate": column.coordinate,
     }
     return {key: value for key, value in attrs.items() if value}
 

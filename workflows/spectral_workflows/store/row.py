@@ -24,8 +24,9 @@ class Record(NamedTuple):
     version: str = ""
     #: Whether the row had its simulation by then.
     simulated: bool = False
-    #: For a measure that runs along a coordinate, the points that are done.
-    at: tuple[float, ...] = ()
+    #: For a measure that runs along a coordinate, the points that are done. With several coordinates, the grids that
+    #: are done, each with the points of every coordinate.
+    at: tuple[Any, ...] = ()
     error: str = ""
     #: The writer fills this in.
     run: str = ""
@@ -75,4 +76,8 @@ def encode_records(records: tuple[tuple[str, Record], ...]) -> str:
 @lru_cache(maxsize=1024)
 def decode_records(text: str) -> Mapping[str, Record]:
     fields = json.loads(text or "{}")
-    return {name: Record(**each | {"at": tuple(each.get("at", ()))}) for name, each in fields.items()}
+    return {name: Record(**each | {"at": _frozen(each.get("at", []))}) for name, each in fields.items()}
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

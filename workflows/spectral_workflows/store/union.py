@@ -77,12 +77,13 @@ def _joined_along(measure: str, first: Row, second: Row) -> dict[str, NDArray[An
     names = [[name for name in row.outputs_of(measure) if len(row.arrays[name])] for row in (first, second)]
     if not names[1]:
         return {}
-    coordinate = next(name for name in names[1] if second.described[name].coordinate)
-    points = np.union1d(first.arrays.get(coordinate, ()), second.arrays[coordinate])
+    coordinates = [name for name in names[1] if second.described[name].coordinate]
+    coordinates.sort(key=lambda name: second.described[name].coordinate)
+    own = [np.column_stack([row.arrays.get(name, ()) for name in coordinates]) for row in (second, first)]
+    points, places = np.unique(np.vstack(own), axis=0, return_inverse=True)
     joined = {name: np.full(len(points), np.nan) for name in (*names[0], *names[1])}
-    for row, outputs in zip((second, first), reversed(names), strict=True):
+    for row, outputs, at in zip((second, first), reversed(names), np.split(places, [len(own[0])]), strict=True):
         for name in outputs:
-            values = row.arrays[name]
-            given = ~np.isnan(values)
-            joined[name][np.searchsorted(points, row.arrays[coordinate][given])] = values[given]
+            given = ~np.isnan(values := row.arrays[name])
+            joined[name][at[given]] = values[given]
     return joined

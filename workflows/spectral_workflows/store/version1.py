@@ -26,7 +26,7 @@ _OF_RIDGES = _both("effective_dimension", "log_determinant", "training_error", "
 _OF_INNER_PRODUCTS = [f"inner_product_{name}" for name in ("low", "high", "edges", "counts")]
 _OF_IMAGES = ["example_images", "image_labels", "image_shape", "images_original", "images_prepared"]
 _MEASURED = {
-    "ridges": Column(nan, measure="regression", along="ridge", coordinate=True),
+    "ridges": Column(nan, measure="regression", along="ridge", coordinate=1),
     **{name: Column(nan, measure="regression", along="ridge") for name in _OF_RIDGES},
     **{name: Column(nan, measure="outliers", along="spike_rank") for name in _OF_SPIKES},
     **{f"top_{name}": Column(nan, measure="outliers") for name in _OF_SPIKES},

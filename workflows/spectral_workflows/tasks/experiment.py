@@ -9,11 +9,13 @@ from spectral_core.gram import Gram
 from spectral_core.model.network import Network
 from spectral_core.model.surrogate import surrogate_of
 from spectral_core.orthonormality import Orthonormality
+from spectral_core.predictions.learning.labels import SampleLabels
 from spectral_core.simulation.run import simulate_network
 from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, Samples, draw_samples, input_law
 from spectral_workflows.measures.base import Place
 from spectral_workflows.measures.regression import regression_targets
+from spectral_workflows.tasks.held_out import HeldOutSplit
 from spectral_workflows.tasks.laws import SolvedLaw, solve_law
 from spectral_workflows.tasks.lazy import lazy
 from spectral_workflows.training.settings import ntk_refusal
@@ -41,7 +43,17 @@ class Experiment:
     @lazy
     def samples(self) -> Samples:
         cell = self.cell
-        return draw_samples(cell.input, self.dataset, cell.n, cell.gamma0, cell.remove_pcs, cell.sample_stream())
+        drawn = draw_samples(cell.input, self.dataset, cell.n, cell.gamma0, cell.remove_pcs, cell.sample_stream())
+        teacher = cell.build_teacher()
+        return drawn.labelled_by(teacher, cell.label_stream("teacher")) if teacher else drawn
+
+    @lazy
+    def split(self) -> HeldOutSplit:
+        return HeldOutSplit(self.cell, self.samples, self.network, self._possible_kernels)
+
+    @lazy
+    def sample_labels(self) -> SampleLabels:
+        return SampleLabels.of(*self.input_eigenpairs, self.split.y)
 
     @lazy
     def y(self) -> Floats:
@@ -70,8 +82,12 @@ class Experiment:
     @lazy
     def simulation(self) -> sc.Simulation:
         cell = self.cell
-        kernels = [each for each in self._kernels if each != "surrogate" or not self._why_no_surrogate] or ["ck"]
+        kernels = self._possible_kernels
         return simulate_network(self.samples.x, self.network, cell.weight_stream(), kernels=kernels, dtype=cell.dtype)
+
+    @property
+    def _possible_kernels(self) -> list[str]:
+        return [each for each in self._kernels if each != "surrogate" or not self._why_no_surrogate] or ["ck"]
 
     def why_no_matrix(self, place: Place) -> str:
         """Empty if a simulation of this cell has that row's kernel."""

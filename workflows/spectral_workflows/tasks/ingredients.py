@@ -8,6 +8,9 @@ import numpy as np
 import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_core.gram import Gram
+from spectral_core.predictions.learning.labels import TeacherLabels
+from spectral_core.predictions.learning.measured import MeasuredLearner
+from spectral_core.predictions.learning.predicted import PredictedLearner
 from spectral_workflows.grid.axes import PARAMETER_COLUMNS
 from spectral_workflows.measures.base import INGREDIENTS, Place
 from spectral_workflows.store.columns import COLUMNS, describe_column
@@ -109,6 +112,23 @@ class Ingredients:
     @property
     def _has_matrix(self) -> bool:
         return self.simulated and not self.experiment.why_no_matrix(self.place)
+
+    @lazy
+    def predicted_learner(self) -> PredictedLearner | None:
+        """On a synthetic input, a teacher's error is its mean over samples and directions, so nothing is drawn."""
+        if self.law is None:
+            return None
+        cell = self.experiment.cell
+        if (teacher := cell.build_teacher()) and not cell.has_own_input_law:
+            return PredictedLearner(self.law, TeacherLabels(self.law.chain, teacher))
+        return PredictedLearner(self.law, self.experiment.sample_labels)
+
+    @lazy
+    def measured_learner(self) -> MeasuredLearner | None:
+        if not self.simulated or self.experiment.why_no_matrix(self.place):
+            return None
+        split, (kernel, layer, _) = self.experiment.split, self.place
+        return MeasuredLearner(split.simulation.matrix(kernel, layer), split.y, split.y_test)
 
     def _require_stored_spectrum(self, matrix: Floats, eigenvalues: Floats) -> None:
         unit = np.abs(eigenvalues).max() or 1.0

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from spectral_core.model.network import Layer
+from spectral_core.model.teacher import teacher_direction
 from spectral_workflows.inputs.samples import HeldOut, Samples
 from spectral_workflows.training.settings import TrainingSettings
 
@@ -92,7 +93,7 @@ def choose_targets(
 ) -> Targets:
     """The input's labels, or a teacher that has the first layer's activation."""
     x_test, test_labels = held_out or (None, None)
-    if settings.target != "teacher" and samples.labels is not None:
+    if (settings.target != "teacher" or samples.from_teacher) and samples.labels is not None:
         return label_targets(settings, samples.labels, test_labels)
     if settings.target in ("classes", "values") or settings.loss == "cross_entropy":
         needing = "loss=cross_entropy" if settings.loss == "cross_entropy" else f"target={settings.target}"
@@ -109,9 +110,7 @@ def teacher_targets(
     x: Floats, x_test: Floats | None, activation: Callable[[Floats], Floats], rng: np.random.Generator
 ) -> Targets:
     """y = σ(xᵀv) for a random v of norm √d₀, as in section 4.3."""
-    d0: int = x.shape[1]
-    v = rng.standard_normal(d0)
-    v *= np.sqrt(d0) / np.linalg.norm(v)
+    v = teacher_direction(rng, x.shape[1])
     return Targets("teacher", activation(x @ v), None if x_test is None else activation(x_test @ v))
 
 

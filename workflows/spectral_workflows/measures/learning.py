@@ -1,0 +1,70 @@
+"""Test and training error of regression with a row's kernel, predicted and on held-out samples."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from spectral_core.predictions.learning.curves import Learner, best_ridge, best_time
+from spectral_core.predictions.learning.predicted import UNSETTLED
+from spectral_workflows.measures.base import Measure, Results, by_route, untrained
+
+#: The most pairs of a ridge and a time on one row.
+MAX_POINTS = 100_000
+_RIDGES, _TIMES = "test_error_ridge", "test_error_time"
+
+
+def learning_at(ridges: Sequence[float] = (0.0,), times: Sequence[float] = (math.inf,)) -> tuple[Measure, Measure]:
+    return replace(TEST_ERROR, settings={_RIDGES: tuple(ridges), _TIMES: tuple(times)}), BEST_FIT
+
+
+def errors(
+    test_error_ridge: Sequence[float],
+    test_error_time: Sequence[float],
+    predicted_learner: Learner | None = None,
+    measured_learner: Learner | None = None,
+) -> Results:
+    ridges, times = np.meshgrid(test_error_ridge, test_error_time, indexing="ij")
+    results, note = {_RIDGES: ridges.ravel(), _TIMES: times.ravel()}, ""
+    for route, learner in _routes(predicted_learner, measured_learner).items():
+        test, training = learner.settled_errors(test_error_ridge, test_error_time)
+        results |= {f"test_error_{route}": test.ravel(), f"in_sample_error_{route}": training.ravel()}
+        if np.isnan(test).any():
+            note = f"where test_error_{route} is missing, {_WHY_MISSING[route]}"
+    return {**results, "note": note}
+
+
+def best_fit(predicted_learner: Learner | None = None, measured_learner: Learner | None = None) -> Results:
+    results = {}
+    for route, learner in _routes(predicted_learner, measured_learner).items():
+        for name, search in {"best_ridge": best_ridge, "best_time": best_time}.items():
+            if not np.isnan(learner.settled_errors(0.0, 0.0).test).any():  # Else no sample is held out.
+                results[f"{name}_{route}"], results[f"{name}_error_{route}"] = search(learner)
+    return results
+
+
+def _routes(predicted: Learner | None, simulated: Learner | None) -> dict[str, Learner]:
+    return {route: each for route, each in {"predicted": predicted, "simulated": simulated}.items() if each}
+
+
+_WHY_MISSING = {"predicted": UNSETTLED, "simulated": "the input has no labelled sample left to hold out"}
+_ERRORS = {
+    "test_error": "mean squared error on new samples, label noise included",
+    "in_sample_error": "mean squared error on the training samples",
+}
+_BEST = {
+    "best_ridge": "ridge with the least test error once training has ended",
+    "best_ridge_error": "test error at the best ridge",
+    "best_time": "stopping time with the least test error at a ridge of 0",
+    "best_time_error": "test error at the best stopping time",
+}
+TEST_ERROR = Measure(
+    "test_error",
+    errors,
+    {_RIDGES: "ridge of each fit", _TIMES: "time of gradient flow of each fit", **by_route(_ERRORS)},
+    untrained,
+    along="ridge,time",
+    coordinates=(_RIDGES, _TIMES),
+)
+BEST_FIT = Measure("best_fit", best_fit, by_route(_BEST), untrained)
