@@ -88,7 +88,7 @@ def test_a_files_own_labels_and_undrawn_rows(sweep, kind):
     sweep("grid.input={path:data.npz,center:none}", "kernels=ck", at("0.2"))
     store = open_store("out.zarr")
     (line,) = store.frame(["layer=0"], ["test_error_simulated", "test_error_predicted"]).itertuples()
-    drawn = np.isin(np.arange(40), rerun("out.zarr", line.Index).rows)
+    drawn = np.isin(np.arange(40), rerun("out.zarr", line.Index).indices)
     y = labels[:, None] if kind == "values" else np.where(labels[:, None] == np.arange(3), 1.0, -1.0)
     y = y - y[drawn].mean(axis=0)
     inverse = np.linalg.inv(x[drawn] @ x[drawn].T + 0.2 * np.eye(24))
