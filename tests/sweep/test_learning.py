@@ -45,7 +45,7 @@ def test_the_ridge_and_the_time_are_coordinates(sweep, capsys):
 
     assert main(["query", "out.zarr", "gamma=0.5", "time=inf", "--columns=test_error_predicted", "--format=csv"]) == 0
     header, *lines = capsys.readouterr().out.split()
-    assert header == "ridge,time,test_error_predicted"
+    assert header == '"ridge","time","test_error_predicted"'
     assert [float(line.split(",")[2]) for line in lines] == pytest.approx(expected([0, 0.1], np.inf)[:, 0], rel=1e-5)
     with pytest.raises(UsageError, match="can't share a table"):
         store.frame(["time=2"], ["gcv_predicted"])
