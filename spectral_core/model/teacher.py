@@ -1,6 +1,7 @@
 """Synthetic labels."""
 
 import math
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +44,8 @@ class Teacher:
 
     def labels(self, x: ArrayLike, seed: int | np.random.SeedSequence | np.random.Generator = 0) -> Floats:
         """One for each row of x. The seed decides v and the noise. More rows leave the earlier labels as they are."""
+        if isinstance(seed, Integral):  # Samples drawn from the same seed would otherwise have v as their first row.
+            seed = np.random.SeedSequence(int(seed), spawn_key=tuple(b"teacher"))
         samples, rng = np.asarray(x, dtype=np.float64), np.random.default_rng(seed)
         if samples.ndim != 2 or not np.isfinite(samples).all():
             raise ValueError(f"x must be a finite matrix of n samples by d0 features, not of shape {samples.shape}")

@@ -5,6 +5,7 @@ import pytest
 from scipy import linalg, optimize
 
 import spectral_core as sc
+from spectral_core.predictions.learning import measured
 from spectral_core.predictions.learning.curves import best_ridge, best_time
 from spectral_core.predictions.learning.labels import label_transform
 from spectral_core.predictions.learning.measured import MeasuredLearner
@@ -16,6 +17,11 @@ HE = {"normalize": False, "weight_scale": 2**0.5}
 
 def linear_law(gamma0):
     return sc.limit_spectrum("ck", sc.MarchenkoPastur(gamma0), [1], "identity", layer=0)
+
+
+def teachers_learner(kernel, gamma0, gammas, activation, teacher=TEACHER, **settings):
+    law = sc.limit_spectrum(kernel, sc.MarchenkoPastur(gamma0), gammas, activation, **settings)
+    return PredictedLearner(law, label_transform(law, None, teacher))
 
 
 def gaussian(rng, n, d0):
@@ -163,22 +169,21 @@ def test_measured_errors_are_those_of_the_explicit_flow(features):
     ],
 )
 def test_predictions_meet_held_out_samples(kernel, activation, gamma, settings):
-    n, grid, measured = 300, ([0.02, 1], [1, 30, np.inf]), []
+    n, grid, held_out = 300, ([0.02, 1], [1, 30, np.inf]), []
     for seed in range(10):
         x = gaussian(np.random.default_rng([1, seed]), 2 * n, n // 2)
         x /= np.linalg.norm(x, axis=1, keepdims=True)
         y, run = TEACHER.labels(x, seed), sc.simulate(x, [int(n / gamma)] * 2, activation, seed, **settings)
-        measured.append(sc.measure_test_error(run.matrix(kernel), y[:n], y[n:], *grid))
+        held_out.append(sc.measure_test_error(run.matrix(kernel), y[:n], y[n:], *grid))
     law = sc.limit_spectrum(kernel, sc.MarchenkoPastur(2), [gamma] * 2, activation, **settings)
-    error = np.abs(sc.predict_test_error(law, None, TEACHER, *grid) - np.mean(measured, axis=0))
+    error = np.abs(sc.predict_test_error(law, None, TEACHER, *grid) - np.mean(held_out, axis=0))
     # Three standard errors, and 3% for what falls as 1/n.
-    assert (error < 3 * np.std(measured, axis=0, ddof=1) / 10**0.5 + 0.03 * np.mean(measured, axis=0)).all()
+    assert (error < 3 * np.std(held_out, axis=0, ddof=1) / 10**0.5 + 0.03 * np.mean(held_out, axis=0)).all()
 
 
 def test_the_best_ridge_of_linear_regression_is_the_noise():
     """The Bayes estimate: v has variance 1 in each coordinate."""
-    law = linear_law(1.5)
-    learner = PredictedLearner(law, label_transform(law, None, sc.Teacher(noise=0.3)))
+    learner = teachers_learner("ck", 1.5, [1], "identity", sc.Teacher(noise=0.3), layer=0)
     ridge, least = best_ridge(learner)
     assert ridge == pytest.approx(0.3, rel=1e-3)  # The search's resolution.
     time, stopped = best_time(learner)
@@ -187,8 +192,7 @@ def test_the_best_ridge_of_linear_regression_is_the_noise():
 
 @pytest.mark.parametrize(("teacher", "ridge", "time", "error"), [("identity", 0, np.inf, 0), ("cos", np.inf, 0, 1)])
 def test_the_best_may_be_at_an_end(teacher, ridge, time, error):
-    law = linear_law(3)
-    learner = PredictedLearner(law, label_transform(law, None, sc.Teacher(teacher)))
+    learner = teachers_learner("ck", 3, [1], "identity", sc.Teacher(teacher), layer=0)
     assert (best_ridge(learner), best_time(learner)) == (pytest.approx((ridge, error)), pytest.approx((time, error)))
 
 
@@ -216,6 +220,7 @@ X = gaussian(np.random.default_rng(3), 60, 30)
         ((X, X[:5, 0], 1), "5 labels for 60 samples"),
         ((X, ["cat"] * 60, 1), "finite number"),
         ((X, np.ones(60), 1), "all the same"),
+        ((X, 1e200 * X[:, 0], 1), "rescale the labels"),
         ((3 * X, X[:, 0], 1), "norm near 1"),
     ],
 )
@@ -229,5 +234,143 @@ def test_what_cannot_be_resolved_is_refused():
         sc.predict_test_error(linear_law(2), None, TEACHER, 1e-40)
     with pytest.raises(ValueError, match="positive semidefinite"):
         sc.predict_test_error(sc.limit_spectrum([0, 1, -1], sc.MarchenkoPastur(2), [1], "tanh"), None, TEACHER, 1)
+    with pytest.raises(ValueError, match="positive semidefinite"):
+        sc.measure_training_error(X @ X.T - 1e-3 * np.eye(60), X[:, 0], 1)
     with pytest.raises(ValueError, match="then 5 held-out"):
         sc.measure_test_error(X @ X.T, X[:50, 0], X[:5, 0], 1)
+
+
+@pytest.mark.parametrize("gamma0", [0.01, 0.5, 1, 2, 100])
+def test_a_linear_flow_has_the_error_of_its_bias_and_variance(gamma0):
+    """Isotropic weights are learned one eigenvector of XᵀX at a time, which needs no Stieltjes transform."""
+    angles = np.pi * (np.arange(5000) + 0.5) / 5000  # The midpoint rule converges geometrically in this variable.
+    values = 1 + gamma0 + 2 * gamma0**0.5 * np.cos(angles)
+    shares = 2 * gamma0 * np.sin(angles) ** 2 / values / len(angles)
+    ridges, times = np.array([0, 1e-6, 0.01, 1, 100]), np.array([1e-6, 0.1, 3, 1e3, 1e5])
+    rates = values + ridges[:, None, None]
+    fitted = -np.expm1(-times[:, None] * rates) / rates
+    expected = 0.3 + max(0, 1 - gamma0) + ((1 - values * fitted) ** 2 + 0.3 * values * fitted**2) @ shares
+    found = sc.predict_test_error(linear_law(gamma0), None, sc.Teacher(noise=0.3), ridges, times)
+    assert found == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("gammas", [[2], [2, 2], [1, 2, 1], [1.5] * 3, [0.5] * 100])
+def test_a_linear_network_that_keeps_the_inputs_rank_gives_least_squares(gammas):
+    """Whatever its ties of rank and its conditioning. A tie converges slowly, to the documented 1e-6."""
+    errors = teachers_learner("ck", 2, gammas, "identity").errors(0, np.inf)
+    assert np.ravel(errors) == pytest.approx([2 * TEACHER.unexplained, TEACHER.unexplained / 2], abs=1e-6)
+
+
+@pytest.mark.parametrize(("gammas", "test"), [([4], 4 / 3), ([2, 2], 2), ([3, 1], np.inf), ([4, 0.2], 1.25)])
+def test_with_no_linear_part_the_features_are_noise(gammas, test):
+    """Least squares on independent Gaussian features, which only the last width decides."""
+    assert teachers_learner("ck", 3, gammas, "cos").errors(0, np.inf).test.item() == pytest.approx(1.1 * test, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        ([1e-35, 0, 1], 2, [2], "tanh"),  # The errors stand still for ridges from 1e-6 to 1e-30, and then change.
+        ("ck", 1, [1, 1], "identity", sc.Teacher()),  # They tend to ½, but square layers recover the teacher exactly.
+        ("ck", 2, [2] * 10, "identity"),  # They converge too slowly.
+    ],
+)
+def test_a_misleading_limit_of_small_ridges_is_refused(network):
+    learner = teachers_learner(*network)
+    with pytest.raises(sc.PrecisionError, match="at ridge 0 and time inf"):
+        learner.errors([0, 0.1], [1, np.inf])
+    assert np.isnan(learner.settled_errors([0, 0.1], [1, np.inf]).test).tolist() == [[False, True], [False, False]]
+
+
+def test_a_ridge_past_the_solvers_digits_costs_only_the_errors_that_need_it():
+    found = teachers_learner("ck", 2, [1], "tanh").settled_errors([0, 1e-28], [1, 1e28, np.inf]).test
+    assert np.isnan(found).tolist() == [[False, True, False], [False, True, True]]
+    assert found[0, 0] == found[1, 0]
+
+
+def test_the_best_may_be_far_from_the_kernels_scale():
+    ridge, error = best_ridge(teachers_learner("ck", 1, [1], "identity", sc.Teacher(noise=1e-12), layer=0))
+    assert (ridge, error) == pytest.approx((1e-12, 1e-6), rel=1e-3, abs=0)  # The noise, and its root at the peak.
+    deep = teachers_learner("ck", 2, [0.5] * 100, "identity")
+    scan = deep.errors(0, np.geomspace(1e12, 1e18, 25)).test
+    assert 0.999 * scan.min() < best_time(deep)[1] <= scan.min() < min(scan[0, 0], scan[0, -1])
+
+
+@pytest.mark.parametrize("depth", [60, 70])
+def test_a_kernel_that_learns_nothing_is_best_left_unfitted(depth):
+    learner = teachers_learner("ntk", 2, [0.5] * depth, "relu")
+    assert (best_ridge(learner), best_time(learner)) == (pytest.approx((np.inf, 1.1)), pytest.approx((0, 1.1)))
+
+
+@pytest.mark.parametrize("d0", [50, 200])
+def test_with_samples_a_linear_kernels_prediction_is_cross_validation(d0):
+    """Even if the law is only near the samples' spectrum."""
+    x = gaussian(np.random.default_rng(4), 100, d0)
+    y, ridges = TEACHER.labels(x), [1e-3, 0.1]
+    found = sc.predict_test_error(linear_law(102 / d0), x, y, ridges)[:, 0]
+    assert found == pytest.approx(sc.measure_ridge(x @ x.T, y, ridges).gcv, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("d0", "gamma0", "centred"), [(100, 1, False), (104, 1.02, False), (96, 0.98, False), (200, None, True)]
+)
+def test_a_few_directions_of_the_samples_may_not_set_the_error(d0, gamma0, centred):
+    """These would give 0, or nearly any other number: the samples' null space is not the law's, or not at random."""
+    x = gaussian(np.random.default_rng(5), 100, d0)
+    x -= centred * x.mean(axis=0)
+    inputs = sc.MarchenkoPastur(gamma0) if gamma0 else sc.Empirical(np.linalg.eigvalsh(x @ x.T))
+    arguments = sc.limit_spectrum("ck", inputs, [1], "identity", layer=0), x, TEACHER.labels(x)
+    with pytest.raises(sc.PrecisionError, match="too few or too unlike"):
+        sc.predict_test_error(*arguments, 0)
+    early = sc.predict_test_error(*arguments, [0, 1e-6], 1)
+    assert early[0] == pytest.approx(early[1], rel=1e-5)  # The ridge times the time, ten times over.
+
+
+def test_a_finite_law_predicts_as_the_limit_does():
+    x = gaussian(np.random.default_rng(6), 200, 100)
+    laws = sc.finite_law(sc.simulate(x, [400], "tanh")), sc.limit_spectrum("ntk", sc.MarchenkoPastur(2), [0.5], "tanh")
+    finite, limit = (sc.predict_test_error(law, x, TEACHER.labels(x), [0, 1], [1, np.inf]) for law in laws)
+    assert finite == pytest.approx(limit, rel=400**-0.5)  # The scatter of its coefficients.
+
+
+def test_many_classes_give_the_mean_over_them(monkeypatch):
+    monkeypatch.setattr(measured, "_ENTRIES_AT_ONCE", 2000)
+    y, grid = np.where(np.eye(15)[np.arange(60) % 15], 1, -1), ([0, 0.1], [1, 3, np.inf])
+    law = sc.limit_spectrum("ntk", sc.MarchenkoPastur(2), [1], "tanh")
+    for error in (
+        lambda labels: sc.predict_test_error(law, X, labels, *grid),
+        lambda labels: sc.measure_test_error(X @ X.T, labels[:40], labels[40:], *grid),
+    ):
+        assert error(y) == pytest.approx(np.mean([error(column) for column in y.T], axis=0), rel=1e-9)
+
+
+@pytest.mark.parametrize(("nullity", "dtype"), [(1, np.float32), (2, np.float32), (30, np.float64)])
+def test_round_off_of_either_sign_is_not_fitted(nullity, dtype):
+    """The kernel has float32's digits. One null eigenvalue is as likely to come out above 0 as below."""
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        basis = np.linalg.qr(rng.normal(size=(60, 60 - nullity)))[0]
+        x, y = np.vstack([basis, gaussian(rng, 20, 60 - nullity)]), rng.normal(size=80)
+        centred = y - y[:60].mean()
+        expected = np.mean((x[60:] @ basis.T @ centred[:60] - centred[60:]) ** 2)
+        found = sc.measure_test_error(np.float32(x @ x.T).astype(dtype), y[:60], y[60:], [0, 1e-12])
+        assert found == pytest.approx(np.full((2, 1), expected), rel=1e-5)  # Float32, at a condition number of 1.
+
+
+def test_eigenvalues_lost_in_round_off_are_refused():
+    x = gaussian(np.random.default_rng(7), 120, 100) * np.geomspace(1, 1e-5, 100)
+    y, kernel = np.random.default_rng(8).normal(size=120), x @ x.T
+    with pytest.raises(sc.PrecisionError, match="lost in the kernel's round-off"):
+        sc.measure_test_error(np.float32(kernel), y[:80], y[80:], 0)
+    single, double = (
+        np.array(MeasuredLearner(k, y[:80], y[80:]).settled_errors([0, 1e-5], [1e5, np.inf]))
+        for k in (np.float32(kernel), kernel)
+    )
+    assert np.isnan(single[:, 0, 1]).all() and np.isfinite(double).all()
+    single[:, 0, 1] = double[:, 0, 1]
+    assert single == pytest.approx(double, rel=1e-3)  # The round-off, 1e-8, over the least rate.
+
+
+def test_labels_are_independent_of_samples_from_the_same_seed():
+    """With v along the first sample, its label would be √d₀ = 20."""
+    assert np.abs(sc.Teacher().labels(gaussian(np.random.default_rng(0), 50, 400), 0)).max() < 5

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats
+from spectral_core.errors import PrecisionError
 
-_SEARCHED = np.geomspace(1e-9, 1e9, 73)  # Multiples of the kernel's own scale.
-_ROUND_OFF = 1e-9  # Errors this close, relatively, are equal.
+# Multiples of the kernel's own scale. The far ones are searched only if the curve still moves out there.
+_SEARCHED, _FAR = np.geomspace(1e-9, 1e9, 73), np.geomspace(1e10, 1e29, 20)
+_ROUND_OFF = 1e-8  # Errors this close, relatively, are equal.
 
 
 class Errors(NamedTuple):
@@ -27,6 +29,13 @@ class Learner(Protocol):
 
     def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
         """With NaN where they aren't known."""
+
+
+def refuse_unsettled(errors: Floats, ridges: ArrayLike, times: ArrayLike, reason: str) -> Floats:
+    for row, column in np.argwhere(np.isnan(errors))[:1]:
+        kappa, t = check_grid(ridges, times)
+        raise PrecisionError(f"at ridge {kappa[row]:g} and time {t[column]:g}, {reason}")
+    return errors
 
 
 def check_grid(ridges: ArrayLike, times: ArrayLike) -> tuple[Floats, Floats]:
@@ -47,35 +56,49 @@ def label_columns(labels: ArrayLike, name: str) -> Floats:
     y = np.asarray(labels)
     if y.dtype.kind not in "biuf" or y.ndim not in (1, 2) or y.size == 0 or not np.isfinite(y).all():
         raise ValueError(f"{name} must hold a finite number for each sample, or a row of them with one for each class")
-    return y.astype(np.float64).reshape(len(y), -1)
+    columns = y.astype(np.float64).reshape(len(y), -1)
+    if columns.any() and not 1e-50 <= np.abs(columns).max() <= 1e50:
+        raise ValueError(f"the largest entry of {name} must be from 1e-50 to 1e50 in size: rescale the labels")
+    return columns
 
 
 def best_ridge(learner: Learner) -> tuple[float, float]:
     """The ridge with the least test error once training has ended, and that error. Infinite if nothing is learned."""
-    ends = {0.0: (0.0, math.inf), math.inf: (0.0, 0.0)}
-    return _least(learner, lambda ridges: learner.settled_errors(ridges, math.inf).test[:, 0], learner.scale, ends)
+    return _least(learner, lambda ridges: learner.settled_errors(ridges, math.inf).test[:, 0], learner.scale, math.inf)
 
 
 def best_time(learner: Learner) -> tuple[float, float]:
-    """The stopping time with the least test error at a ridge of 0, and that error."""
-    ends = {0.0: (0.0, 0.0), math.inf: (0.0, math.inf)}
-    return _least(learner, lambda times: learner.settled_errors(0.0, times).test[0], 1 / learner.scale, ends)
+    """The stopping time with the least test error at a ridge of 0, and that error. It is 0 if nothing is learned."""
+    return _least(learner, lambda times: learner.settled_errors(0.0, times).test[0], 1 / learner.scale, 0.0)
 
 
-def _least(
-    learner: Learner, error_at: Callable[[Floats], Floats], scale: float, ends: dict[float, tuple[float, float]]
-) -> tuple[float, float]:
-    """`ends` gives the ridge and time that stand for each end of the range. A curve may have several minima."""
+def _least(learner: Learner, error_at: Callable[[Floats], Floats], scale: float, idle: float) -> tuple[float, float]:
+    """`idle` is the end of the range, 0 or ∞, at which nothing is fitted. A curve may have several minima.
+
+    Both results are NaN if the curve still falls where it stops being known.
+    """
+    unfitted, fitted = learner.settled_errors(0.0, [0.0, math.inf]).test[0]
+    ends = [unfitted, fitted] if idle == 0 else [fitted, unfitted]
     points = scale * _SEARCHED
     errors = error_at(points)
+    for side, far in (0, scale / _FAR[::-1]), (-1, scale * _FAR):
+        if not (
+            np.isnan(errors[side]) or math.isclose(errors[side], ends[side], rel_tol=1e-6, abs_tol=1e-9 * unfitted)
+        ):
+            place = len(points) if side else 0
+            points, errors = np.insert(points, place, far), np.insert(errors, place, error_at(far))
     points, errors = points[~np.isnan(errors)], errors[~np.isnan(errors)]
-    least = int(errors.argmin())
-    if least in (0, len(points) - 1) or min(errors[0], errors[-1]) <= errors[least] * (1 + _ROUND_OFF):
-        end = 0.0 if errors[0] <= errors[-1] else math.inf
-        error = learner.settled_errors(*ends[end]).test.item()
-        return math.nan if math.isnan(error) else end, error
+    if not len(points):
+        return math.nan, math.nan
+    as_good = errors.min() * (1 + _ROUND_OFF) + 1e-12 * unfitted
+    if unfitted <= as_good:
+        return idle, float(unfitted)
+    if fitted <= as_good:
+        return 0.0 if idle else math.inf, float(fitted)
+    if np.isnan(fitted) and errors[0 if idle else -1] <= as_good:
+        return math.nan, math.nan
     for _ in range(4):
+        least = int(np.nanargmin(errors))
         points = np.geomspace(points[max(least - 1, 0)], points[min(least + 1, len(points) - 1)], 17)
         errors = error_at(points)
-        least = int(errors.argmin())
-    return float(points[least]), float(errors[least])
+    return float(points[np.nanargmin(errors)]), float(np.nanmin(errors))

@@ -19,13 +19,16 @@ from spectral_core.predictions.regression import checked_eigenpairs
 
 _TERMS_AT_ONCE = 100_000
 
+Transforms = tuple[Complexes, Complexes, Complexes]
+"""m, Y and Y's slope. NaN where they aren't known."""
+
 
 class LabelTransform(Protocol):
     @property
     def variance(self) -> float:
         """The labels' own, which is the error of a model that has learned nothing."""
 
-    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]: ...
+    def __call__(self, at: Solution) -> Transforms: ...
 
 
 def label_transform(law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher) -> LabelTransform:
@@ -45,6 +48,7 @@ class SampleLabels:
 
     eigenvalues: Floats  # Of G₀, distinct.
     weights: Floats  # The centred labels' mean square in each eigenspace.
+    counts: Floats  # The eigenspaces' dimensions.
 
     @classmethod
     def of(cls, eigenvalues: Floats, eigenvectors: Floats, y: Floats) -> "SampleLabels":
@@ -54,22 +58,22 @@ class SampleLabels:
         if not np.ptp(y, axis=0).any():
             raise ValueError("the labels are all the same, so there is nothing to learn")
         distinct, places = np.unique(np.maximum(eigenvalues, 0), return_inverse=True)
-        return cls(distinct, np.bincount(places, ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1)) / y.size)
+        squares = ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1)
+        return cls(distinct, np.bincount(places, squares) / y.size, np.bincount(places).astype(np.float64))
 
     @property
     def variance(self) -> float:
         return float(self.weights.sum())
 
-    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]:
-        y, slope = np.zeros((2, len(at.z)), np.complex128)
-        step = max(1, _TERMS_AT_ONCE // len(at.z))
-        for start in range(0, len(self.weights), step):
-            x, weights = self.eigenvalues[start : start + step, None], self.weights[start : start + step]
-            with np.errstate(invalid="ignore"):  # The solver gives NaN where it failed.
-                resolvent = 1 / (at.u + at.alpha * x)
-            y += weights @ resolvent
-            slope -= weights @ ((at.u_slope + at.alpha_slope * x) * resolvent**2)
-        return y, slope
+    def __call__(self, at: Solution) -> Transforms:
+        """m is the samples' own too, so that their scatter about the law cancels between it and Y."""
+        n = self.counts.sum()
+        (y, m), (slope, _) = _weighted_resolvent(self.eigenvalues, np.stack([self.weights, self.counts / n]), at)
+        known = np.abs(m - at.m) <= (0.05 + 4 / n) * np.abs(at.m)
+        if self.eigenvalues[0] <= 1e-6 * self.counts @ self.eigenvalues / n:
+            # Centring and the removal of PCs leave a few directions unspanned, in which the labels are not typical.
+            known &= np.abs(m * (at.u + at.alpha * self.eigenvalues[0])) * (0.02 * n + 4) >= 1
+        return np.where(known, m, np.nan), np.where(known, y, np.nan), slope
 
 
 @dataclass(frozen=True)
@@ -80,31 +84,44 @@ class TeacherLabels:
     teacher: Teacher
 
     def __post_init__(self) -> None:
+        if not self.variance:
+            raise ValueError("the samples are all 0 and the teacher has no noise, so there is nothing to learn")
         if self.teacher.activation.nonlinearity and abs(self._mean_norm - 1) > 0.1:
             raise ValueError(f"a nonlinear teacher needs samples of norm near 1, not {self._mean_norm**0.5:.3g}")
 
     @property
-    def _input_spectrum(self) -> SampleLabels:
+    def _input_spectrum(self) -> tuple[Floats, Floats]:
         """The eigenvalues of G₀, or of the covariance of independent samples, each weighted by itself."""
         base = self.chain.base
         shares, values = self.chain.layer_types(0).T[:2] if self.chain.input_level else (base.weights, base.eigenvalues)
-        return SampleLabels(values, shares * values)
+        return values, shares * values
 
     @property
     def _mean_norm(self) -> float:
-        return self._input_spectrum.variance
+        return float(self._input_spectrum[1].sum())
 
     @property
     def variance(self) -> float:
         return self.teacher.linear_share * self._mean_norm + self.teacher.unexplained
 
-    def __call__(self, at: Solution) -> tuple[Complexes, Complexes]:
+    def __call__(self, at: Solution) -> Transforms:
         seen = at
         if self.chain.input_level:  # The samples are a layer: g₀ = Σ π β / (1/m + γαβ).
             gamma = self.chain.gammas[0]
-            with np.errstate(invalid="ignore"):
-                u = {"noise": 1 / at.m, "z": 0 * at.z, "u_slope": -at.m_slope / at.m**2}
-            seen = at._replace(**u, alpha=gamma * at.alpha, alpha_slope=gamma * at.alpha_slope)
-        g, g_slope = self._input_spectrum(seen)
+            seen = at._replace(noise=1 / at.m, z=0 * at.z, u_slope=-at.m_slope / at.m**2)
+            seen = seen._replace(alpha=gamma * at.alpha, alpha_slope=gamma * at.alpha_slope)
+        g, g_slope = _weighted_resolvent(*self._input_spectrum, seen)
         s, nu = self.teacher.linear_share, self.teacher.unexplained
-        return s * g + nu * at.m, s * g_slope + nu * at.m_slope
+        return at.m, s * g + nu * at.m, s * g_slope + nu * at.m_slope
+
+
+def _weighted_resolvent(eigenvalues: Floats, weights: Floats, at: Solution) -> tuple[Complexes, Complexes]:
+    """Σ weight / (u + αλ) and its slope, for each row of weights."""
+    total, slope = np.zeros((2, *weights.shape[:-1], len(at.z)), np.complex128)
+    step = max(1, _TERMS_AT_ONCE // len(at.z))
+    for start in range(0, len(eigenvalues), step):
+        x, part = eigenvalues[start : start + step, None], weights[..., start : start + step]
+        resolvent = 1 / (at.u + at.alpha * x)
+        total += part @ resolvent
+        slope -= part @ ((at.u_slope + at.alpha_slope * x) * resolvent**2)
+    return total, slope

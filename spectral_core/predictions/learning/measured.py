@@ -3,11 +3,20 @@
 import math
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.gram import Gram
-from spectral_core.predictions.learning.curves import Errors, check_grid, label_columns
+from spectral_core.predictions.learning.curves import Errors, check_grid, label_columns, refuse_unsettled
+
+_MARGIN = 30  # A rate of learning counts as known once it is this many times the eigenvalues' round-off.
+_INDEFINITE = 1e-5  # Of the largest eigenvalue: more than float32 can explain.
+_ENTRIES_AT_ONCE = 2_000_000
+LOST_IN_ROUND_OFF = (
+    "the error is set by eigenvalues that are lost in the kernel's round-off: use a larger ridge, a shorter time, or"
+    " float64 in place of float32"
+)
 
 
 def measure_test_error(
@@ -18,12 +27,14 @@ def measure_test_error(
     `matrix` is the kernel of the training samples followed by the held-out ones. Simulate them together, so that both
     go through the same network.
     """
-    return MeasuredLearner(matrix, y, y_test).settled_errors(ridges, times).test
+    errors = MeasuredLearner(matrix, y, y_test).settled_errors(ridges, times)
+    return refuse_unsettled(errors.test, ridges, times, LOST_IN_ROUND_OFF)
 
 
 def measure_training_error(matrix: ArrayLike, y: ArrayLike, ridges: ArrayLike, times: ArrayLike = math.inf) -> Floats:
     """The mean squared error on the samples of the kernel `matrix`, of shape (ridges, times)."""
-    return MeasuredLearner(matrix, y).settled_errors(ridges, times).training
+    errors = MeasuredLearner(matrix, y).settled_errors(ridges, times)
+    return refuse_unsettled(errors.training, ridges, times, LOST_IN_ROUND_OFF)
 
 
 class MeasuredLearner:
@@ -35,27 +46,51 @@ class MeasuredLearner:
         kernel, n = _checked_kernel(matrix, len(train), len(test)), len(train)
         if test.shape[1] != train.shape[1]:
             raise ValueError(f"y has {train.shape[1]} columns and y_test has {test.shape[1]}")
-        self._values, vectors = Gram.of_matrix(kernel[:n, :n]).eigenpairs()
-        if self._values[0] < 0:
-            raise ValueError(f"the kernel must be positive semidefinite, but has the eigenvalue {self._values[0]:.3g}")
-        self.scale = float(self._values.mean()) or 1.0
+        values, vectors = scipy.linalg.eigh(kernel[:n, :n].astype(np.float64), driver="evd")
+        round_off = _round_off(values, kernel.dtype)
+        self.scale = float(values.mean()) or 1.0
         self._parts, self._truth = vectors.T @ (train - train.mean(axis=0)), test - train.mean(axis=0)
         self._cross = kernel[n:, :n] @ vectors
-        self._cross[:, self._values == 0] = 0  # No sample has a part in the null space, so this is round-off.
+        null = values <= round_off
+        if (values[~null] >= _MARGIN * round_off).all():  # Below a clear gap lies a null space, and no sample is in it.
+            self._values, self._cross[:, null], self._least_rate = np.where(null, 0, values), 0, 0.0
+        else:
+            self._values, self._least_rate = np.maximum(values, round_off / _MARGIN), _MARGIN * round_off
 
     def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
+        """With NaN where they are `LOST_IN_ROUND_OFF`."""
         kappas, t = check_grid(ridges, times)
         test, training = np.full((2, len(kappas), len(t)), np.nan)
         values = self._values[:, None]
         for row, kappa in enumerate(kappas):
             rates = np.where(values > 0, values + kappa, 1.0)
-            with np.errstate(over="ignore"):
+            with np.errstate(over="ignore", divide="ignore"):
                 fitted, left = -np.expm1(-rates * t) / rates, (kappa + values * np.exp(-rates * t)) / rates
+                lost = kappa + 1 / t < self._least_rate
             training[row] = (self._parts**2).mean(axis=1) @ np.where(values > 0, left, 1) ** 2 / len(values)
             if len(self._truth):
-                predictions = self._cross @ (fitted * self._parts.T[:, :, None])  # (output, sample, time)
-                test[row] = ((predictions - self._truth.T[:, :, None]) ** 2).mean(axis=(0, 1))
+                test[row] = self._held_out_errors(fitted)
+            test[row, lost] = training[row, lost] = np.nan
         return Errors(test, training)
+
+    def _held_out_errors(self, fitted: Floats) -> Floats:
+        """For each column of `fitted`, which takes the labels' part on each eigenvector to its coefficient."""
+        step, errors = max(1, _ENTRIES_AT_ONCE // (self._parts.size + self._truth.size)), []
+        for start in range(0, fitted.shape[1], step):
+            predictions = np.tensordot(self._cross, fitted[:, None, start : start + step] * self._parts[:, :, None], 1)
+            errors.append(((predictions - self._truth[:, :, None]) ** 2).mean(axis=(0, 1)))
+        return np.concatenate(errors)
+
+
+def _round_off(values: Floats, dtype: np.dtype) -> float:
+    """How far a kernel's ascending eigenvalues may be from the true ones."""
+    least, largest = float(values[0]), float(np.abs(values).max())
+    if least < -_INDEFINITE * largest:
+        raise ValueError(f"the kernel must be positive semidefinite, but has the eigenvalue {least:.3g}")
+    # Independent errors in the entries add up to a multiple of the eigenvalues' root mean square.
+    of_entries = 2 * float(np.finfo(dtype).eps) * scipy.linalg.norm(values) / len(values) ** 0.5
+    of_eigensolver = 4 * len(values) ** 0.5 * np.finfo(np.float64).eps * largest
+    return float(max(of_entries, of_eigensolver, -2 * least))
 
 
 def _checked_kernel(matrix: ArrayLike, n: int, held_out: int) -> Matrix:

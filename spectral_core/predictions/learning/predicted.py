@@ -18,7 +18,7 @@ from spectral_core.limit.chain import Chain
 from spectral_core.limit.continuum import ContinuumLaw
 from spectral_core.limit.law import LimitLaw, check_law
 from spectral_core.model.teacher import Teacher
-from spectral_core.predictions.learning.curves import Errors, check_grid
+from spectral_core.predictions.learning.curves import Errors, check_grid, refuse_unsettled
 from spectral_core.predictions.learning.labels import LabelTransform, label_transform
 
 # e^{-λ} = Σ RESIDUES / (λ + POLES) to 1e-11 for every λ ≥ 0: the trapezoid rule for the inverse Laplace transform, on
@@ -32,7 +32,11 @@ _RESIDUES = np.exp(_POLES) * (0.25j - 2 * 0.1194 * _ANGLES) / 1j
 _REACH = 1e30  # Ridges and inverse times lie within this factor of the kernel's scale.
 _TOWARDS_ZERO = 10.0 ** -np.arange(4, 31, 2)  # Ridges that stand in for 0, as multiples of that scale.
 _GRID_TOLERANCE = 1e-3  # Between an uncentred law's two grids of neuron types.
-UNSETTLED = "the error is set by mass too near to 0 for the law to resolve: use a larger ridge or a shorter time"
+_SOLVABLE = 1e-6  # Below this multiple of the scale, the solver may run out of digits.
+UNSETTLED = (
+    "the error is set by eigenvalues near 0 that are too small, too few or too unlike the law's to predict it:"
+    " use a larger ridge or a shorter time"
+)
 
 
 def predict_test_error(
@@ -87,9 +91,7 @@ class PredictedLearner:
 
     def errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
         found = self.settled_errors(ridges, times)
-        for row, column in np.argwhere(np.isnan(found.test))[:1]:
-            kappa, t = check_grid(ridges, times)
-            raise PrecisionError(f"at ridge {kappa[row]:g} and time {t[column]:g}, {UNSETTLED}")
+        refuse_unsettled(found.test, ridges, times, UNSETTLED)
         return found
 
     def settled_errors(self, ridges: ArrayLike, times: ArrayLike) -> Errors:
@@ -108,17 +110,16 @@ class PredictedLearner:
             found[:, unsettled] = np.nan
         return Errors(*found)
 
+    @np.errstate(invalid="ignore")  # NaN stands for what isn't known.
     def _on_grid(self, chain: Chain, kappa: Floats, times: Floats) -> Floats:
         """Test and training errors, of shape (2, ridges, times)."""
         found, ended, ridgeless = np.empty((2, len(kappa), len(times))), np.isinf(times), kappa == 0
         # A ridge of 0 has no weight in a flow of finite time, so any other serves.
         real = self._fits(chain, np.where(ridgeless, self.scale, kappa) + 0j)
-        if np.isnan(real.m).any():
-            raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(real.m)][0]}")
         if ended.any():
             found[:, :, ended] = _products(real, real).real[:, :, None]
             if ridgeless.any():
-                found[np.ix_([0, 1], ridgeless, ended)] = self._ridgeless(chain)[:, None, None]
+                found[:, np.outer(ridgeless, ended)] = self._ridgeless(chain)[:, None]
         if not ended.all():
             found[:, :, ~ended] = self._flow(chain, real, kappa, np.maximum(times[~ended], 1 / (_REACH * self.scale)))
         return np.maximum(found, 0)
@@ -127,42 +128,52 @@ class PredictedLearner:
         """For ridges on the real axis or below it."""
         z = -(ridges.ravel() + self.law.shift) / chain.unit
         at = solver.solve(chain, np.where(z.imag > 0, z, solver.just_above(z.real)))
-        values = (each.reshape(ridges.shape) for each in (at.m, *self.labels(at)))
+        failed = np.isnan(at.m) & (np.abs(ridges.ravel()) > _SOLVABLE * self.scale)
+        if failed.any():
+            raise ConvergenceError(f"the solver did not converge at z = {-ridges.ravel()[failed][0]}")
+        values = (np.where(np.abs(z) < chain.floor, np.nan, each).reshape(ridges.shape) for each in self.labels(at))
         return _Fits(ridges / chain.unit, *values)
 
     def _flow(self, chain: Chain, real: _Fits, kappa: Floats, times: Floats) -> Floats:
         """The residual (κ + λe^{-t(λ + κ)}) / (λ + κ) is Σ w p / (λ + p), over p = κ and the poles over t."""
         half = self._fits(chain, _POLES[: _COUNT // 2] / times[:, None])
-        if np.isnan(half.m).any():
-            raise ConvergenceError(f"the solver did not converge for the time {times[np.isnan(half.m).any(1)][0]}")
         poles = _Fits(*(np.hstack([each, each.conj()]) for each in half))  # (time, pole)
         decay = np.multiply.outer(times, kappa)[:, :, None]
         w = np.exp(-decay) * _RESIDUES / (_POLES - decay)  # (time, ridge, pole)
-        w_real = np.where(kappa > 0, 1 - w.sum(axis=2).real, 0)
+        w_real = 1 - w.sum(axis=2).real
 
         columns, rows = _Fits(*(each[:, None] for each in poles)), _Fits(*(each[:, :, None] for each in poles))
-        mixed = _products(_Fits(*(each[:, None] for each in real)), columns)
-        total = ((w @ _products(rows, columns) + 2 * w_real[:, :, None] * mixed) * w).sum(axis=3)
-        return np.asarray((total + w_real**2 * _products(real, real)[:, None]).real.swapaxes(1, 2))
+        mixed = (_products(_Fits(*(each[:, None] for each in real)), columns) * w).sum(axis=3)
+        with_real = w_real * (2 * mixed + w_real * _products(real, real)[:, None])
+        # Until the ridge acts, its fit's weight is only the quadrature's error, and that fit may be unknown.
+        total = (w @ _products(rows, columns) * w).sum(axis=3) + np.where(np.abs(w_real) > 1e-10, with_real, 0)
+        return np.asarray(total.real.swapaxes(1, 2))
 
     def _ridgeless(self, chain: Chain) -> Floats:
         """The limit of small ridges, where m and Y may each diverge."""
         ridges = self.scale * _TOWARDS_ZERO
         if isinstance(self.law, ContinuumLaw):  # Further down, its dead neurons' least noise would shape the result.
-            ridges = ridges[ridges + self.law.shift >= max(1e-16 * self.scale, chain.floor * chain.unit)]
+            ridges = ridges[ridges + self.law.shift >= 1e-16 * self.scale]
         fits = self._fits(chain, ridges + 0j)
         fits = _Fits(*(each[: np.isfinite(fits.m).cumprod().sum()] for each in fits))
-        errors = _products(fits, fits).real
-        if errors.shape[1] > 2:
-            before, last = errors[:, -2], errors[:, -1]
-            if np.allclose(before, last, rtol=1e-6, atol=1e-6 * self.labels.variance):
-                return np.asarray(np.where(last < 1e-14 * self.labels.variance, 0, last))
-            # A bulk that reaches 0 makes the test error grow as a power of 1/κ. With no atom there, all is fitted.
-            zero = chain.anchors.places == 0
-            hard_edge = (chain.anchors.hard & (chain.anchors.masses == 0))[zero].any() and not self.law.shift
-            if hard_edge and (np.diff(errors[0, -3:]) > 0).all():
+        errors, unknown = _products(fits, fits).real, np.full(2, np.nan)
+        if errors.shape[1] < 3:
+            return unknown
+        zero = (chain.anchors.places == 0) & (not self.law.shift)
+        atom, variance, last = chain.anchors.masses[zero].sum(), self.labels.variance, errors[:, -1]
+        if chain.anchors.hard[zero].any() and not atom:
+            # A bulk that reaches 0 fits everything, and makes the test error grow as a power of 1/κ. Only labels that
+            # the kernel holds exactly escape that, and their limit of small ridges need not be the error at 0.
+            earlier, later = np.diff(errors[0, -3:])
+            if 0 < earlier < later and later > 1e-3 * last[0]:
                 return np.array([math.inf, 0.0])
-        return np.full(2, np.nan)
+            return np.zeros(2) if last[0] < 1e-6 * variance else unknown
+        # The errors also stand still above a part of the law that lies below every ridge. κm counts its mass.
+        ridge = fits.ridge[-1:].real
+        below = ridge * solver.on_axis(chain, -ridge - self.law.shift / chain.unit).m.real
+        if below < atom + 1e-3 and np.allclose(errors[:, -2], last, rtol=1e-6, atol=1e-6 * variance):
+            return np.where(last < 1e-14 * variance, 0, last)
+        return unknown
 
 
 def _products(a: _Fits, b: _Fits) -> Complexes:
