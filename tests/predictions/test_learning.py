@@ -374,3 +374,30 @@ def test_eigenvalues_lost_in_round_off_are_refused():
 def test_labels_are_independent_of_samples_from_the_same_seed():
     """With v along the first sample, its label would be √d₀ = 20."""
     assert np.abs(sc.Teacher().labels(gaussian(np.random.default_rng(0), 50, 400), 0)).max() < 5
+
+
+def test_variance_that_went_with_removed_components_is_counted_once():
+    """Half of it does here. Cross-validation alone would count it several times over."""
+    n, d0, grid, errors = 150, 200, (0, [0, 1, np.inf]), []
+    for seed in range(12):
+        x = gaussian(np.random.default_rng([9, seed]), 5 * n, d0)
+        y = x[:, 0] * d0**0.5 + TEACHER.labels(x[:, 1:], seed)
+        x[:, 0] *= 30
+        pc = np.linalg.svd(x[:n], full_matrices=False)[2][0]
+        x -= np.outer(x @ pc, pc)
+        kernel = x @ x.T + 0.3 * np.eye(len(x))
+        law = sc.limit_spectrum([0.3, 1, 0], sc.Empirical(np.linalg.eigvalsh(x[:n] @ x[:n].T)), [1], "identity")
+        errors.append(
+            [sc.predict_test_error(law, x[:n], y[:n], *grid), sc.measure_test_error(kernel, y[:n], y[n:], *grid)]
+        )
+    predicted, held_out = np.mean(errors, axis=0)
+    assert predicted == pytest.approx(held_out, rel=3 * (2 / n / 12) ** 0.5 * 1.2)  # Three standard errors of both.
+
+
+def test_a_null_spaces_scatter_may_be_lopsided():
+    x = gaussian(np.random.default_rng(10), 60, 10)
+    y, kernel = TEACHER.labels(x), x @ x.T
+    null = linalg.null_space(x[:40].T)[:, :2]
+    expected = sc.measure_test_error(kernel, y[:40], y[40:], 0)
+    kernel[:40, :40] += null * [-1e-6, 4e-6] @ null.T
+    assert sc.measure_test_error(kernel, y[:40], y[40:], 0) == pytest.approx(expected, rel=1e-9)

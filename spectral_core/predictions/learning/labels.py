@@ -18,6 +18,7 @@ from spectral_core.predictions.learning.curves import label_columns
 from spectral_core.predictions.regression import checked_eigenpairs
 
 _TERMS_AT_ONCE = 100_000
+_NEIGHBOURS, _EXCESS = 50, 10  # See `_removed_variance`.
 
 Transforms = tuple[Complexes, Complexes, Complexes]
 """m, Y and Y's slope. NaN where they aren't known."""
@@ -27,6 +28,10 @@ class LabelTransform(Protocol):
     @property
     def variance(self) -> float:
         """The labels' own, which is the error of a model that has learned nothing."""
+
+    @property
+    def removed(self) -> float:
+        """The part of the variance that went with principal components which were removed from the samples."""
 
     def __call__(self, at: Solution) -> Transforms: ...
 
@@ -49,6 +54,7 @@ class SampleLabels:
     eigenvalues: Floats  # Of G₀, distinct.
     weights: Floats  # The centred labels' mean square in each eigenspace.
     counts: Floats  # The eigenspaces' dimensions.
+    removed: float
 
     @classmethod
     def of(cls, eigenvalues: Floats, eigenvectors: Floats, y: Floats) -> "SampleLabels":
@@ -58,8 +64,9 @@ class SampleLabels:
         if not np.ptp(y, axis=0).any():
             raise ValueError("the labels are all the same, so there is nothing to learn")
         distinct, places = np.unique(np.maximum(eigenvalues, 0), return_inverse=True)
-        squares = ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1)
-        return cls(distinct, np.bincount(places, squares) / y.size, np.bincount(places).astype(np.float64))
+        squares = ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1) / y.size
+        counts = np.bincount(places).astype(np.float64)
+        return cls(distinct, np.bincount(places, squares), counts, _removed_variance(eigenvalues, squares))
 
     @property
     def variance(self) -> float:
@@ -82,6 +89,7 @@ class TeacherLabels:
 
     chain: Chain
     teacher: Teacher
+    removed = 0.0
 
     def __post_init__(self) -> None:
         if not self.variance:
@@ -113,6 +121,18 @@ class TeacherLabels:
         g, g_slope = _weighted_resolvent(*self._input_spectrum, seen)
         s, nu = self.teacher.linear_share, self.teacher.unexplained
         return at.m, s * g + nu * at.m, s * g_slope + nu * at.m_slope
+
+
+def _removed_variance(eigenvalues: Floats, weights: Floats) -> float:
+    """The labels' weight in G₀'s null space, if it is far more than independent samples would put there.
+
+    They give a null direction no more than its neighbours in the spectrum. But once the samples' own PCs are removed,
+    the PCs' scores are null directions, and take along all the variance that they explained.
+    """
+    ordered, nullity = weights[np.argsort(eigenvalues)], int((eigenvalues <= 0).sum())
+    null, neighbours = ordered[:nullity], ordered[nullity : nullity + _NEIGHBOURS]
+    excess = nullity and len(neighbours) == _NEIGHBOURS and null.mean() > _EXCESS * neighbours.mean()
+    return float(null.sum()) if excess else 0.0
 
 
 def _weighted_resolvent(eigenvalues: Floats, weights: Floats, at: Solution) -> tuple[Complexes, Complexes]:

@@ -51,8 +51,9 @@ class MeasuredLearner:
         self.scale = float(values.mean()) or 1.0
         self._parts, self._truth = vectors.T @ (train - train.mean(axis=0)), test - train.mean(axis=0)
         self._cross = kernel[n:, :n] @ vectors
-        null = values <= round_off
-        if (values[~null] >= _MARGIN * round_off).all():  # Below a clear gap lies a null space, and no sample is in it.
+        null = values <= max(round_off, -10 * values[0])  # Errors that entries share give the scatter an outlier.
+        if (values[~null] >= _MARGIN * values[null].max(initial=round_off)).all():
+            # Below a clear gap lies a null space, and no sample has a part in it.
             self._values, self._cross[:, null], self._least_rate = np.where(null, 0, values), 0, 0.0
         else:
             self._values, self._least_rate = np.maximum(values, round_off / _MARGIN), _MARGIN * round_off

@@ -3,6 +3,9 @@
 Let m(κ) = tr (K + κ)⁻¹ and Y(κ) = yᵀ(K + κ)⁻¹y / n. The residuals of two ridge fits have the mean product
 Q·κ₁κ₂ on the training samples and Q / (m(κ₁) m(κ₂)) on new ones, with Q = (Y(κ₁) - Y(κ₂)) / (κ₂ - κ₁). Gradient flow is
 a weighted sum of ridge fits at complex ridges, so its errors are double sums of these.
+
+Labels' variance w that went with removed PCs lies in G₀'s null space, where the resolvent is 1/u. Q counts it as a
+residual that the fit has shrunk, w / (u₁m₁·u₂m₂). New samples have all of it and no more, so w is put in its place.
 """
 
 import math
@@ -78,6 +81,7 @@ class _Fits(NamedTuple):
     m: Complexes
     y: Complexes  # Y
     y_slope: Complexes  # -dY/dκ
+    removed: Complexes  # √w / u
 
 
 class PredictedLearner:
@@ -122,6 +126,7 @@ class PredictedLearner:
                 found[:, np.outer(ridgeless, ended)] = self._ridgeless(chain)[:, None]
         if not ended.all():
             found[:, :, ~ended] = self._flow(chain, real, kappa, np.maximum(times[~ended], 1 / (_REACH * self.scale)))
+        found[0] += self.labels.removed
         return np.maximum(found, 0)
 
     def _fits(self, chain: Chain, ridges: Complexes) -> _Fits:
@@ -131,8 +136,9 @@ class PredictedLearner:
         failed = np.isnan(at.m) & (np.abs(ridges.ravel()) > _SOLVABLE * self.scale)
         if failed.any():
             raise ConvergenceError(f"the solver did not converge at z = {-ridges.ravel()[failed][0]}")
-        values = (np.where(np.abs(z) < chain.floor, np.nan, each).reshape(ridges.shape) for each in self.labels(at))
-        return _Fits(ridges / chain.unit, *values)
+        values = *self.labels(at), self.labels.removed**0.5 / at.u if self.labels.removed else np.zeros_like(z)
+        known = (np.where(np.abs(z) < chain.floor, np.nan, each).reshape(ridges.shape) for each in values)
+        return _Fits(ridges / chain.unit, *known)
 
     def _flow(self, chain: Chain, real: _Fits, kappa: Floats, times: Floats) -> Floats:
         """The residual (κ + λe^{-t(λ + κ)}) / (λ + κ) is Σ w p / (λ + p), over p = κ and the poles over t."""
@@ -177,9 +183,9 @@ class PredictedLearner:
 
 
 def _products(a: _Fits, b: _Fits) -> Complexes:
-    """The mean products of two fits' residuals: on new samples, and on the training samples."""
+    """The mean products of two fits' residuals: on new samples less w, and on the training samples."""
     # Between near ridges Y's difference cancels, and the mean of its slopes is the better quotient.
     step, bend = np.abs(a.y - b.y) / np.abs(a.y), np.abs(a.y_slope - b.y_slope) / np.abs(a.y_slope)
     apart = step * bend**2 > 1e-14
     q = np.divide(a.y - b.y, b.ridge - a.ridge, out=(a.y_slope + b.y_slope) / 2, where=apart)
-    return np.stack([q / (a.m * b.m), q * a.ridge * b.ridge])
+    return np.stack([(q - a.removed * b.removed) / (a.m * b.m), q * a.ridge * b.ridge])
