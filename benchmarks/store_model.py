@@ -19,6 +19,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -378,7 +379,8 @@ class World:
 
     def check(self, name):
         found, model = self.read(name), self.models[name]
-        assert quietly(["verify", name])[0] == 0
+        code, said = quietly(["verify", name])
+        assert code == 0, said
         if model is None:
             shutil.rmtree(name)
             del self.models[name]
@@ -398,6 +400,7 @@ class World:
 
 def play(address, seeds, steps):
     """Returns how many steps of each kind were taken."""
+    warnings.filterwarnings("ignore", "Object at .* is not recognized")  # zarr, on what a killed run leaves.
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(PRELOAD)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -147,13 +147,16 @@ def test_ordinary_appends_with_xarray_leave_a_store_working(folder, whole, comma
         assert table.words.values.tolist() == ["ck", "ntk"] * 10 + ["", ""]
 
 
-def test_xarray_cannot_drop_the_rows_of_a_killed_run(folder, monkeypatch):
-    write(folder, cells(range(2)))
+@pytest.mark.filterwarnings("ignore:Object at")  # zarr, on folders that have no metadata yet.
+@pytest.mark.parametrize("earlier", [0, 2], ids=["the first run", "a later run"])
+def test_xarray_cannot_drop_the_rows_of_a_killed_run(folder, earlier, monkeypatch):
+    if earlier:
+        write(folder, cells(range(earlier)))
     with monkeypatch.context() as killed:
         killed.setattr("spectral_workflows.store.writer.Writer.mirror_metadata", lambda _: None)
-        write(folder, cells(range(2, 5)))
+        write(folder, cells(range(earlier, 5)))
     xr.Dataset({"remark": ("other", [1])}).to_zarr(folder, mode="a", zarr_format=2)
-    assert len(open_store(folder).frame()) == 10
+    assert len(open_store(folder).frame()) == 10 and main(["verify", str(folder)]) == 0
     write(folder, [])
     assert whole_cells(folder) == 5 and xr.open_zarr(folder).remark.values.tolist() == [1]
 

@@ -25,7 +25,10 @@ def read_layout(storage: Storage) -> Layout | None:
         if public is None and storage.is_vacant():
             return None
         public = public or storage.read(CONSOLIDATED)  # a writer may have just created the store
-        theirs, ours = parse_layout(public, storage), parse_layout(storage.read(BACKUP), storage)
+        backup = storage.read(BACKUP)
+        theirs, ours = _parse_layout(public, storage), _parse_layout(backup, storage)
+        if theirs is None and documents_in(public):  # Rebuilt after a killed first run, which had made no copies yet.
+            theirs = _layout(documents_in(backup) | documents_in(public), storage, rewritten=True)
         if not (layout := ours or theirs):
             if storage.read("planned_cell/.zarray"):
                 raise DamageError(storage.location, "its metadata is missing or can't be read")
@@ -53,8 +56,13 @@ def layout_from_copies(storage: Storage) -> Layout | None:
     return _layout({key: document for key, document in documents.items() if document}, storage, rewritten=False)
 
 
-def parse_layout(content: bytes | None, storage: Storage) -> Layout | None:
-    return _layout(_parsed(content).get("metadata", {}), storage, rewritten=_is_rewritten(content))
+def documents_in(content: bytes | None) -> Json:
+    """Those of consolidated metadata; none if it can't be read."""
+    return dict(_parsed(content).get("metadata", {}))
+
+
+def _parse_layout(content: bytes | None, storage: Storage) -> Layout | None:
+    return _layout(documents_in(content), storage, rewritten=_is_rewritten(content))
 
 
 def _is_rewritten(content: bytes | None) -> bool:

@@ -10,7 +10,7 @@ from spectral_workflows.store.additions import defaults
 from spectral_workflows.store.chunks import intact_items, recorded
 from spectral_workflows.store.layout import ROWS, Layout, count_name
 from spectral_workflows.store.location import Location, open_storage
-from spectral_workflows.store.metadata import CONSOLIDATED, layout_from_copies, parse_layout
+from spectral_workflows.store.metadata import CONSOLIDATED, documents_in, layout_from_copies
 from spectral_workflows.store.row import Row, decode_records
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.storage.base import DamageError, Storage, reporting
@@ -65,7 +65,7 @@ class Salvage(Snapshot):
                 raise
             salvage = cls(storage, layout)
         with reporting("read", storage):
-            if parse_layout(storage.read(CONSOLIDATED), storage) is None:
+            if not documents_in(storage.read(CONSOLIDATED)):
                 salvage.problems.insert(0, f"{CONSOLIDATED} is missing or can't be read")
         return salvage
 
