@@ -87,6 +87,13 @@ def test_lost_metadata_loses_no_row(folder, keys, capsys):
     assert whole_cells(f"{folder}-new") == 5
 
 
+def test_an_error_goes_with_its_lost_record(folder):
+    write(folder, [Row(each.columns, each.arrays, {"top": Record(error="it raised")}) for each in cell(0)])
+    (folder / "measured/0").unlink()
+    assert main(["verify", str(folder), "--salvage", str(saved := folder.with_name("saved.zarr"))]) == 0
+    assert open_store(saved).frame().error.tolist() == ["", ""]
+
+
 def test_a_lost_measure_is_forgotten_and_its_rows_stay(folder, capsys):
     write(folder, cells(range(10)))
     write(folder, measured(range(20), 0.5))

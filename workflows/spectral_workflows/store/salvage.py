@@ -52,6 +52,8 @@ class Salvage(Snapshot):
             elif self.layout.variables[name].ours and name != "measured":
                 self._intact &= ~lost
         unrecorded = self._rows_lacking("measured")
+        # An error of a row that is ok repeats its records, and nothing could clear it without them.
+        self.variable("error")[unrecorded & (self.variable("status") == "ok")] = ""
         for measure, lost in forgetting.items():
             self._forget(measure, lost | unrecorded)
 
