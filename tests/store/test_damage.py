@@ -87,6 +87,13 @@ def test_lost_metadata_loses_no_row(folder, keys, capsys):
     assert whole_cells(f"{folder}-new") == 5
 
 
+def test_an_error_goes_with_its_lost_record(folder):
+    write(folder, [Row(each.columns, each.arrays, {"top": Record(error="it raised")}) for each in cell(0)])
+    (folder / "measured/0").unlink()
+    assert main(["verify", str(folder), "--salvage", str(saved := folder.with_name("saved.zarr"))]) == 0
+    assert open_store(saved).frame().error.tolist() == ["", ""]
+
+
 def test_a_lost_measure_is_forgotten_and_its_rows_stay(folder, capsys):
     write(folder, cells(range(10)))
     write(folder, measured(range(20), 0.5))
@@ -147,13 +154,16 @@ def test_ordinary_appends_with_xarray_leave_a_store_working(folder, whole, comma
         assert table.words.values.tolist() == ["ck", "ntk"] * 10 + ["", ""]
 
 
-def test_xarray_cannot_drop_the_rows_of_a_killed_run(folder, monkeypatch):
-    write(folder, cells(range(2)))
+@pytest.mark.filterwarnings("ignore:Object at")  # zarr, on folders that have no metadata yet.
+@pytest.mark.parametrize("earlier", [0, 2], ids=["the first run", "a later run"])
+def test_xarray_cannot_drop_the_rows_of_a_killed_run(folder, earlier, monkeypatch):
+    if earlier:
+        write(folder, cells(range(earlier)))
     with monkeypatch.context() as killed:
         killed.setattr("spectral_workflows.store.writer.Writer.mirror_metadata", lambda _: None)
-        write(folder, cells(range(2, 5)))
+        write(folder, cells(range(earlier, 5)))
     xr.Dataset({"remark": ("other", [1])}).to_zarr(folder, mode="a", zarr_format=2)
-    assert len(open_store(folder).frame()) == 10
+    assert len(open_store(folder).frame()) == 10 and main(["verify", str(folder)]) == 0
     write(folder, [])
     assert whole_cells(folder) == 5 and xr.open_zarr(folder).remark.values.tolist() == [1]
 
