@@ -46,7 +46,7 @@ def print_tables(store: Store, rows: pd.Index) -> None:
 
 
 def print_test_errors(store: Store, rows: pd.Index) -> None:
-    """``rows`` are the numbers of the rows at the last layer. Beside held-out errors stand only their own predictions."""
+    """``rows`` are those at the last layer. Where some are simulated, only they count, so that the means compare."""
     routes = {f"best_ridge_error_{route}": name for route, name in _ROUTES.items()}
     if not (routes := {column: name for column, name in routes.items() if column in store.columns}):
         return

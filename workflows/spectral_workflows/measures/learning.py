@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from spectral_core.predictions.learning.curves import Learner, best_ridge, best_time
+from spectral_core.predictions.learning.measured import LOST_IN_ROUND_OFF
 from spectral_core.predictions.learning.predicted import UNSETTLED
 from spectral_workflows.measures.base import Measure, Results, by_route, untrained
 
@@ -26,21 +27,21 @@ def errors(
     measured_learner: Learner | None = None,
 ) -> Results:
     ridges, times = np.meshgrid(test_error_ridge, test_error_time, indexing="ij")
-    results, note = {_RIDGES: ridges.ravel(), _TIMES: times.ravel()}, ""
+    results, notes = {_RIDGES: ridges.ravel(), _TIMES: times.ravel()}, []
     for route, learner in _routes(predicted_learner, measured_learner).items():
         test, training = learner.settled_errors(test_error_ridge, test_error_time)
         results |= {f"test_error_{route}": test.ravel(), f"in_sample_error_{route}": training.ravel()}
         if np.isnan(test).any():
-            note = f"where test_error_{route} is missing, {_WHY_MISSING[route]}"
-    return {**results, "note": note}
+            held_out = not np.isnan(learner.settled_errors(0.0, 0.0).test).any()
+            notes.append(f"where test_error_{route} is missing, {_WHY_MISSING[route] if held_out else _NONE_HELD_OUT}")
+    return {**results, "note": "; ".join(notes)}
 
 
 def best_fit(predicted_learner: Learner | None = None, measured_learner: Learner | None = None) -> Results:
     results = {}
     for route, learner in _routes(predicted_learner, measured_learner).items():
         for name, search in {"best_ridge": best_ridge, "best_time": best_time}.items():
-            if not np.isnan(learner.settled_errors(0.0, 0.0).test).any():  # Else no sample is held out.
-                results[f"{name}_{route}"], results[f"{name}_error_{route}"] = search(learner)
+            results[f"{name}_{route}"], results[f"{name}_error_{route}"] = search(learner)
     return results
 
 
@@ -48,7 +49,8 @@ def _routes(predicted: Learner | None, simulated: Learner | None) -> dict[str, L
     return {route: each for route, each in {"predicted": predicted, "simulated": simulated}.items() if each}
 
 
-_WHY_MISSING = {"predicted": UNSETTLED, "simulated": "the input has no labelled sample left to hold out"}
+_WHY_MISSING = {"predicted": UNSETTLED, "simulated": LOST_IN_ROUND_OFF}
+_NONE_HELD_OUT = "the input has no labelled sample left to hold out"
 _ERRORS = {
     "test_error": "mean squared error on new samples, label noise included",
     "in_sample_error": "mean squared error on the training samples",
