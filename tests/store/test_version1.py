@@ -158,6 +158,12 @@ def test_its_sweeps_give_the_same_results_today(released):
     }
     before, place = open_store("before.zarr"), ["key", "kernel", "layer", "epoch"]
     tables = [store.frame().sort_values(place) for store in (before, new)]
+    # Today there is also a trained cell's NTK at two epochs, and an uncentred network's surrogate.
+    added = tables[1].query("(epoch >= 0 and kernel == 'ntk') or (not normalize and kernel == 'surrogate')").index
+    assert len(added) == 3
+    tables[1] = tables[1].drop(added)
+    for table in tables:  # Its two outputs are now the reason that it has no law.
+        table.loc[~table.normalize & (table.kernel == "ntk"), "note"] = ""
     names = [
         name for name in tables[0] if name not in ("mine", "run", "seconds", "residual", "cell", "basis", "measured")
     ]
