@@ -132,7 +132,7 @@ def _tip_mass(chain: Chain) -> float:
     share = min(1, 100 / chain.gammas.max(initial=1))
     # A linear layer changes the power where its skip k equals its β, so near there the power settles late.
     for layer in np.flatnonzero(chain.skips).tolist():
-        _, beta, nu = chain.layer_types(layer)[0]
+        _, beta, nu = chain.layer_types(int(layer))[0]
         if not nu and abs(chain.skips[layer] - beta) < 0.01:
             share = min(share, 0.01)
     return float(max(share * _HARD_EDGE_MASS, 100 * NO_MASS))
