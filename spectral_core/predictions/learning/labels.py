@@ -65,8 +65,8 @@ class SampleLabels:
             raise ValueError("the labels are all the same, so there is nothing to learn")
         distinct, places = np.unique(np.maximum(eigenvalues, 0), return_inverse=True)
         squares = ((eigenvectors.T @ (y - y.mean(axis=0))) ** 2).sum(axis=1) / y.size
-        counts = np.bincount(places).astype(np.float64)
-        return cls(distinct, np.bincount(places, squares), counts, _removed_variance(eigenvalues, squares))
+        weights, counts = (np.bincount(places, each).astype(np.float64) for each in (squares, None))
+        return cls(distinct, weights, counts, _removed_variance(eigenvalues, squares))
 
     @property
     def variance(self) -> float:
