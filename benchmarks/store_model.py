@@ -31,6 +31,7 @@ import xarray as xr
 from spectral_workflows import open_store
 from spectral_workflows.cli import main as command
 from spectral_workflows.clusters import cluster_settings, open_cluster
+from spectral_workflows.store.metadata import BACKUP, CONSOLIDATED
 
 SEEDS, KERNELS, RIDGES, STORES = range(3), ("ck", "ntk"), (0.1, 1.0, 10.0), ("a.zarr", "b.zarr")
 GRID = ["grid.activation=modelled:f", "grid.depth=1", "grid.n=12", "layers=last", "figures=false"]
@@ -149,6 +150,10 @@ class Model:
 def quietly(words):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
         return command(words), out.getvalue()
+
+
+def same_content(one, other):
+    return other.exists() and one.read_bytes() == other.read_bytes()
 
 
 def killed_at(count, words, folder):
@@ -312,6 +317,8 @@ class World:
     def append(self, name):
         """The whole Dataset written back, or a new one with no attributes."""
         data, model = xr.open_zarr(name, chunks=None), self.models[name]
+        if model.killed and not same_content(Path(name, CONSOLIDATED), Path(name, BACKUP)):
+            return  # Killed before its last commit had a backup. An append undoes that commit, as documented.
         mine = 0 * data.n + self.time + 0.5
         added = data.assign(mine=mine) if self.rng.random() < 0.5 else mine.to_dataset(name="mine").drop_attrs()
         try:
