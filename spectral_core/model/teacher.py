@@ -20,13 +20,14 @@ class Teacher:
     """Labels y = σ(vᵀx) + ε, for a random direction v of norm √d₀ and Gaussian noise ε.
 
     Args:
-        activation: a name or an `Activation`, centred and scaled to variance 1. "identity" is a linear teacher.
+        activation: a name or an `Activation`, centred and scaled to variance 1. "linear" is the identity.
         noise: the variance of ε.
     """
 
-    def __init__(self, activation: str | Activation = "identity", noise: float = 0.0) -> None:
+    def __init__(self, activation: str | Activation = "linear", noise: float = 0.0) -> None:
         if not isinstance(activation, str | Activation):
             raise ValueError(f"a teacher's activation is a name or an Activation(f, derivative), got {activation!r}")
+        activation = "identity" if activation == "linear" else activation
         self.activation = Activation.named(activation) if isinstance(activation, str) else activation
         self.noise = real_number(noise, "noise")
         if not 0 <= self.noise < math.inf:

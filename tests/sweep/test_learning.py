@@ -122,6 +122,7 @@ def test_training_and_other_measures_get_the_teachers_labels(sweep):
     [
         (["measures=test_error"], "needs labels"),
         (["grid.label_noise=0.1"], "set grid.teacher"),
+        (["grid.teacher=linear", "grid.train.target=classes"], "gives real values"),
         (["grid.teacher=tahn"], "tanh"),
         ([*TEACHER, at("-1")], "ridge must be a number of at least 0"),
         ([*TEACHER, at("inf")], "ridge must be"),
@@ -145,4 +146,14 @@ def test_figures_draw_the_theory_as_a_line_and_simulations_as_points(sweep):
     assert plot.name == "test-error-width" and panel.lines[0].get_xydata() == pytest.approx(np.array(theory))
     measured = store.cube().test_error_simulated.sel(ridge=0.1, gamma=[2, 0.5]).mean("seed").values.ravel()
     assert panel.containers[0][0].get_ydata().tolist() == pytest.approx(measured.tolist())
-    assert len(list(build_figures(store, ["ridge=0.1"]))) > 1  # Other kinds take such a filter too.
+    assert main(["figures", "out.zarr", "ridge=0.1", "--only=test-error,spectra"]) == 0
+
+
+@pytest.mark.slow
+def test_stored_rows_gain_it_if_they_have_labels(sweep, scheduler_address, capsys):
+    sweep("grid.teacher=none,identity", "kernels=ck", "layers=last")
+    words = ["measure", "out.zarr", "test_error", "cluster=address", f"cluster.address={scheduler_address}"]
+    assert main(words) == 2 and "needs labels" in capsys.readouterr().err
+    assert main([*words, "teacher=linear"]) == 0 and "test_error: 1 rows measured" in capsys.readouterr().out
+    store = open_store("out.zarr")
+    assert len(store.frame(["ridge=0"])) == 1 and "ridge" not in store.columns and not store.progress.failed

@@ -23,7 +23,7 @@ from spectral_workflows.store.layout import ROWS
 ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
 LISTED_VALUES = 8
 # These give too many columns to show unasked.
-OUR_MEASURES = ("outliers", "inner_products", "images", "best_fit")
+OUR_MEASURES = ("outliers", "inner_products", "images")
 
 
 def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sort: Sequence[str] = ()) -> pd.DataFrame:

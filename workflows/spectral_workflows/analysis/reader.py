@@ -94,7 +94,7 @@ class Store:
         If one of those is an array or a coordinate, a row gives a line for each point, and each coordinate a column.
         """
         conditions = self._conditions(filters)
-        names = self.columns if columns is None else list(dict.fromkeys(columns))
+        names = list(dict.fromkeys(self.columns if columns is None else columns))
         for name in names:
             self._check(name)
         wanted = [*names, *(each.column for each in conditions)]

@@ -35,7 +35,7 @@ def main(args: argparse.Namespace) -> int:
     options = Options(args.value, _names(args.axes), args.scale)
 
     store, filters = open_store(args.store), parse_filters(args.filters)
-    if failed := store.frame(filters).query("status == 'failed'")["key"].nunique():
+    if failed := store.rows(filters).query("status == 'failed'")["key"].nunique():
         print(f"Failed cells are left out: {failed}. `kernel-spectra status` gives their errors.")
     drawn = False
     for name, caption, figure in build_figures(store, filters, kinds, options):

@@ -10,6 +10,7 @@ from spectral_workflows.config.measures import read_measures
 from spectral_workflows.config.settings import read_execution
 from spectral_workflows.driver.execute import fill_store, plan_work
 from spectral_workflows.driver.missing import StoredCells, Work, lacking_measures, named_for_store, warn_of_replacements
+from spectral_workflows.driver.refusals import check_labels
 from spectral_workflows.driver.signals import catch_interrupts
 from spectral_workflows.driver.stored_runs import cells_of, sweep_record
 from spectral_workflows.driver.summary import print_estimate, print_measured
@@ -82,6 +83,8 @@ def _unmeasured(
                     f"the data, the activation or the numerics have changed since row {stale[0]} was stored, so its "
                     "network can't be drawn again: run its sweep again, or leave it out with a filter"
                 )
+            assert cell is not None
+            check_labels(cell, [each for row in job.unmeasured for each in row.measures])
             job = job._replace(cell=cell)
         if job.unmeasured:
             work.jobs.append(job)

@@ -1,13 +1,13 @@
 """Refuse a sweep that is too large, and cells whose parameters are each valid, but can't go together."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, each_layer
 from spectral_workflows.grid.limits import MAX_ROWS
 from spectral_workflows.inputs import check_draw
-from spectral_workflows.measures.base import Needs
+from spectral_workflows.measures.base import Measure, Needs
 from spectral_workflows.measures.learning import BEST_FIT
 from spectral_workflows.measures.request import Request
 from spectral_workflows.tasks.held_out import NO_LABELS
@@ -24,8 +24,7 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
         if cell.simulate or cell.has_own_input_law or Needs.SAMPLES in needs_of(request.measures_of(cell), False):
             check_draw(cell.input, cell.n, cell.gamma0, cell.remove_pcs)
-        if not (cell.train or cell.teacher != "none" or cell.input.distinct_labels) and BEST_FIT in request.measures:
-            raise UsageError(f"grid.input={cell.input.name}: {NO_LABELS}")
+        check_labels(cell, request.measures)
         if cell.simulate and cell.gamma0 and round(cell.n / cell.gamma0) < 1:
             raise UsageError(
                 f"grid.gamma0={cell.gamma0:g} leaves no features at n={cell.n}: it must be below {2 * cell.n}"
@@ -41,6 +40,16 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
                 "grid.outputs and grid.learning_rates must be 1 with grid.train: "
                 "the labels set the outputs, and grid.train.learning_rate the rate"
             )
+
+
+def check_labels(cell: Cell, measures: Collection[Measure]) -> None:
+    if cell.teacher == "none":
+        if BEST_FIT in measures and not (cell.train or cell.input.distinct_labels):
+            raise UsageError(f"grid.input={cell.input.name}: {NO_LABELS}")
+    elif cell.train and (cell.train.target == "classes" or cell.train.loss == "cross_entropy"):
+        raise UsageError(
+            "grid.teacher gives real values, so grid.train can't have target=classes or loss=cross_entropy"
+        )
 
 
 def _check_layers(cell: Cell) -> None:

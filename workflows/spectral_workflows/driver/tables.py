@@ -46,14 +46,14 @@ def print_tables(store: Store, rows: pd.Index) -> None:
 
 
 def print_test_errors(store: Store, rows: pd.Index) -> None:
-    """``rows`` are those at the last layer. Where some are simulated, only they count, so that the means compare."""
+    """``rows`` are those at the last layer. Only those that have every column count, so that the means compare."""
     routes = {f"best_ridge_error_{route}": name for route, name in _ROUTES.items()}
     if not (routes := {column: name for column, name in routes.items() if column in store.columns}):
         return
     parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
     frame = store.frame(columns=[*parameters, "kernel", *routes]).loc[rows]
     routes = {column: name for column, name in routes.items() if frame[column].notna().any()}
-    if routes and len(frame := frame.dropna(subset=list(routes)[-1:])):
+    if routes and len(frame := frame.dropna(subset=list(routes))):
         axes, averaged = _choose_axes(frame, parameters)
         axes = list(dict.fromkeys(["kernel", *axes]))
         _print_means("Test error at the best ridge", frame, axes, averaged, routes)
@@ -82,7 +82,8 @@ def _choose_axes(rows: pd.DataFrame, parameters: Sequence[str]) -> tuple[list[st
     """As many axes as keep the table short, ending in n if that fits; and those left to average over."""
     differing = varying(rows, parameters)
     axes: list[str] = []
-    for name in ["n", *(name for name in differing if name != "n")]:
+    # A preset changes `normalize` too, which then says less than the preset's name.
+    for name in sorted({"n": 0, **dict.fromkeys(differing)}, key=lambda name: name == "normalize"):
         if len(axes) < _MOST_AXES and len(rows[[*axes, name]].drop_duplicates()) <= _MOST_GROUPS:
             axes.append(name)
     return sorted(axes or ["kernel"], key=lambda name: name == "n"), [name for name in differing if name not in axes]

@@ -22,7 +22,7 @@ from spectral_workflows.figures.style import (
 from spectral_workflows.figures.view import View, describe, evenly, final_rows, is_set, kernels_of, label, value_text
 
 # With no column named, the first of these that the rows have.
-DEFAULT_VALUES = ("test_score", "w1", "bulk_condition_number")
+DEFAULT_VALUES = ("test_score", "w1", "best_ridge_error_predicted", "bulk_condition_number")
 MOST_PANELS = 12
 PANELS_PER_LINE = 4
 MOST_TICKS = 9

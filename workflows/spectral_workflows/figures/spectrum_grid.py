@@ -43,9 +43,9 @@ def _draw_row(view: View, axes: Axes, row: int, heading: str) -> None:
     """One stored spectrum, with its distances from the limit in the title."""
     spectrum, stored = view.spectrum(row), view.rows.loc[row]
     if pd.notna(stored["ks"]) and spectrum.curve_x.size:
-        heading += f"\nKS {stored['ks']:.2g}, W₁ {stored['w1']:.2g}"
         if pd.notna(stored.get("ks_finite")):
-            heading += f"; finite law: KS {stored['ks_finite']:.2g}"
+            heading += f" (finite law: KS {stored['ks_finite']:.2g})"
+        heading += f"\nKS {stored['ks']:.2g}, W₁ {stored['w1']:.2g}"
     elif not spectrum.curve_x.size and not spectrum.atom_masses.size:
         heading += "\nno limit law is stored"
     axes.set_title(heading)

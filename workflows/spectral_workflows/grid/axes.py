@@ -231,7 +231,7 @@ class Parameters:
     n: int = axis("samples", checks.at_least(2), Affects.SAMPLES, scaled_to=2)
     teacher: str = axis(
         "the function of a random direction that labels the samples: linear, an activation, or none",
-        checks.choice("none", "linear", *(name for name in NAMES if name != "identity")),
+        lambda setting, name: checks.one_of(setting, name, ("none", "linear", *NAMES)).replace("identity", "linear"),
         Affects.NOTHING,
         fixed_default="none",
     )

@@ -166,8 +166,7 @@ class Cell(Parameters):
         return _stream(purpose, self._sample_identity())
 
     def build_teacher(self) -> Teacher | None:
-        name = "identity" if self.teacher == "linear" else self.teacher
-        return None if name == "none" else Teacher(name, self.label_noise)
+        return None if self.teacher == "none" else Teacher(self.teacher, self.label_noise)
 
     def weight_stream(self) -> SeedSequence:
         """The same for networks of one shape on the same samples, so that comparisons between them are paired."""

@@ -68,5 +68,6 @@ TEST_ERROR = Measure(
     untrained,
     along="ridge,time",
     coordinates=(_RIDGES, _TIMES),
+    identity="test_error",
 )
-BEST_FIT = Measure("best_fit", best_fit, by_route(_BEST), untrained)
+BEST_FIT = Measure("best_fit", best_fit, by_route(_BEST), untrained, identity="best_fit")

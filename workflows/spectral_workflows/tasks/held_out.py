@@ -14,7 +14,10 @@ from spectral_workflows.tasks.lazy import lazy
 from spectral_workflows.training.settings import TrainingSettings
 from spectral_workflows.training.targets import label_targets
 
-NO_LABELS = "test_error needs labels, and the input has none: set grid.teacher, as in grid.teacher=tanh"
+NO_LABELS = (
+    "test_error needs labels, and the input has none: run or extend the sweep with a teacher, as in grid.teacher=tanh,"
+    " which makes new cells"
+)
 
 
 class HeldOutSplit:
