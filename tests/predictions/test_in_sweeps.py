@@ -49,6 +49,7 @@ def test_a_mixture_gets_its_outliers(sweep):
     assert [line.get_ydata()[-1] for line in lines] == [row[f"top_outlier_{route}"] for route in ROUTES]
 
 
+@pytest.mark.slow
 def test_an_even_layer_sinks_a_spike(sweep):
     """With b = 0 nothing of the input's spectrum passes, and the partner is a random vector of the bulk."""
     network = "grid.activation=[[tanh,cos,tanh]]", "kernels=ck", "layers=last"

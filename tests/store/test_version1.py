@@ -89,6 +89,7 @@ def test_the_numerics_are_those_of_the_stores():
     assert spectral_core.NUMERICS_VERSION == 1
 
 
+@pytest.mark.slow
 def test_a_larger_grid_reuses_its_cells(sweep):
     shutil.copytree(FIXTURE, "out.zarr")
     assert sweep(*UNEVEN).reused == 1

@@ -127,6 +127,7 @@ def test_a_repeated_eigenvalue_has_no_localisation():
     assert localisation(np.ones(4), mixed, "float64") is None
 
 
+@pytest.mark.slow
 def test_a_measure_is_computed_alone_and_changes_nothing_else(sweep, own, command):
     network = f"grid.activation={own['f']}"
     sweep(network)
@@ -155,6 +156,7 @@ def test_a_measure_is_computed_alone_and_changes_nothing_else(sweep, own, comman
     assert "1 done, 0 failed, 0 still to do" in command("status", "out.zarr").out
 
 
+@pytest.mark.slow
 def test_a_number_for_each_row_adds_little_and_needs_neither_data_nor_code(sweep, command):
     np.save("x.npy", np.random.default_rng(0).normal(size=(200, 150)))
     sweep("grid.input=x.npy", "grid.n=100", "grid.seed=0,1")

@@ -80,6 +80,7 @@ def test_the_hash_is_the_same_in_another_process_and_folder(modules, tmp_path):
     assert there.strip() == user_code.fingerprint(user_code.load(f"{modules}:f"))
 
 
+@pytest.mark.slow
 def test_a_neighbours_constant_reaches_the_workers_and_its_edit_is_noticed(sweep, own_module):
     """The workers run in another folder. The cap is beyond the points at which a function is probed."""
     name = own_module("")
