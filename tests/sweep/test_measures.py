@@ -276,7 +276,7 @@ def test_a_trained_row_is_measured_on_its_own_epoch(sweep, own, command):
     command("measure", "out.zarr", f"{own['trace']},alignment")
     store = open_store("out.zarr")
     rows = store.frame()
-    assert rows.epoch.tolist() == [0, 0, 1, 1, 3, 3] and rows.alignment.nunique() == 6
+    assert rows.epoch.tolist() == [0, 0, 0, 1, 1, 1, 3, 3, 3] and rows.alignment.nunique() == 9
     np.testing.assert_allclose(rows.trace, [store.eigenvalues(row).sum() for row in rows.index], rtol=1e-5)  # float32
 
 

@@ -51,7 +51,8 @@ def _through_numpy(activation: Activation) -> Function:
         def on_host(values: jax.Array) -> np.ndarray:
             return np.broadcast_to(function(np.array(values)), values.shape).astype(values.dtype)
 
-        result: jax.Array = jax.pure_callback(on_host, x, x)  # the first x gives the result's shape and type
+        # The first x gives the result's shape and type. The function acts entry by entry, so one call serves a batch.
+        result: jax.Array = jax.pure_callback(on_host, x, x, vmap_method="expand_dims")
         return result
 
     wrapped = jax.custom_jvp(partial(call, activation.function))
