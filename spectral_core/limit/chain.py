@@ -63,7 +63,7 @@ class Chain:
     def arrays(self) -> tuple[Any, ...]:
         """What the compiled solver reads: (layers, atoms)."""
         tree = tree_of(self.base)
-        atoms = np.stack([tree.points, tree.weights, self.coefficients[0] * tree.points])
+        atoms = np.array([tree.points, tree.weights, self.coefficients[0] * tree.points])
         unknowns = 2 * self.depth + 2 if self.skips.any() else self.depth + 1  # The rows of the state that can move.
         layers = self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance, unknowns
         return layers, (atoms, tree.boxes, tree.links)
@@ -169,9 +169,13 @@ def build_chain(
     _check_skips(kept, gammas, layers)
     if isinstance(inputs, MarchenkoPastur):
         covariance = inputs.covariance or _POINT_MASS
-        rows = np.stack([covariance.weights, covariance.eigenvalues, np.zeros(len(covariance.weights))], axis=1)
+        rows = np.array([covariance.weights, covariance.eigenvalues, np.zeros(len(covariance.weights))]).T
         layers.insert(0, rows[covariance.eigenvalues > 0])
-        gammas, coefficients, kept = np.append(float(inputs.gamma), gammas), np.append(0.0, coefficients), [0.0, *kept]
+        gammas, coefficients, kept = (
+            np.array([float(inputs.gamma), *gammas]),
+            np.array([0.0, *coefficients]),
+            [0.0, *kept],
+        )
     base = _POINT_MASS if isinstance(inputs, MarchenkoPastur) else inputs
     first_type = np.cumsum([0, *map(len, layers)], dtype=np.int64)
     all_types = np.concatenate([np.empty((0, 3)), *layers])

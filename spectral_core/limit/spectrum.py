@@ -1,6 +1,7 @@
 """From a network and a kernel to its limit law."""
 
 import dataclasses
+import math
 import numbers
 
 import numpy as np
@@ -111,7 +112,9 @@ def network_law(
         raise ValueError(f"layer must be a whole number from 0 to {depth}, got {layer!r}")
     if name in ("ntk", "surrogate"):
         return surrogate_law(surrogate_of(network), inputs, network)
-    coefficients = np.roll(kernel_coefficients(kernel, network), layer - depth)
+    coefficients = kernel_coefficients(kernel, network)
+    if layer < depth:
+        coefficients = np.roll(coefficients, layer - depth)
     if name is None and not network.centred:
         raise NoLimitError("no limit law is known for a list of coefficients of an uncentred network (normalize=False)")
     grams = Surrogate(float(coefficients[0]), coefficients[1:], np.zeros(depth))
@@ -121,7 +124,7 @@ def network_law(
 def surrogate_law(surrogate: Surrogate, inputs: MarchenkoPastur | Empirical, network: Network) -> LimitLaw:
     """The limit law of a sum of this network's Gram matrices, with any coefficients. Its layers need their gammas."""
     check_gammas([each.gamma for each in network.layers], inputs)
-    if not np.isfinite([*surrogate.grams, *surrogate.signals]).all():
+    if not all(map(math.isfinite, surrogate.grams.tolist() + surrogate.signals.tolist())):
         raise PrecisionError("the kernel's coefficients are too large for float64; use smaller scales or rates")
     if surrogate.signals.any():
         return _law_with_signals(surrogate, inputs, network)
@@ -174,7 +177,7 @@ def kernel_coefficients(kernel: str | ArrayLike, network: Network) -> Floats:
         if kernel not in ("ck", "ntk", "surrogate"):
             raise ValueError(f"kernel must be 'ck', 'ntk', 'surrogate' or a list of coefficients, got {kernel!r}")
         if kernel == "ck":
-            return np.append(np.zeros(depth + 1), 1)
+            return np.array([0.0] * (depth + 1) + [1.0])
         surrogate = surrogate_of(network)
         return np.append(surrogate.shift, surrogate.grams)
     coefficients = finite_vector(kernel, "the kernel's coefficients")

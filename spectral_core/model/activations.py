@@ -52,7 +52,7 @@ class Activation:
         """A built-in activation, such as `Activation.named("leaky_relu", slope=0.2)`."""
         if name not in NAMES:
             raise ValueError(f"unknown activation {name!r}; choose from {', '.join(NAMES)}")
-        defaults = default_parameters(name)
+        defaults = default_parameters(name) if parameters else {}
         for key, value in parameters.items():
             if key not in defaults:
                 raise ValueError(f"{name} has no parameter {key!r}; it takes {', '.join(defaults) or 'none'}")

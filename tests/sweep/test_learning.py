@@ -156,4 +156,4 @@ def test_stored_rows_gain_it_if_they_have_labels(sweep, scheduler_address, capsy
     assert main(words) == 2 and "needs labels" in capsys.readouterr().err
     assert main([*words, "teacher=linear"]) == 0 and "test_error: 1 rows measured" in capsys.readouterr().out
     store = open_store("out.zarr")
-    assert len(store.frame(["ridge=0"])) == 1 and "ridge" not in store.columns and not store.progress.failed
+    assert len(store.frame(["ridge=0"])) == 1 and "ridge" not in store.columns and store.progress.failed.empty
