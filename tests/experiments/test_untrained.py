@@ -36,7 +36,8 @@ def test_figure1(run_experiment):
     assert store.eigenvalues(ntk.Index).mean() == pytest.approx(mean, rel=0.15)
 
     axes = only_plot(store, "spectra").figure.axes
-    assert [panel.get_title().split("\n")[0] for panel in axes] == ["input Gram matrix", "CK", "NTK", "NTK surrogate"]
+    titles = [panel.get_title().split("\n")[0].split(":")[0] for panel in axes]
+    assert titles == ["input Gram matrix", "CK", "NTK (finite law", "NTK surrogate"]
     assert drawn(axes[0], "atom of the limit")[0].get_ydata()[1] == pytest.approx(2 / 3)
 
 
