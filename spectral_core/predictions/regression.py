@@ -36,12 +36,16 @@ def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayL
     """
     check_law(law)
     kappa = check_ridges(ridges)
-    values, vectors = checked_eigenpairs(law, x, kappa)
-    return predict_from_spectrum(law, values, label_weights(vectors, labels), kappa)
+    _, vectors, resolvent = _checked_resolvent(law, x, kappa)
+    return _statistics(resolvent, law.overlap, label_weights(vectors, labels), kappa)
 
 
 def checked_eigenpairs(law: LimitLaw, x: ArrayLike, kappa: Floats) -> tuple[Floats, Floats]:
     """Those of the samples' Gram matrix, if the law describes the samples at these ridges."""
+    return _checked_resolvent(law, x, kappa)[:2]
+
+
+def _checked_resolvent(law: LimitLaw, x: ArrayLike, kappa: Floats) -> tuple[Floats, Floats, _Resolvent]:
     if not np.isfinite(np.asarray(x, dtype=np.float64)).all():
         raise ValueError("x must be finite")
     gram = Gram.of_samples(x)
@@ -60,7 +64,7 @@ def checked_eigenpairs(law: LimitLaw, x: ArrayLike, kappa: Floats) -> tuple[Floa
             f"x doesn't have the spectrum that the law was built on: a trace differs by {resolvent.mismatch.max():.0%};"
             " build the law on Empirical(eigenvalues of x @ x.T)"
         )
-    return values, vectors
+    return values, vectors, resolvent
 
 
 def predict_from_spectrum(

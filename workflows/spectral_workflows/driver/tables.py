@@ -83,7 +83,8 @@ def _choose_axes(rows: pd.DataFrame, parameters: Sequence[str]) -> tuple[list[st
     differing = varying(rows, parameters)
     axes: list[str] = []
     # A preset changes `normalize` too, which then says less than the preset's name.
-    for name in sorted({"n": 0, **dict.fromkeys(differing)}, key=lambda name: name == "normalize"):
+    others = sorted((name for name in differing if name != "n"), key=lambda name: name == "normalize")
+    for name in ["n", *others]:
         if len(axes) < _MOST_AXES and len(rows[[*axes, name]].drop_duplicates()) <= _MOST_GROUPS:
             axes.append(name)
     return sorted(axes or ["kernel"], key=lambda name: name == "n"), [name for name in differing if name not in axes]

@@ -125,7 +125,7 @@ class Ingredients:
 
     @lazy
     def measured_learner(self) -> MeasuredLearner | None:
-        if not self.simulated or self.experiment.why_no_matrix(self.place):
+        if not self._has_matrix:
             return None
         split, (kernel, layer, _) = self.experiment.split, self.place
         return MeasuredLearner(split.simulation.matrix(kernel, layer), split.y, split.y_test)
