@@ -14,12 +14,16 @@ from spectral_workflows.errors import UsageError
 
 COMMANDS = {
     "run": "run a sweep, or what is missing of it",
+    "submit": "run a sweep as a Slurm job array, and merge its shards",
     "extend": "run a store's last sweep again, with changes",
     "measure": "add a measure to stored rows",
+    "compare": "compare your own features, kernel or eigenvalues with a law",
     "status": "show what a store holds, what failed and what is still to do",
     "query": "filter, group and print a store's results",
+    "export": "write a store's rows and arrays as a file for pandas",
     "merge": "combine stores",
     "verify": "check a store for damage, and salvage what is intact",
+    "plot": "draw one value against one axis",
     "figures": "draw figures from a store",
     "report": "write a store as one HTML page",
 }
