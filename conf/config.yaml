@@ -8,6 +8,7 @@ store: null     # a folder or s3://bucket/prefix; null: <sweep>.zarr
 figures: true   # true: figures/<store's name>/ beside the store; or a folder; or false
 dry_run: false  # count and estimate, but compute nothing
 time_limit: null  # for one cell, such as 10m; a cell that runs past it fails
+shard: null     # I/N: compute only share I (from 0) of N, into <store>.shards/
 refresh: false  # true: rows that an earlier version stored gain what this one stores
 
 kernels: [ck, ntk, surrogate]

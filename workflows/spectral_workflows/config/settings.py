@@ -1,13 +1,17 @@
 """A sweep's checked settings."""
 
+import hashlib
+import json
+import re
 from collections.abc import Mapping
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from spectral_workflows import checks
 from spectral_workflows.clusters import ClusterSettings, cluster_settings
+from spectral_workflows.clusters.settings import BatchSettings, LocalSettings
 from spectral_workflows.clusters.values import duration
 from spectral_workflows.config.compose import ComposedConfig
 from spectral_workflows.config.entries import axis_entries, listed
@@ -20,10 +24,23 @@ from spectral_workflows.measures import EXTRAS
 from spectral_workflows.measures.regression import regression_at
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
+from spectral_workflows.store.shards import Shard, shard_store
 
+MAX_SHARDS = 10_000
+
+_EXECUTION_KEYS = ("store", "figures", "dry_run", "time_limit", "shard", "cluster")
 _KEYS = (
-    *("store", "figures", "dry_run", "time_limit", "kernels", "layers", "simulate", "scale", "refresh"),
-    *("measures", "spikes", "ridges", "extras", "grid", "cluster"),
+    *_EXECUTION_KEYS,
+    "kernels",
+    "layers",
+    "simulate",
+    "scale",
+    "refresh",
+    "measures",
+    "spikes",
+    "ridges",
+    "extras",
+    "grid",
 )
 
 
@@ -31,11 +48,15 @@ _KEYS = (
 class Execution:
     """Where work is done and stored. None of it changes a result."""
 
+    #: The store that is written to. A shard has one of its own.
     store: str
     dry_run: bool
     #: Seconds, for one cell.
     time_limit: int | None
     cluster: ClusterSettings
+    #: The store that the user named, into which shards are merged.
+    merged_store: str
+    shard: Shard | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,8 @@ def read_settings(config: ComposedConfig, folder: str = ".") -> Settings:
     checks.known_keys("", values, _KEYS, elsewhere=[f"grid.{key}" for key in GRID_KEYS])
     execution = read_execution(config, _store(values["store"], config.sweep))
     figures = _figures(values["figures"], execution.store)
+    if values["shard"] is not None:
+        execution, figures = as_shard(execution, _shard(values["shard"]), values), None
     with chdir(folder):
         return Settings(execution, figures, read_request(values), read_sweep_grid(config))
 
@@ -62,7 +85,25 @@ def read_execution(config: ComposedConfig, store: str) -> Execution:
         checks.boolean("dry_run", config.values["dry_run"]),
         None if limit is None else duration("time_limit", limit),
     )
-    return Execution(check_location(store), dry_run, seconds, read_cluster(config))
+    location = check_location(store)
+    return Execution(location, dry_run, seconds, read_cluster(config), location)
+
+
+def as_shard(execution: Execution, shard: Shard, values: Mapping[str, Any]) -> Execution:
+    """A shard is a batch job already, so it submits none: its workers are those of one job, on its own node."""
+    cluster = execution.cluster
+    if isinstance(cluster, BatchSettings):
+        cluster = LocalSettings(cluster.workers, cluster.threads, cluster.memory)
+    store = shard_store(execution.merged_store, shard.index, shard.count, sweep_hash(values))
+    return replace(execution, store=store, cluster=cluster, shard=shard)
+
+
+def sweep_hash(values: Mapping[str, Any]) -> str:
+    """Of what is asked for, and not of where or how it is computed."""
+    asked = {name: value for name, value in values.items() if name not in _EXECUTION_KEYS}
+    # Through JSON first, which makes every key text that can be sorted.
+    text = json.dumps(json.loads(json.dumps(asked, default=str)), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def read_cluster(config: ComposedConfig) -> ClusterSettings:
@@ -114,6 +155,15 @@ def _store(value: Any, sweep: str) -> str:
     if not isinstance(value, str):
         raise UsageError(f"store must be the path of a folder or an s3:// address, not {value!r}")
     return value
+
+
+def _shard(value: Any) -> Shard:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(value))
+    checks.require(match, "shard", "I/N, as in shard=3/16 for the fourth of 16 shares of the grid", value)
+    assert match is not None
+    index, count = int(match[1]), checks.integer("the N of shard=I/N", match[2], 1, MAX_SHARDS)
+    checks.require(index < count, "shard", f"from 0/{count} to {count - 1}/{count}, since shards count from 0", value)
+    return Shard(index, count)
 
 
 def _figures(value: Any, store: str) -> Path | None:

@@ -1,0 +1,58 @@
+"""Where the shards of a store lie: in `<store>.shards/`, each in a store of its own until it is merged."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from spectral_workflows.store.location import Location, check_location, open_storage
+from spectral_workflows.store.storage.base import reporting
+
+# An array is one division of one sweep, and is named by its number of shards and a hash of the sweep's settings.
+_NAME = re.compile(r"(?:\d+|submitted-\w+)-of-(?P<array>\d+-[0-9a-f]+)\.zarr")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One of `count` shares of a grid. They are numbered from 0."""
+
+    index: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
+def shards_folder(store: Location) -> str:
+    """The same for every spelling of the store's path, and beside the store itself if that path is a link."""
+    location = check_location(store)
+    return f"{location if location.startswith('s3://') else os.path.realpath(location)}.shards"
+
+
+def shard_store(store: Location, member: int | str, count: int, sweep_hash: str) -> str:
+    """`member` is a shard's index, or `submitted-...` for the store that only records a submission."""
+    return f"{shards_folder(store)}/{member}-of-{count}-{sweep_hash}.zarr"
+
+
+def shard_stores(store: Location) -> list[str]:
+    """Those that are not merged yet. A merge may delete any of them at any time."""
+    folder = shards_folder(store)
+    storage = open_storage(folder)
+    with reporting("list", storage):
+        return [f"{folder}/{name}" for name in sorted(storage.children()) if _NAME.fullmatch(name)]
+
+
+def all_stores(store: Location) -> list[str]:
+    """Every place that may hold results. The store comes last, so that rows which a merge moves are not missed."""
+    return [*shard_stores(store), check_location(store)]
+
+
+def stores_to_consult(store: Location, own: str) -> list[str]:
+    """The places that may hold cells of the shard whose store is `own`. The others of its array have other cells."""
+    *shards, merged = all_stores(store)
+    return [*(each for each in shards if _array_of(each) != _array_of(own)), merged]
+
+
+def _array_of(location: str) -> str:
+    match = _NAME.fullmatch(location.rpartition("/")[2])
+    assert match is not None
+    return match["array"]
