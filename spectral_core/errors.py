@@ -2,12 +2,12 @@
 
 
 class ConvergenceError(ArithmeticError):
-    """The solver found no answer that passes its checks."""
+    """The solver found no answer that passes its checks. The message names the point at which it failed."""
 
 
 class PrecisionError(ArithmeticError):
-    """The answer exists, but float64 can't hold it."""
+    """The answer exists, but can't be resolved or held in floating point. The message says why."""
 
 
 class NoLimitError(ValueError):
-    """No limit law is known for this kernel of this network."""
+    """No limit law is known for this kernel of this network. The network can still be simulated."""

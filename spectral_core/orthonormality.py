@@ -10,20 +10,24 @@ from spectral_core.arrays import Matrix
 
 @dataclass(frozen=True)
 class Orthonormality:
-    """The samples x_α, columns of X, are (ε, B)-orthonormal if ε bounds the first two numbers and B the next two."""
+    """How near to orthonormal the samples x_α are, where X is the matrix that has them as its columns.
+
+    The paper calls them (ε, B)-orthonormal if ε bounds `norm_error` and `max_inner_product`, and B bounds
+    `operator_norm` and `total_norm_error`.
+    """
 
     norm_error: float
-    """max |‖x_α‖² - 1|"""
+    """The largest distance of a squared norm ‖x_α‖² from 1."""
     max_inner_product: float
-    """max |x_αᵀx_β| over α ≠ β"""
+    """The largest absolute value of x_αᵀx_β over α ≠ β."""
     operator_norm: float
-    """‖X‖"""
+    """The largest singular value of X."""
     total_norm_error: float
-    """√Σ(‖x_α‖² - 1)²"""
+    """The square root of Σ(‖x_α‖² - 1)²."""
     inner_product_mean: float
     """The mean of x_αᵀx_β over α ≠ β."""
     inner_product_std: float
-    """Its standard deviation: 1/√d for Gaussian samples of d features."""
+    """The standard deviation of x_αᵀx_β over α ≠ β, which is 1/√d for Gaussian samples of d features."""
 
 
 def measure_orthonormality(diagonal: Matrix, strips: Iterable[Matrix], top_eigenvalue: float) -> Orthonormality:

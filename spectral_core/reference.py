@@ -29,12 +29,29 @@ def appendix_a(
     learning_rates: ArrayLike | None = None,
     seed: int = 0,
 ) -> Complexes:
-    """m(z) by the iteration of Fan and Wang's Appendix A, with arguments as in `limit_spectrum`.
+    """The Stieltjes transform m(z) of a centred network's kernel, by the iteration in Fan and Wang's Appendix A.
 
-    All s_ℓ are updated at once by equation (12). Each point starts from a line through the last two solutions, and
-    restarts at random unless it ends with every s_ℓ in the upper half-plane. A sweep costs O(L³), and the number of
-    sweeps grows without bound as Im z falls. It divides by b and by c_L, so neither may be 0. With coefficients of
-    both signs it often fails to settle near the support, and raises `ConvergenceError`.
+    All the paper's unknowns s_ℓ are updated at once by its equation (12). Each point starts from a line through the
+    last two solutions, and restarts at random unless it ends with every s_ℓ in the upper half-plane. For L layers a
+    sweep costs O(L³), and the number of sweeps grows without bound as Im z falls.
+
+    Args:
+        z: A complex number or an array of any shape, with Im z > 0.
+        kernel: "ck", "ntk", "surrogate" or a list of coefficients, as in `limit_spectrum`. The iteration divides by the
+            last coefficient, so that must not be 0.
+        inputs: An `Empirical`, or a `MarchenkoPastur` with no covariance.
+        gammas: The number of samples over the width, for each hidden layer.
+        activation: One name or `Activation` for all layers. The iteration divides by its b, so that must not be 0.
+        learning_rates: The L + 1 weights of the layers' terms in the NTK, all 1 by default.
+        seed: Decides the random starts.
+
+    Returns:
+        m(z), in the shape of z.
+
+    Raises:
+        ValueError: If an argument is outside what is stated above.
+        ConvergenceError: If the iteration doesn't settle, as is common near the support with coefficients of both
+            signs.
     """
     points = _upper_points(z)
     ratios = check_gammas(gammas, inputs).tolist()
@@ -98,10 +115,24 @@ def _t0(inputs: MarchenkoPastur | Empirical, z: Complexes, w: Complexes) -> comp
 
 
 def pennington_worah(z: ArrayLike, gamma0: float, gamma1: float, activation: str | Activation) -> Complexes:
-    """m(z) of the CK of one hidden layer on Gaussian inputs, from the quartic (70) of Fan and Wang's Appendix I.
+    """The Stieltjes transform m(z) of one hidden layer's CK on Gaussian inputs, as a root of a quartic.
 
-    Several roots may have Im m > 0. The law's is the one where p₁ = 1 - γ₁ - γ₁zm and 1/m + z - (1 - b²)p₁ both lie
-    in the lower half-plane. Roots of polynomials lose digits where they nearly meet, as at an edge.
+    The quartic is equation (70) in Fan and Wang's Appendix I. Several of its roots may have Im m > 0. The law's is the
+    one for which p₁ = 1 - γ₁ - γ₁zm and 1/m + z - (1 - b²)p₁ both lie in the lower half-plane. Roots lose digits where
+    they nearly meet, as at an edge of the support.
+
+    Args:
+        z: A complex number or an array of any shape, with Im z > 0.
+        gamma0: The number of samples over the number of features, from 1e-8 to 1e8.
+        gamma1: γ₁, the number of samples over the width, from 1e-8 to 1e8.
+        activation: A name or an `Activation`, which is centred and scaled. Its mean slope is b.
+
+    Returns:
+        m(z), in the shape of z.
+
+    Raises:
+        ValueError: If a point is not finite with Im z > 0, or a ratio is out of range.
+        ConvergenceError: If no root passes that check, or more than one does.
     """
     points = _upper_points(z)
     check_gammas([gamma1], MarchenkoPastur(gamma0))

@@ -22,16 +22,21 @@ _FAR = 1e50  # Beyond this, m is -1/z to every digit.
 
 
 class LimitLaw:
-    """The limit of a kernel's eigenvalue distribution. `limit_spectrum` makes one.
+    """The distribution μ that a kernel's eigenvalues approach as the samples and the widths grow in proportion.
 
-    Methods take a number or an array of any shape, and return the same shape. They raise `ConvergenceError` or
-    `PrecisionError` where they can't vouch for a value.
+    Get one from `limit_spectrum` or `finite_law`, rather than by calling the class. A law is a continuous part, which
+    has a density, plus any atoms (point masses).
+
+    The methods are named after those of a frozen `scipy.stats` distribution. Unlike there, `support` is a list of
+    intervals, and a NaN argument raises `ValueError`. A method that can't vouch for a value raises `PrecisionError` or
+    `ConvergenceError` in place of returning it.
 
     Attributes:
-        shift: c₋₁, the multiple of the identity in the kernel.
-        overlap: ρ, the inner product that all samples share in an uncentred network. It adds one eigenvalue near nρ,
-            which the law leaves out. For an NTK it is the mean of the entries off the diagonal.
-        outputs: how many such eigenvalues there are: an NTK has one for each of the network's outputs.
+        shift: The multiple of the identity in the kernel, c₋₁. It is 0 for the CK.
+        overlap: The inner product ρ that all samples share in an uncentred network, and 0 if they share none. For an
+            NTK it is the mean of the entries off the diagonal. With n samples it adds an eigenvalue near nρ, which
+            the law leaves out.
+        outputs: How many such eigenvalues there are. An NTK has one for each of the network's outputs.
     """
 
     outputs = 1
@@ -42,13 +47,30 @@ class LimitLaw:
         self.chain, self.shift, self.overlap = chain, shift, overlap
 
     def shifted(self) -> "LimitLaw":
-        """The law of the kernel less `shift`·I, which stays resolved however large the shift is."""
+        """The law of the kernel once `shift` times the identity is subtracted from it.
+
+        Use it for a deep NTK, whose shift is so large that float64 can't tell the law's points apart.
+
+        Returns:
+            A new `LimitLaw`, whose shift is 0.
+        """
         law = copy.copy(self)
         law.shift = 0.0
         return law
 
     def stieltjes(self, z: ArrayLike) -> Any:
-        """m(z) = ∫ dμ(x) / (x - z), for any z off the support."""
+        """The Stieltjes transform, m(z) = ∫ dμ(x) / (x - z).
+
+        Args:
+            z: A number or an array of any shape, in either half-plane, or real and off the support.
+
+        Returns:
+            Complex values, in the shape of z.
+
+        Raises:
+            ValueError: If a real z lies on the support or at an atom.
+            ConvergenceError: If z is within about 1e-14 of an edge of the support.
+        """
         given = _without_nan(z, np.complex128, "z")
         offsets = self._offsets(given.ravel())
         upper = offsets.real + 1j * np.abs(offsets.imag) if (offsets.imag < 0).any() else offsets
@@ -67,39 +89,108 @@ class LimitLaw:
         return (m / self.chain.unit).reshape(given.shape)[()]
 
     def pdf(self, x: ArrayLike) -> Any:
-        """The density of the continuous part; infinite at a hard edge."""
+        """The density of the continuous part. Atoms add nothing to it.
+
+        Args:
+            x: A real number, or an array of any shape.
+
+        Returns:
+            Values in the shape of x. They are 0 off the support, and infinite at an edge where the density diverges.
+        """
         return self._pdf_and_cdf(x)[0][()]
 
     def logpdf(self, x: ArrayLike) -> Any:
+        """The natural logarithm of `pdf`.
+
+        Args:
+            x: A real number, or an array of any shape.
+
+        Returns:
+            Values in the shape of x, which are -∞ off the support.
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.pdf(x))
 
     def cdf(self, x: ArrayLike) -> Any:
-        """The mass at or below x, atoms included."""
+        """The distribution function: the mass at or below x, atoms included.
+
+        Args:
+            x: A real number, or an array of any shape.
+
+        Returns:
+            Values from 0 to 1, in the shape of x.
+        """
         return self._pdf_and_cdf(x)[1][()]
 
     def sf(self, x: ArrayLike) -> Any:
-        """The mass above x."""
+        """The survival function: the mass above x, which is `1 - cdf(x)`.
+
+        Args:
+            x: A real number, or an array of any shape.
+
+        Returns:
+            Values from 0 to 1, in the shape of x.
+        """
         return 1 - self.cdf(x)
 
     def ppf(self, q: ArrayLike) -> Any:
-        """The least x with cdf(x) ≥ q. At q = 0, the lower end of the law."""
+        """The quantile function: the least x with cdf(x) ≥ q.
+
+        Args:
+            q: A level from 0 to 1, or an array of any shape. 0 gives the lower end of the law and 1 its upper end,
+                which is infinite for most uncentred NTKs.
+
+        Returns:
+            Values in the shape of q.
+
+        Raises:
+            ValueError: If a level is outside 0 to 1.
+        """
         return self._quantiles(check_levels(q, "q"))
 
     def isf(self, q: ArrayLike) -> Any:
-        """The least x with sf(x) ≤ q."""
+        """The inverse of the survival function: the least x with sf(x) ≤ q.
+
+        Args:
+            q: A level from 0 to 1, or an array of any shape.
+
+        Returns:
+            Values in the shape of q.
+
+        Raises:
+            ValueError: If a level is outside 0 to 1.
+        """
         return self.ppf(1 - check_levels(q, "q"))
 
     def median(self) -> float:
+        """The median, `ppf(0.5)`."""
         return float(self.ppf(0.5))
 
     def interval(self, confidence: ArrayLike) -> tuple[Any, Any]:
-        """The ends of the range that holds this mass and leaves equal tails."""
+        """The range that holds a given mass and leaves equal tails on both sides.
+
+        Args:
+            confidence: The mass, from 0 to 1, or an array of masses.
+
+        Returns:
+            The pair (low, high), each in the shape of `confidence`.
+
+        Raises:
+            ValueError: If a mass is outside 0 to 1.
+        """
         tail = (1 - check_levels(confidence, "confidence")) / 2
         return self.ppf(tail), self.isf(tail)
 
     def rvs(self, size: int | tuple[int, ...] | None = None, random_state: Any = None) -> Any:
-        """Independent draws. `random_state` is a seed, a `Generator` or a `RandomState`, as in scipy.stats."""
+        """Independent draws from the law. They scatter more than a kernel's eigenvalues, which repel each other.
+
+        Args:
+            size: How many, or the shape of the result. None gives one number.
+            random_state: A seed, a NumPy `Generator` or a `RandomState`, as in `scipy.stats`.
+
+        Returns:
+            The draws, in the shape `size`.
+        """
         from scipy import stats  # Slow to import.
 
         return self._quantiles(np.asarray(stats.uniform.rvs(size=size, random_state=random_state)))
@@ -112,9 +203,20 @@ class LimitLaw:
         conditional: bool = False,
         **kwds: Any,
     ) -> float:
-        """∫ func dμ over lb ≤ x ≤ ub, atoms included; if `conditional`, divided by the mass there.
+        """The integral of a function against the law, atoms included.
 
-        `func` takes one number, and is x itself by default. Other keywords go to `scipy.integrate.quad`.
+        Args:
+            func: A function of one real number. By default it is x itself.
+            lb: The lower end of the range, which is included. By default there is none.
+            ub: The upper end, likewise.
+            conditional: Whether to divide by the law's mass in the range.
+            **kwds: Passed to `scipy.integrate.quad`.
+
+        Returns:
+            ∫ func(x) dμ(x) over lb ≤ x ≤ ub.
+
+        Raises:
+            ValueError: If lb is above ub, or if `conditional` is set and the range has no mass.
         """
         self.refuse_if_swamped()
         ends = _without_nan([-np.inf if lb is None else lb, np.inf if ub is None else ub], np.float64, "lb and ub")
@@ -129,14 +231,14 @@ class LimitLaw:
 
     @property
     def support(self) -> list[tuple[float, float]]:
-        """The intervals (low, high) of the continuous part, ascending."""
+        """The intervals (low, high) on which the continuous part lies, in ascending order. Atoms are not listed."""
         self.refuse_if_swamped()
         self._refuse_unknown_edges(np.flatnonzero(~self.piecewise.pieces.slight))
         return [(low, high) for low, high in self._restore(self.intervals).tolist()]
 
     @property
     def atoms(self) -> list[tuple[float, float]]:
-        """The point masses (location, mass), ascending."""
+        """The point masses, as pairs (location, mass) in ascending order of location."""
         places, masses, _ = self.chain.anchors
         atoms = list(zip(self._restore(places[masses > 0]).tolist(), masses[masses > 0].tolist(), strict=True))
         if len(atoms) > 1:
@@ -145,7 +247,10 @@ class LimitLaw:
 
     @property
     def condition_number(self) -> float:
-        """The greatest |x| over the least, on the support and atoms. Outliers can make a real kernel's larger."""
+        """The greatest absolute value on the support and the atoms, divided by the least.
+
+        It is infinite if the law reaches 0 or has no upper edge. Outliers can make a finite kernel's larger.
+        """
         pieces = self.piecewise.pieces
         low, high = self._restore(pieces.low), self._restore(pieces.high)
         least = np.where((low <= 0) & (high >= 0), 0, np.minimum(np.abs(low), np.abs(high)))
@@ -161,20 +266,34 @@ class LimitLaw:
 
     @property
     def residual(self) -> float:
-        """The largest relative residual of the equations, over the points that map the support."""
+        """The largest relative residual of the law's equations, over the points that were solved to map its support."""
         return self.piecewise.pieces.residual
 
     def mean(self) -> float:
+        """The mean of the law, shift included."""
         return self.shift + self.chain.unit * self.chain.mean
 
     def var(self) -> float:
+        """The variance of the law."""
         return self.std() * self.std()
 
     def std(self) -> float:
+        """The standard deviation of the law."""
         return self.chain.unit * math.sqrt(self._scaled_variance)
 
     def moment(self, order: ArrayLike) -> Any:
-        """E xᵏ for whole k from 0 to 200, or 32 for an uncentred NTK, from the series of m at infinity."""
+        """The moment ∫ xᵏ dμ(x), from the series of the Stieltjes transform at infinity.
+
+        Args:
+            order: The whole number k, or an array of them, from 0 to 200. For an uncentred NTK the highest is 32.
+
+        Returns:
+            Values in the shape of `order`.
+
+        Raises:
+            ValueError: If an order is not a whole number in that range.
+            PrecisionError: If a moment is too large for float64.
+        """
         orders = np.asarray(order)
         values = np.empty(orders.shape)
         for index, k in np.ndenumerate(orders):
@@ -188,7 +307,12 @@ class LimitLaw:
         return values[()]
 
     def curve(self) -> tuple[Floats, Floats, Floats]:
-        """(x, pdf, cdf) at a few hundred ascending points that follow the support, ready to plot."""
+        """Points for plotting the law, which follow its support and crowd towards the edges.
+
+        Returns:
+            Three arrays (x, pdf, cdf) of one length, usually a few hundred, with x ascending. They are empty if the law
+            has only atoms.
+        """
         self.refuse_if_swamped()
         x, pdf, cdf = self.piecewise.curve(self.intervals)
         return self._restore(x), pdf / self.chain.unit, cdf
@@ -202,7 +326,10 @@ class LimitLaw:
 
     @functools.cached_property
     def intervals(self) -> Floats:
-        """(interval, 2): where the continuous part lies, in the chain's units and with no check on the edges."""
+        """Where the continuous part lies, of shape (interval, 2), in the chain's units and with no check on the edges.
+
+        :meta private:
+        """
         return self.piecewise.pieces.intervals()
 
     @functools.cached_property

@@ -45,31 +45,50 @@ def limit_spectrum(
     n: int | None = None,
     d0: float | None = None,
 ) -> LimitLaw:
-    """The limit of a kernel's eigenvalue distribution as n and all widths grow in proportion (Fan and Wang, 2020).
+    """The limit law of a kernel's eigenvalues, for a fully connected network at initialisation.
 
-    The network is that of `simulate`: a layer is √k x + √(1 - k) σ(σ_w W x + σ_b b) / √d, then LayerNorm if it has one.
+    The limit is that of Fan and Wang (2020): the number of samples n and the widths d₁, …, d_L of the L hidden layers
+    grow in proportion. The network is that of `simulate`, in which a layer maps x to::
+
+        √k x + √(1 - k) σ(σ_w W x + σ_b b) / √d
+
+    and then applies LayerNorm, if it has one. G_ℓ is the n × n Gram matrix of layer ℓ's outputs, and G₀ the inputs'.
 
     Args:
-        kernel: "ck", "ntk" (or "surrogate", which has the same limit), or for a centred network the real coefficients
-            (c₋₁, c₀, …, c_L) of c₋₁I + Σ c_ℓ G_ℓ, where G_ℓ is layer ℓ's Gram matrix.
-        inputs: the law of the eigenvalues of G₀, for samples of norm near 1.
-        gammas: n / d_ℓ for each hidden layer.
-        activation: a name, an `Activation`, or one for each layer.
-        learning_rates: τ₁, …, τ_{L+1} of the NTK; all 1 by default.
-        layer: for the CK, the layer from 0 (the input) to L (the default).
-        normalize: whether σ is centred and scaled, as in the paper. False uses σ as it is.
-        weight_scale, bias_scale: σ_w and σ_b, with `normalize=False`: one value, or one for each hidden layer.
-        readout_weight_scale, readout_bias_scale: the readout's. By default 1 and 0 in the "ntk" parametrisation, and
-            the last hidden layer's in the others.
-        skip: k, from 0 to below 1. One value applies from the second layer on; a list starts with 0.
-        layer_norm: whether a layer's output is centred over its neurons and scaled to norm 1. One value, or a list.
-        parametrisation: "ntk", or "standard" as libraries train, or its presets "he" and "pytorch".
-        n, d0: the numbers of samples and of features, which set the NTK's scale in the standard parametrisation. With
-            `MarchenkoPastur` inputs, d0 follows from n.
+        kernel: "ck" for the conjugate kernel, "ntk" for the neural tangent kernel, or "surrogate", which has the NTK's
+            limit. For a centred network it may also be the L + 2 real coefficients (c₋₁, c₀, …, c_L) of the matrix
+            c₋₁I + Σ c_ℓ G_ℓ.
+        inputs: The law of the eigenvalues of G₀, for samples whose norms are near 1.
+        gammas: The ratio n / d_ℓ for each hidden layer, from 1e-8 to 1e8. There may be 1 to 10,000 layers.
+        activation: σ, as a name that `Activation.named` takes, an `Activation`, or a list with one for each layer.
+        learning_rates: L + 1 numbers, each 0 or more, which weigh the terms of the hidden layers and then of the
+            readout in the NTK. They are all 1 by default.
+        layer: For the CK, the layer, from 0 (the input) to L (the default).
+        normalize: Whether σ is centred and scaled to variance 1, as in the paper. False uses σ as it is.
+        weight_scale: σ_w, above 0, as one value or one for each hidden layer. Other than 1, it needs `normalize=False`.
+        bias_scale: σ_b, 0 or more, as one value or one for each hidden layer. Other than 0, it needs `normalize=False`
+            or the "he" parametrisation.
+        readout_weight_scale: The readout's σ_w, above 0. By default it is 1 in the "ntk" parametrisation, and is set
+            like the last hidden layer's in the others.
+        readout_bias_scale: The readout's σ_b, 0 or more. By default it is 0 in the "ntk" parametrisation, and is set
+            like the last hidden layer's in the others.
+        skip: k, from 0 to below 1. One value applies from the second layer on, and a list with one for each layer
+            starts with 0. A layer with a skip must be as wide as the one below.
+        layer_norm: Whether a layer's output is centred over its neurons and scaled to norm 1, as one value or one for
+            each hidden layer.
+        parametrisation: Which parameters the NTK differentiates: "ntk", "standard", "he" or "pytorch", as in
+            `simulate`.
+        n: The number of samples. Every parametrisation but "ntk" needs it.
+        d0: The number of input features. It is needed wherever n is, unless `inputs` is a `MarchenkoPastur`.
+
+    Returns:
+        The law, which is solved as its methods are called.
 
     Raises:
-        NoLimitError: for a skip between layers whose preactivations have a part that all samples share, and for the
-            NTK of a network with skips whose biases are trained or whose samples overlap.
+        ValueError: If an argument is out of range, or conflicts with another.
+        NoLimitError: If no law is known. That is so for a skip between layers whose preactivations have a part that all
+            samples share, and for the NTK of a network with skips whose biases are trained or whose samples overlap.
+        PrecisionError: If the coefficients overflow, or an uncentred network's law can't be resolved.
 
     >>> law = limit_spectrum("ntk", MarchenkoPastur(2), [1, 1], "tanh")
     >>> round(law.mean(), 3)

@@ -23,16 +23,30 @@ _MISMATCH = "the given derivative is not the function's derivative, or the funct
 
 
 class Activation:
-    """An activation f, used as σ = (f - mean) / scale so that Eσ(ξ) = 0 and Eσ(ξ)² = 1 for ξ ~ N(0, 1).
+    """An activation function of your own. For a built-in one, pass its name or use `Activation.named`.
 
-    `f` and `derivative` act on NumPy arrays, entry by entry, and may overwrite their argument. Kinks are found
-    automatically. A jump in f or a wrong derivative is refused: at once if it lies within ±16, and otherwise when a
-    network's preactivations reach it.
+    Unless a network has `normalize=False`, it uses σ = (f - mean) / scale, for which Eσ(ξ) = 0 and Eσ(ξ)² = 1 when ξ
+    is a standard Gaussian.
+
+    Args:
+        f: The function, which acts on a NumPy array entry by entry and may overwrite it. It must be continuous. Any
+            kinks are found for you.
+        derivative: Its derivative, which acts in the same way.
+        name: What messages call it. By default, the name of f.
 
     Attributes:
-        b: Eσ′(ξ).
-        a: Eσ′(ξ)².
-        mean, scale: the mean and standard deviation of f(ξ).
+        b: The mean slope, Eσ′(ξ). Its square is the share of σ's variance that is linear in ξ.
+        a: The mean squared slope, Eσ′(ξ)².
+        mean: The mean of f(ξ).
+        scale: The standard deviation of f(ξ).
+
+    Raises:
+        ValueError: If f is constant, is not finite or has a jump, or if the derivative is wrong. A jump or a wrong
+            derivative is refused at once if it lies within ±16, and otherwise when a network's preactivations reach it.
+
+    >>> hard_tanh = Activation(lambda x: np.clip(x, -1, 1), lambda x: 1.0 * (np.abs(x) < 1))
+    >>> round(hard_tanh.b, 3)
+    0.95
     """
 
     recipe: tuple[str, tuple[tuple[str, float], ...]] | None = None  # A built-in's name and parameters.
@@ -49,7 +63,19 @@ class Activation:
 
     @staticmethod
     def named(name: str, **parameters: float) -> "Activation":
-        """A built-in activation, such as `Activation.named("leaky_relu", slope=0.2)`."""
+        """A built-in activation, such as `Activation.named("leaky_relu", slope=0.2)`.
+
+        Args:
+            name: One of arctan, tanh, sigmoid, erf, relu, leaky_relu, elu, gelu, silu, softplus, sin, cos, abs and
+                identity.
+            **parameters: `slope` for leaky_relu (0.01 by default), or `alpha` for elu (1 by default).
+
+        Returns:
+            The `Activation`.
+
+        Raises:
+            ValueError: If the name or a parameter is unknown, or a parameter is not a finite number.
+        """
         if name not in NAMES:
             raise ValueError(f"unknown activation {name!r}; choose from {', '.join(NAMES)}")
         defaults = default_parameters(name) if parameters else {}
@@ -64,7 +90,10 @@ class Activation:
     def apply(
         self, h: NDArray[Any], normalize: bool = True, slopes: NDArray[Any] | None = None, *, gain: float = 1.0
     ) -> None:
-        """Overwrite h by gain·σ(h), and fill `slopes`, if given, with gain·σ′(h). Without `normalize`, σ is f."""
+        """Overwrite h by gain·σ(h), and fill `slopes`, if given, with gain·σ′(h). Without `normalize`, σ is f.
+
+        :meta private:
+        """
         mean, gain = (self.mean, gain / self.scale) if normalize else (0.0, gain)
         if slopes is not None:
             self._refuse_faults_within(h)
@@ -79,7 +108,10 @@ class Activation:
             block *= gain
 
     def values_and_slopes(self, x: Floats) -> tuple[Floats, Floats]:
-        """f(x) and f′(x), before centring and scaling."""
+        """f(x) and f′(x), before centring and scaling.
+
+        :meta private:
+        """
         self._refuse_faults_within(x)
         return self._finite_values_and_slopes(x)
 

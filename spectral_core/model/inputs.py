@@ -10,15 +10,23 @@ from spectral_core.arrays import Floats, finite_vector, real_number
 
 
 class Empirical:
-    """The law that puts `weights` (equal by default, and scaled to sum to 1) on `eigenvalues`.
+    """A law with finitely many eigenvalues, such as those of your own samples' Gram matrix `x @ x.T`.
 
-    An eigensolver's round-off is removed: values within a few dozen units in the last place of the largest one count
-    as 0, or as equal to each other if they also share nine digits. The unit is that of the array's dtype, so pass
-    float32 eigenvalues as float32.
+    An eigensolver's round-off is removed. Values that are no more than a few dozen units in the last place of the
+    largest one count as 0. Values that differ by as little, and also share nine digits, count as equal. The unit for
+    zeros is that of the array's dtype, so pass float32 eigenvalues as float32.
+
+    Args:
+        eigenvalues: A list of finite numbers, each 0 or more, in any order. For n samples give all n, zeros included.
+        weights: A mass of 0 or more for each eigenvalue. They are scaled to sum to 1, and are equal by default.
 
     Attributes:
-        eigenvalues: the distinct values, ascending.
-        weights: their masses.
+        eigenvalues: The distinct values, ascending.
+        weights: Their masses, which sum to 1.
+
+    Raises:
+        ValueError: If a value is not finite or is negative beyond round-off, or if the weights are negative, all 0 or
+            not as many as the eigenvalues.
     """
 
     def __init__(self, eigenvalues: ArrayLike, weights: ArrayLike | None = None) -> None:
@@ -47,10 +55,16 @@ class Empirical:
 
 @dataclass(frozen=True)
 class MarchenkoPastur:
-    """The law of n independent samples x with covariance Σ/d₀, where `gamma` is n / d₀.
+    """The limit law of the Gram matrix of n independent samples with d₀ features, mean 0 and covariance Σ/d₀.
 
-    `covariance` is the law of the eigenvalues of Σ, the identity by default. They should average 1, as the theory
-    needs samples of norm near 1.
+    Args:
+        gamma: The ratio n / d₀, above 0. `limit_spectrum` takes it from 1e-8 to 1e8.
+        covariance: The law of the eigenvalues of Σ, which is the identity by default. They should average 1, because
+            the theory needs samples whose norms are near 1.
+
+    Raises:
+        ValueError: If gamma is not finite and above 0, or if the covariance is not an `Empirical` with an eigenvalue
+            above 0.
     """
 
     gamma: float

@@ -17,11 +17,16 @@ def teacher_direction(rng: np.random.Generator, d0: int) -> Floats:
 
 
 class Teacher:
-    """Labels y = σ(vᵀx) + ε, for a random direction v of norm √d₀ and Gaussian noise ε.
+    """A rule that makes synthetic labels, y = σ(vᵀx) + ε.
+
+    For samples x with d₀ features, v is a random direction of norm √d₀, and ε is Gaussian noise.
 
     Args:
-        activation: a name or an `Activation`, centred and scaled to variance 1. "linear" is the identity.
-        noise: the variance of ε.
+        activation: σ, as a name or an `Activation`. It is centred and scaled to variance 1. "linear" is the identity.
+        noise: The variance of ε, 0 or more.
+
+    Raises:
+        ValueError: If the activation is unknown, or the noise is negative or not finite.
     """
 
     def __init__(self, activation: str | Activation = "linear", noise: float = 0.0) -> None:
@@ -35,16 +40,29 @@ class Teacher:
 
     @property
     def linear_share(self) -> float:
-        """The variance that a linear function of x can explain."""
+        """The part of the labels' variance that a linear function of x can explain, from 0 to 1."""
         return self.activation.b**2
 
     @property
     def unexplained(self) -> float:
-        """The rest of the labels' variance, which no kernel learns while n is proportional to d₀."""
+        """The rest of the labels' variance, noise included. No kernel learns it while n is proportional to d₀."""
         return self.activation.nonlinearity + self.noise
 
     def labels(self, x: ArrayLike, seed: int | np.random.SeedSequence | np.random.Generator = 0) -> Floats:
-        """One for each row of x. The seed decides v and the noise. More rows leave the earlier labels as they are."""
+        """Draw a direction v and label the samples.
+
+        Label training and held-out samples in one call, so that they share v and have independent noise.
+
+        Args:
+            x: The samples, of shape (n, d₀), with norms near 1.
+            seed: Decides v and the noise. With the same seed, more rows leave the earlier labels as they are.
+
+        Returns:
+            The labels, of shape (n,).
+
+        Raises:
+            ValueError: If x is not a finite matrix.
+        """
         if isinstance(seed, Integral):  # Samples drawn from the same seed would otherwise have v as their first row.
             seed = np.random.SeedSequence(int(seed), spawn_key=tuple(b"teacher"))
         samples, rng = np.asarray(x, dtype=np.float64), np.random.default_rng(seed)

@@ -12,11 +12,23 @@ _WIDEST_MARGIN = 0.01  # Of the law's standard deviation.
 
 
 def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | None = None) -> float:
-    """The Kolmogorov-Smirnov distance, sup |F - F_n|.
+    """The Kolmogorov-Smirnov distance: the largest gap between the law's distribution function and the eigenvalues'.
 
-    An eigensolver scatters a repeated eigenvalue about its atom, so the supremum leaves out the stretch within
-    round-off of each atom and of the shift. `dtype` is the precision in which the eigenvalues were computed. By default
-    it is float32 if they are float32 numbers, as those of a float32 `simulate` are, whatever their array's type.
+    An eigensolver scatters a repeated eigenvalue about its true value. So the stretch within round-off of each atom,
+    and of the law's shift, is left out.
+
+    Args:
+        law: The law to compare with.
+        eigenvalues: A list of finite numbers, in any order.
+        dtype: The precision in which the eigenvalues were computed. By default it is float32 if they are all float32
+            numbers, whatever their array's type, and otherwise float64. Give it if you have rescaled them.
+
+    Returns:
+        The distance, from 0 to 1.
+
+    Raises:
+        ValueError: If the eigenvalues are not a non-empty list of finite numbers.
+        PrecisionError: If round-off in the eigenvalues, or in the law's shift, hides the law's shape.
     """
     x = _sorted_offsets(law, eigenvalues)
     places = law.chain.anchors.places
@@ -39,10 +51,22 @@ def ks_distance(law: LimitLaw, eigenvalues: ArrayLike, *, dtype: DTypeLike | Non
 
 
 def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
-    """The Wasserstein-1 distance, ∫ |F - F_n| dx, to about 1e-8 of the law's width.
+    """The Wasserstein-1 distance: the area between the law's distribution function and the eigenvalues'.
 
-    An uncentred kernel's eigenvalue near nρ is left out, as in its law: it would add ρ however large n is. An NTK
-    has one for each output.
+    An uncentred kernel of n samples has a large eigenvalue near n times `law.overlap`, and an NTK has one for each
+    output. These are left out, as they are from the law, because they would add to the distance however large n is.
+
+    Args:
+        law: The law to compare with.
+        eigenvalues: A list of finite numbers, in any order.
+
+    Returns:
+        The distance, in the eigenvalues' own units, to about 1e-8 of the law's width. A store's column `w1` is this
+        divided by the law's mean.
+
+    Raises:
+        ValueError: If the eigenvalues are not a non-empty list of finite numbers.
+        PrecisionError: If the law's shift is so large that float64 can't tell its points apart.
     """
     x = _sorted_offsets(law, eigenvalues)
     distribution = law.piecewise

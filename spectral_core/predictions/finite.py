@@ -17,22 +17,27 @@ from spectral_core.simulation.result import Simulation
 
 
 def finite_law(run: Simulation, inputs: MarchenkoPastur | Empirical | None = None) -> LimitLaw:
-    """A law that fits this run's NTK more closely than the limit does.
+    """A law that fits one simulated network's NTK more closely than the limit does.
 
-    Two effects of order n^-½ part a finite NTK from its limit. The coefficients of its surrogate are random, which
-    moves a narrow peak, and what the surrogate drops acts as noise, which smears it. This is the law of the surrogate
-    with the run's own coefficients, freely convolved with a semicircle of the noise's variance.
+    Two effects of order 1/√n separate the NTK of n samples from its limit. The coefficients of its surrogate are
+    random, which moves a narrow peak, and the terms that the surrogate drops act as noise, which smears it. This is the
+    law of the surrogate with the run's own coefficients, freely convolved with a semicircle of the noise's variance.
 
-    So it describes one drawn network, and is no prediction from the architecture alone. It takes L + 2 or so numbers
-    from the network's backward pass, and none from its eigenvalues: a coefficient for each layer, the shift and the
-    variance. An uncentred network adds one for each layer. Each is scaled to match the trace of its Gram matrix.
+    So it describes one drawn network, and is not a prediction from the architecture alone. It takes a few numbers from
+    the network: a coefficient for each layer (two if it is uncentred), the shift and the variance. It takes nothing
+    from the NTK's eigenvalues. The semicircle may reach below 0, so don't read a condition number from this law.
 
     Args:
-        run: from `simulate`, with "ntk" among its kernels.
-        inputs: the law of the eigenvalues of G₀. By default, that of the run's own samples.
+        run: A result of `simulate` on 2 samples or more, with "ntk" among its kernels.
+        inputs: The law of the eigenvalues of the inputs' Gram matrix. By default, that of the run's own samples.
+
+    Returns:
+        The law.
 
     Raises:
-        NoLimitError: if the network's NTK has no limit law.
+        ValueError: If the run made no backward pass, or has only one sample.
+        NoLimitError: If the network's NTK has no limit law.
+        PrecisionError: If the network is so deep that the noise's variance overflows.
 
     >>> import spectral_core as sc
     >>> run = sc.simulate(np.random.default_rng(0).normal(size=(300, 100)) / 10, [600] * 3, "tanh")

@@ -25,19 +25,33 @@ _LARGEST = 1e50
 
 
 class Outlier(NamedTuple):
+    """One eigenvalue of a kernel that lies outside its limit law, as `outliers` predicts it."""
+
     spike: float
     """The eigenvalue of the input's Gram matrix that causes it."""
     location: float
+    """The kernel's eigenvalue."""
     overlap: float
-    """The squared inner product of its eigenvector with the spike's."""
+    """The squared inner product of its unit eigenvector with the spike's, from 0 to 1."""
 
 
 def outliers(law: LimitLaw, spikes: ArrayLike) -> list[Outlier]:
-    """The outliers that isolated eigenvalues of the input's Gram matrix add to a kernel, largest first.
+    """Predict the outliers that spikes, which are isolated eigenvalues of the inputs' Gram matrix, add to a kernel.
 
-    `law` is the kernel's limit for the input without those eigenvalues. A weak spike gives none, and a kernel with
-    gaps may have several from one. The prediction needs spikes far below n, and leaves out the outliers that an
-    activation with Eσ″ ≠ 0 makes by itself.
+    The prediction needs spikes far below the number of samples. It leaves out any outliers that an activation σ with
+    Eσ″ ≠ 0, such as ReLU, makes by itself, and an uncentred kernel's eigenvalue near n times `law.overlap`.
+
+    Args:
+        law: The kernel's limit law, for the inputs without the spikes.
+        spikes: One eigenvalue or a list of them, each from 0 to 1e50.
+
+    Returns:
+        The outliers, largest first. A weak spike gives none, and one spike may give several if the law has gaps.
+
+    Raises:
+        ValueError: If a spike is negative or not finite.
+        PrecisionError: If a spike is above 1e50.
+        ConvergenceError: If the solver fails at a point that the search needs.
     """
     check_law(law)
     values = finite_vector(np.atleast_1d(spikes), "spikes")
@@ -56,9 +70,18 @@ def outliers(law: LimitLaw, spikes: ArrayLike) -> list[Outlier]:
 
 
 def sinking_layer(law_at: Callable[[int], LimitLaw], spike: float, depth: int) -> int | None:
-    """The first layer whose CK has no outlier from `spike`, or None if all `depth` layers have one.
+    """Find the layer at which a spike of the inputs sinks into the bulk of the CK.
 
-    `law_at(layer)` is that layer's limit for the input without the spike.
+    Args:
+        law_at: Takes a layer's number, from 1, and returns the law of its CK for the inputs without the spike.
+        spike: An isolated eigenvalue of the inputs' Gram matrix, from 0 to 1e50.
+        depth: The last layer to try.
+
+    Returns:
+        The first layer whose CK has no outlier from the spike, or None if every layer has one.
+
+    Raises:
+        ValueError: If `depth` is not a whole number. The errors of `outliers` are passed on too.
     """
     if not isinstance(depth, Integral):
         raise ValueError(f"depth must be a whole number, got {depth!r}")

@@ -29,10 +29,25 @@ class _Resolvent(NamedTuple):
 
 
 def predict_ridge(law: LimitLaw, x: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeStatistics:
-    """The statistics of a kernel with limit `law` on the samples `x` (n × d₀). The labels are centred first.
+    """Predict the statistics of ridge regression with a kernel from its limit law, with no network drawn.
 
-    At z = -κ, yᵀ(K + κ)⁻¹y = Σ_i (v_iᵀy)² / (u + α₀λ_i) over the eigenpairs of the input's Gram matrix. The labels
-    must not depend on the network's weights. Samples that the law doesn't describe are refused.
+    For a kernel K and a ridge κ, the law gives two numbers u and α₀ such that (K + κ)⁻¹ acts on the labels as
+    (u + α₀G₀)⁻¹ does, where G₀ is the samples' Gram matrix. `measure_ridge` gives the same statistics for a matrix.
+
+    Args:
+        law: The kernel's limit law.
+        x: The samples that the law describes, of shape (n, d₀).
+        labels: One real number for each sample. They are centred first, and must not depend on the network's weights.
+        ridges: One κ or a list of them, each 1e-300 or more.
+
+    Returns:
+        The statistics, with one entry for each ridge.
+
+    Raises:
+        ValueError: If an argument has the wrong shape or range, if K + κ is not positive definite, or if the samples'
+            norms or spectrum are far from those that the law assumes.
+        PrecisionError: If a ridge leaves the kernel too near to singular, or overflows when added to its shift.
+        ConvergenceError: If the solver fails at a ridge.
     """
     check_law(law)
     kappa = check_ridges(ridges)

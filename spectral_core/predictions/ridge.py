@@ -11,13 +11,17 @@ from spectral_core.gram import Gram
 
 @dataclass(frozen=True)
 class RidgeStatistics:
-    """One entry for each ridge κ, for n samples with centred labels y.
+    """The statistics of ridge regression with a kernel K, on n samples with centred labels y.
+
+    `predict_ridge` and `measure_ridge` return one. Each attribute is an array with an entry for each ridge.
+    `RidgeFigures` is another name for this class.
 
     Attributes:
-        effective_dimension: Tr K(K + κ)⁻¹.
+        ridges: The ridges κ, in the order given.
+        effective_dimension: Tr K(K + κ)⁻¹, which counts the directions that the fit uses.
         log_determinant: log det(K + κ).
-        training_error: the mean squared residual, κ² yᵀ(K + κ)⁻²y / n.
-        gcv: the generalised cross-validation score, training_error / (1 - effective_dimension / n)².
+        training_error: The mean squared residual, κ² yᵀ(K + κ)⁻²y / n.
+        gcv: The generalised cross-validation score, training_error / (1 - effective_dimension / n)².
         evidence: log N(y; 0, K + κ), the log marginal likelihood of a Gaussian process.
     """
 
@@ -43,6 +47,8 @@ class RidgeStatistics:
 
         R² acts as `decay` times the square of that. `trace` is Tr R / n and `dimension` is Tr KR / n: both are given,
         since either cancels if it is found from the other.
+
+        :meta private:
         """
         n = len(weights)
         gcv = (decay * (resolvent / trace[:, None]) ** 2) @ weights / n  # Ratios, since R² and κ² can leave float64.
@@ -54,7 +60,20 @@ RidgeFigures = RidgeStatistics  # Its name in release 0.1.0.
 
 
 def measure_ridge(matrix: ArrayLike, labels: ArrayLike, ridges: ArrayLike) -> RidgeStatistics:
-    """The exact statistics of a symmetric kernel matrix. The labels are centred first."""
+    """Compute the statistics of ridge regression exactly, for one kernel matrix.
+
+    Args:
+        matrix: The symmetric kernel K, of shape (n, n).
+        labels: One real number for each sample. They are centred first.
+        ridges: One ridge κ or a list of them, each 1e-300 or more.
+
+    Returns:
+        The statistics, with one entry for each ridge.
+
+    Raises:
+        ValueError: If an argument has the wrong shape or range, if K is not finite and symmetric, or if K + κ is not
+            positive definite.
+    """
     gram = Gram.of_matrix(np.asarray(matrix, dtype=np.float64))
     if not np.isfinite(gram.data).all() or np.abs(gram.data - gram.data.T).max() > 1e-6 * np.abs(gram.data).max():
         raise ValueError("matrix must be finite and symmetric")

@@ -21,12 +21,12 @@ _PER_KERNEL_ENTRY = 10e-9  # Adding one layer's term to the NTK, and measuring i
 
 @dataclass(frozen=True)
 class Cost:
-    """The cost of `simulate` and of the eigenvalues of every kernel asked for, the CK's at every layer."""
+    """The estimated cost of `simulate`, with the eigenvalues of every kernel asked for and of every layer's CK."""
 
     seconds: float
-    """On one core that does about 40 GFLOP/s in float64."""
+    """The time on one core that does about 40 GFLOP/s in float64."""
     bytes: int
-    """The peak, with the samples but without Python and its libraries. More threads add up to 0.2 GB."""
+    """The peak memory, with the samples but without Python and its libraries. More threads add up to 0.2 GB."""
 
 
 def estimate_cost(
@@ -43,7 +43,26 @@ def estimate_cost(
     layer_norm: ArrayLike = False,
     parametrisation: str = "ntk",
 ) -> Cost:
-    """Count the operations and arrays of `simulate` on n samples of d0 features. The other arguments are the same.
+    """Estimate the time and memory of a simulation without running it, by counting its operations and arrays.
+
+    Args:
+        n: The number of samples.
+        d0: The number of features in each sample.
+        widths: The number of neurons in each hidden layer.
+        kernels: Any of "ck", "ntk" and "surrogate".
+        outputs: The number of outputs.
+        dtype: "float64" or "float32".
+        sampler: "auto", "explicit" or "wide", as in `simulate`.
+        normalize: Whether the activation is centred and scaled.
+        skip: The share of its input that a layer keeps, as in `simulate`.
+        layer_norm: Whether layers have LayerNorm, as in `simulate`.
+        parametrisation: "ntk", "standard", "he" or "pytorch".
+
+    Returns:
+        A `Cost`, with the attributes `seconds` and `bytes`.
+
+    Raises:
+        ValueError: If a size is not a positive integer, or `simulate` would refuse a setting.
 
     >>> estimate_cost(500, 500, [100_000] * 5).bytes < 3e9
     True

@@ -19,10 +19,12 @@ from spectral_core.simulation.strategy import KERNELS
 
 
 class Simulation:
-    """The kernels of one random network, as `simulate` returns them.
+    """The kernels of one random network. Get one from `simulate`, rather than by calling the class.
 
-    A kernel is "ck", "ntk" or "surrogate". The CK takes a `layer` from 0 (the input's Gram matrix) to `depth`, the
-    default. Eigenvalues are computed when first asked for.
+    Attributes:
+        n: The number of samples.
+        depth: The number of hidden layers.
+        kernels: The names of the kernels that were simulated. The CK is available even if it is not among them.
     """
 
     def __init__(
@@ -45,25 +47,73 @@ class Simulation:
         vars(self).update(state, network=cloudpickle.loads(state["network"]))
 
     def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
-        """Ascending, as float64: n of them, or nk for the NTK of k outputs.
+        """All the eigenvalues of a kernel. One within round-off of 0 is given as exactly 0.
 
-        `shifted` leaves out the surrogate's multiple of the identity, as `LimitLaw.shifted` does.
+        Args:
+            kernel: "ck", "ntk" or "surrogate".
+            layer: For the CK, the layer, from 0 (the inputs' Gram matrix) to `depth` (the default).
+            shifted: Whether to leave out the surrogate's multiple of the identity, as `LimitLaw.shifted` does. It
+                changes nothing for the other kernels.
+
+        Returns:
+            The eigenvalues, ascending, as float64. There are n, or nk for the NTK of k outputs.
+
+        Raises:
+            ValueError: If the kernel was not simulated, or has no such layer.
+            PrecisionError: If the surrogate overflows.
         """
         return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel, np.float64))
 
     def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
-        """A copy of the n × n matrix. The NTK of k outputs is nk × nk: row i·n + α is output i on sample α."""
+        """A copy of a kernel's matrix.
+
+        Args:
+            kernel: "ck", "ntk" or "surrogate".
+            layer: For the CK, the layer, from 0 (the inputs' Gram matrix) to `depth` (the default).
+
+        Returns:
+            An array of shape (n, n), in the simulation's dtype. The NTK of k outputs has the shape (nk, nk), and its
+            row i·n + α is output i on sample α.
+
+        Raises:
+            ValueError: If the kernel was not simulated, or has no such layer.
+            PrecisionError: If the surrogate overflows the dtype.
+        """
         matrix = self._unshifted(kernel, layer).matrix()
         np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel, matrix.dtype.type))
         return matrix
 
     def top_eigenvectors(self, kernel: str, count: int, layer: int | None = None) -> tuple[Floats, Floats]:
-        """The `count` largest eigenvalues, descending, and unit eigenvectors as columns, largest entry positive."""
+        """A kernel's largest eigenvalues, with their eigenvectors.
+
+        Args:
+            kernel: "ck", "ntk" or "surrogate".
+            count: How many, from 0 to the number of the kernel's rows.
+            layer: For the CK, the layer, from 0 (the inputs' Gram matrix) to `depth` (the default).
+
+        Returns:
+            The eigenvalues, descending, and an array of shape (rows, count) whose columns are their unit eigenvectors.
+            In each eigenvector, the entry of the largest size is positive.
+
+        Raises:
+            ValueError: If the kernel was not simulated or has no such layer, or if `count` is out of range.
+            PrecisionError: If the surrogate overflows.
+        """
         values, vectors = self._unshifted(kernel, layer).top_eigenpairs(count)
         return values + self._shift(kernel, np.float64), vectors
 
     def orthonormality(self, layer: int | None = None) -> Orthonormality:
-        """How near to orthonormal the samples are at a layer."""
+        """Measure how near to orthonormal the samples are at a layer, as the limit laws assume that they are.
+
+        Args:
+            layer: From 0 (the inputs) to `depth` (the default).
+
+        Returns:
+            An `Orthonormality`, with the errors of the samples' norms and the sizes of their inner products.
+
+        Raises:
+            ValueError: If there is no such layer.
+        """
         return self._unshifted("ck", layer).orthonormality()
 
     def _shift(self, kernel: str, dtype: type[np.floating]) -> float:

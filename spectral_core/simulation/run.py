@@ -41,34 +41,55 @@ def simulate(
     parametrisation: str = "ntk",
     sampler: str = "auto",
 ) -> Simulation:
-    """Draw one network with N(0, 1) weights and biases, and give its exact kernels.
+    """Draw one fully connected network at initialisation, and compute its exact kernels on the samples x.
 
-    A layer is X_ℓ = √k X_{ℓ-1} + √(1 - k) σ(σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ) / √d_ℓ, then LayerNorm if it has one. The output
-    is f = σ_w W_{L+1} X_L + σ_b b_{L+1}, with the readout's scales.
+    Every weight W and bias b is an independent N(0, 1). Hidden layer ℓ, of width d_ℓ, and the output f are::
+
+        X_ℓ = √k X_{ℓ-1} + √(1 - k) σ(σ_w W_ℓ X_{ℓ-1} + σ_b b_ℓ) / √d_ℓ
+        f = σ_w W_{L+1} X_L + σ_b b_{L+1}
+
+    where the samples are the columns of X₀, LayerNorm may follow each of the L layers, and f has its own σ_w and σ_b.
 
     Args:
-        x: n samples by d₀ features, used as given. The limit laws assume norms near 1.
-        widths: d₁, …, d_L.
-        activation: a name, an `Activation`, or one for each layer.
-        seed: decides the weights. The same seed gives the same ones for any `kernels` or `learning_rates`, and for
-            either `dtype` unless float32 can't tell a wide layer's Gram matrix from a singular one.
-        kernels: any of "ck", "ntk" and "surrogate"; by default all that the network has. "ntk" costs a backward pass,
+        x: The samples, of shape (n, d₀). They are used as given, though the limit laws assume norms near 1.
+        widths: The number of neurons in each hidden layer.
+        activation: σ, as a name that `Activation.named` takes, an `Activation`, or a list with one for each layer.
+        seed: An integer of 0 or more, or a `SeedSequence`, which decides the weights. It gives the same ones for any
+            `kernels` or `learning_rates`, and for either `dtype` unless float32 can't tell a wide layer's Gram matrix
+            from a singular one.
+        kernels: Any of "ck", "ntk" and "surrogate". By default, all that the network has. "ntk" costs a backward pass,
             and so does the surrogate of most uncentred networks.
-        learning_rates: τ₁, …, τ_{L+1}, which weigh the layers' terms in the NTK and the surrogate.
-        outputs: how many. The NTK has n times as many rows.
-        dtype: "float64", or "float32" for twice the speed and errors from 1e-6 of the largest eigenvalue, more if deep.
-        normalize: whether σ is centred and scaled, as in the paper.
-        weight_scale: σ_w, with `normalize=False`: one value, or one for each hidden layer.
-        bias_scale: σ_b, likewise. The biases are trained, at their layer's learning rate.
-        readout_weight_scale: the readout's σ_w. By default 1 in the "ntk" parametrisation, else the last layer's.
-        readout_bias_scale: the readout's σ_b. By default 0 in the "ntk" parametrisation, else the last layer's.
-        skip: k, from 0 to below 1. One value applies from the second layer on; a list starts with 0.
-        layer_norm: whether a layer's output is centred over its neurons and scaled to norm 1. One value, or a list.
-        parametrisation: "ntk" trains W and b. "standard" trains σ_w W / √fan_in and σ_b b, as libraries do, on the
-            input √d₀·x. "he" and "pytorch" are "standard" with σ as it is, and the scales of those initialisations.
-        sampler: "explicit" draws every weight matrix. "wide" avoids it wherever the layer below has more than n
-            neurons, and "auto" wherever that saves time. All give networks of the same law. A network with a skip or
-            LayerNorm is always explicit.
+        learning_rates: L + 1 numbers, each 0 or more, which weigh the terms of the hidden layers and then of the
+            readout in the NTK and the surrogate. They are all 1 by default.
+        outputs: The number of outputs. The NTK has n rows for each.
+        dtype: "float64", or "float32" for about twice the speed. The errors of float32 are from 1e-6 of the largest
+            eigenvalue, and larger in a deep network.
+        normalize: Whether σ is centred and scaled to variance 1, as in the paper. False uses σ as it is.
+        weight_scale: σ_w, above 0, as one value or one for each hidden layer. Other than 1, it needs `normalize=False`.
+        bias_scale: σ_b, 0 or more, as one value or one for each hidden layer. Other than 0, it needs `normalize=False`
+            or the "he" parametrisation. The biases are trained, at their layer's learning rate.
+        readout_weight_scale: The readout's σ_w, above 0. By default it is 1 in the "ntk" parametrisation, and is set
+            like the last hidden layer's in the others.
+        readout_bias_scale: The readout's σ_b, 0 or more. By default it is 0 in the "ntk" parametrisation, and is set
+            like the last hidden layer's in the others.
+        skip: k, from 0 to below 1. One value applies from the second layer on, and a list with one for each layer
+            starts with 0. A layer with a skip must be as wide as the one below.
+        layer_norm: Whether a layer's output is centred over its neurons and scaled to norm 1, as one value or one for
+            each hidden layer.
+        parametrisation: Which parameters the NTK differentiates. "ntk" takes W and b. "standard" takes σ_w W / √fan_in
+            and σ_b b, as libraries do, on the input √d₀·x. "he" and "pytorch" are "standard" with σ as it is, and with
+            the scales of those initialisations.
+        sampler: "explicit" draws every weight matrix. "wide" avoids that wherever the layer below has more than n
+            neurons, and "auto" wherever it saves time. All give networks of the same distribution. A network with a
+            skip or LayerNorm is always explicit.
+
+    Returns:
+        The kernels, whose eigenvalues are computed when they are first asked for.
+
+    Raises:
+        ValueError: If x is not a finite real matrix, or an argument is out of range or conflicts with another.
+        NoLimitError: If `kernels` names the surrogate and this network has none.
+        PrecisionError: If a kernel overflows or underflows its dtype. The message names the layer.
 
     >>> x = np.random.default_rng(0).normal(size=(100, 50)) / np.sqrt(50)
     >>> run = simulate(x, widths=[200, 200], activation="tanh", seed=0)

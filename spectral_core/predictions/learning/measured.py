@@ -22,17 +22,46 @@ LOST_IN_ROUND_OFF = (
 def measure_test_error(
     matrix: ArrayLike, y: ArrayLike, y_test: ArrayLike, ridges: ArrayLike, times: ArrayLike = math.inf
 ) -> Floats:
-    """The mean squared error on held-out samples, of shape (ridges, times): the twin of `predict_test_error`.
+    """Measure the mean squared error of regression with one kernel matrix, on held-out samples.
 
-    `matrix` is the kernel of the training samples followed by the held-out ones. Simulate them together, so that both
-    go through the same network.
+    The model is the one whose error `predict_test_error` predicts.
+
+    Args:
+        matrix: The kernel of the n training samples followed by the m held-out ones, of shape (n + m, n + m). Simulate
+            them together, so that both go through the same network.
+        y: The training labels, of shape (n,), or (n, classes) with +1 for a sample's class and -1 for the others.
+        y_test: The held-out labels, of shape (m,) or (m, classes).
+        ridges: One ridge or a list of them, each finite and 0 or more.
+        times: One time of gradient flow or a list of them, each 0 or more. Infinity gives ridge regression.
+
+    Returns:
+        The errors, of shape (ridges, times). With several classes, each is the mean over the classes.
+
+    Raises:
+        ValueError: If an argument has the wrong shape or range, or the kernel is not symmetric positive semidefinite.
+        PrecisionError: If an error is set by eigenvalues that are lost in round-off. Use a larger ridge, a shorter time
+            or float64.
     """
     errors = MeasuredLearner(matrix, y, y_test).settled_errors(ridges, times)
     return refuse_unsettled(errors.test, ridges, times, LOST_IN_ROUND_OFF)
 
 
 def measure_training_error(matrix: ArrayLike, y: ArrayLike, ridges: ArrayLike, times: ArrayLike = math.inf) -> Floats:
-    """The mean squared error on the samples of the kernel `matrix`, of shape (ridges, times)."""
+    """Measure the mean squared error of regression with one kernel matrix, on its own training samples.
+
+    Args:
+        matrix: The kernel of the n training samples, of shape (n, n).
+        y: Their labels, of shape (n,), or (n, classes) with +1 for a sample's class and -1 for the others.
+        ridges: One ridge or a list of them, each finite and 0 or more.
+        times: One time of gradient flow or a list of them, each 0 or more. Infinity gives ridge regression.
+
+    Returns:
+        The errors, of shape (ridges, times). With several classes, each is the mean over the classes.
+
+    Raises:
+        ValueError: If an argument has the wrong shape or range, or the kernel is not symmetric positive semidefinite.
+        PrecisionError: If an error is set by eigenvalues that are lost in round-off.
+    """
     errors = MeasuredLearner(matrix, y).settled_errors(ridges, times)
     return refuse_unsettled(errors.training, ridges, times, LOST_IN_ROUND_OFF)
 

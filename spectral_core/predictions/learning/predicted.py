@@ -45,18 +45,33 @@ UNSETTLED = (
 def predict_test_error(
     law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher, ridges: ArrayLike, times: ArrayLike = math.inf
 ) -> Floats:
-    """The mean squared error on new samples, label noise included, of shape (ridges, times).
+    """Predict the mean squared error of kernel regression on new samples, with no network drawn.
 
-    The model is kernel regression with an intercept, trained by gradient flow from 0. It is predicted from the training
-    samples alone, with no network drawn.
+    The model starts from 0 and is trained by gradient flow with a ridge κ. After a time t it predicts::
+
+        ȳ + k(x)ᵀ (1 - exp(-t(K + κ))) (K + κ)⁻¹ (y - ȳ)
+
+    where K is the kernel of the training samples, k(x) is their kernel with the new sample, and ȳ is their mean label.
 
     Args:
-        law: the kernel's limit law.
-        x: the n × d₀ training samples, or None with a `Teacher`.
-        y: their labels, or a `Teacher`. For classes, give a column for each, with +1 for its samples and -1 for the
-            rest; the error is then the mean over the columns.
-        ridges: κ in (K + κ)⁻¹. At 0 the fit is the one of least norm, whose error may be infinite.
-        times: of the flow, in which an eigenvalue λ of K is learned at the rate λ + κ.
+        law: The kernel's limit law.
+        x: The training samples that the law describes, of shape (n, d₀), or None if y is a `Teacher`.
+        y: Their labels, of shape (n,), or a `Teacher`. For classes, give the shape (n, classes), with +1 for a sample's
+            class and -1 for the others. The error is then the mean over the classes.
+        ridges: One κ or a list of them, each finite and 0 or more. 0 gives the fit of least norm.
+        times: One t or a list of them, each 0 or more. Infinity gives ridge regression.
+
+    Returns:
+        The errors, of shape (ridges, times), with the labels' noise included. The error of the fit of least norm is
+        infinite where it diverges.
+
+    Raises:
+        ValueError: If an argument has the wrong shape or range, if the law reaches below 0, or if the samples' norms or
+            spectrum are far from those that the law assumes.
+        PrecisionError: If an error is set by eigenvalues too near to 0, for which a larger ridge or a shorter time
+            helps. Also if a ridge or a time is beyond a factor of 1e30 from the kernel's scale, or the kernel is a
+            multiple of the identity.
+        ConvergenceError: If the solver fails at a point that is needed.
 
     >>> import spectral_core as sc
     >>> law = sc.limit_spectrum("ck", sc.MarchenkoPastur(3), [1], "tanh")
@@ -70,7 +85,25 @@ def predict_test_error(
 def predict_training_error(
     law: LimitLaw, x: ArrayLike | None, y: ArrayLike | Teacher, ridges: ArrayLike, times: ArrayLike = math.inf
 ) -> Floats:
-    """The mean squared error on the training samples. The arguments are those of `predict_test_error`."""
+    """Predict the mean squared error of kernel regression on its own training samples, with no network drawn.
+
+    The model is that of `predict_test_error`.
+
+    Args:
+        law: The kernel's limit law.
+        x: The training samples that the law describes, of shape (n, d₀), or None if y is a `Teacher`.
+        y: Their labels, of shape (n,) or (n, classes), or a `Teacher`.
+        ridges: One ridge or a list of them, each finite and 0 or more.
+        times: One time of gradient flow or a list of them, each 0 or more. Infinity gives ridge regression.
+
+    Returns:
+        The errors, of shape (ridges, times).
+
+    Raises:
+        ValueError: For the arguments that `predict_test_error` refuses.
+        PrecisionError: Wherever the test error can't be resolved.
+        ConvergenceError: If the solver fails at a point that is needed.
+    """
     return PredictedLearner(law, label_transform(law, x, y)).errors(ridges, times).training
 
 
