@@ -251,10 +251,11 @@ def test_a_stored_row_can_be_run_again_from_another_folder(sweep, tmp_path, monk
         rerun(store, 999)
 
 
-def test_a_store_too_large_to_draw_says_how_to_draw_part(sweep, monkeypatch, capsys):
-    monkeypatch.setattr("spectral_workflows.driver.summary._MOST_ROWS_DRAWN", 4)
-    assert sweep("figures=true").figures == () and not Path("figures").exists()
-    assert "kernel-spectra figures" in capsys.readouterr().out
+def test_a_store_too_large_to_draw_is_drawn_from_a_stated_selection(sweep, monkeypatch, capsys):
+    monkeypatch.setattr("spectral_workflows.driver.summary._MOST_ROWS_DRAWN", 5)
+    result = sweep("figures=true", "grid.seed=range(6)", "kernels=ck", "layers=last")
+    assert [path.name for path in result.figures if path.exists()] == ["spectra.png"]
+    assert "The figures show 1 of 6 rows: 1 of 6 seeds" in capsys.readouterr().out
 
 
 def test_a_dry_run_counts_and_writes_nothing(sweep, capsys):

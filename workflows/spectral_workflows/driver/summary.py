@@ -23,6 +23,7 @@ from spectral_workflows.store.provenance import redact
 _MOST_MESSAGES = 3
 # Drawing reads every column of every row, which would take more memory than the sweep did.
 _MOST_ROWS_DRAWN = 100_000
+_SELECTED_SHARE = 0.2  # of that, from a larger store
 
 
 def print_inputs(grid: Grid) -> None:
@@ -92,13 +93,15 @@ def print_figures(settings: Settings) -> tuple[Path, ...]:
     if settings.figures is None:
         return ()
     from spectral_workflows.figures import draw_figures
+    from spectral_workflows.figures.selection import select_rows
 
     store = open_store(settings.execution.store)
-    if len(store.frame(columns=[])) > _MOST_ROWS_DRAWN:
-        print(f"Over {_MOST_ROWS_DRAWN:,} rows: choose some to draw with kernel-spectra figures STORE FILTER ...")
-        return ()
+    selection = None
+    if len(store.snapshot.current) > _MOST_ROWS_DRAWN:
+        selection = select_rows(store, int(_SELECTED_SHARE * _MOST_ROWS_DRAWN))
+        print(f"The figures show {selection.statement}. To choose others: kernel-spectra figures STORE FILTER ...")
     try:
-        paths = tuple(draw_figures(store, settings.figures))
+        paths = tuple(draw_figures(store, settings.figures, selection=selection))
     except (UsageError, OSError) as error:
         print(f"warning: the results are stored, but no figures were drawn: {error}", file=sys.stderr)
         return ()

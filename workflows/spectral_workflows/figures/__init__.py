@@ -24,6 +24,7 @@ from spectral_workflows.figures import (
     spectra,
     training,
 )
+from spectral_workflows.figures.selection import Selection, read_rows
 from spectral_workflows.figures.style import STYLE, Plot, render
 from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
 from spectral_workflows.files import replace_file
@@ -48,10 +49,14 @@ KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
 
 
 def build_figures(
-    store: Store, filters: Filters = (), kinds: Sequence[str] = (), options: Options | None = None
+    store: Store,
+    filters: Filters = (),
+    kinds: Sequence[str] = (),
+    options: Options | None = None,
+    selection: Selection | None = None,
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
-    rows = store.rows(filters)
+    rows = read_rows(store, selection.numbers) if selection else store.rows(filters)
     rows = without_repeated_laws(with_short_inputs(rows[rows["status"] == "ok"]))
     view = View(store, rows, options or Options(), parse_filters(filters))
     if view.rows.empty:
@@ -76,10 +81,11 @@ def draw_figures(
     filters: Filters = (),
     kinds: Sequence[str] = (),
     options: Options | None = None,
+    selection: Selection | None = None,
 ) -> list[Path]:
     """Write those figures into a folder, and return their paths."""
     paths = []
-    for name, _, figure in build_figures(store, filters, kinds, options):
+    for name, _, figure in build_figures(store, filters, kinds, options, selection):
         paths += save(name, figure, Path(out_dir), formats)
     return paths
 
