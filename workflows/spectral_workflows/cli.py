@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
 from spectral_workflows.errors import UsageError
 
@@ -33,14 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # Only the first word is parsed here: subparsers would not let options stand between a command's positionals.
     name = _top_parser().parse_args(words[:1]).command
-    command = import_module(f"spectral_workflows.commands.{name}")
-    parser = argparse.ArgumentParser(
-        prog=f"kernel-spectra {name}", description=COMMANDS[name], formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    command.add_arguments(parser)
-    args = parser.parse_intermixed_args(words[1:])
+    args = command_parser(name).parse_intermixed_args(words[1:])
     try:
-        code: int = command.main(args)
+        code: int = _module(name).main(args)
         sys.stdout.flush()
     except UsageError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -60,6 +56,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: can't write {error.filename or 'the output'}: {error.strerror}", file=sys.stderr)
         return 2
     return code
+
+
+def command_parser(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"kernel-spectra {name}", description=COMMANDS[name], formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    _module(name).add_arguments(parser)
+    return parser
+
+
+def _module(name: str) -> ModuleType:
+    return import_module(f"spectral_workflows.commands.{name}")
 
 
 def _top_parser() -> argparse.ArgumentParser:
