@@ -1,56 +1,59 @@
-"""The pages' Python examples and the source's doctests run, and their links lead somewhere."""
+"""The manual's examples and the source's doctests run, and the pages' links lead somewhere."""
 
 import doctest
 import importlib
 import re
-import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
 import spectral_workflows
-from spectral_workflows.cli import main
+from manual import ROOT, assert_printed, blocks, follow
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-# These need a store. The shell commands of the first run too, in order; tests/store/test_recipes.py has the others.
-WITH_COMMANDS, WITH_SWEEPS, RECIPES = ["measures.md", "learning.md"], ["sweeps.md"], ["queries.md", "store.md"]
 SOURCES = [
     (folder, path) for folder in (ROOT, ROOT / "workflows") for path in sorted(folder.glob("spectral_*/**/*.py"))
 ]
+# The shell commands of these pages run too.
+WITH_COMMANDS = ["measures.md", "learning.md", "howto-data.md", "howto-pytorch.md"]
+WITH_LATEX = ["tutorial.md", "howto-double-descent.md"]
+WITH_SWEEPS = ["sweeps.md"]
+# By tests/store/test_recipes.py and tests/services/.
+FOLLOWED_ELSEWHERE = ["queries.md", "store.md", "howto-cluster.md"]
 
 
-def blocks(page):
-    return re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+def marks(page):
+    slow = page.name in WITH_COMMANDS + WITH_SWEEPS
+    return [pytest.mark.slow] * slow + [pytest.mark.service] * (page.name in WITH_LATEX)
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in WITH_COMMANDS + WITH_SWEEPS))
+        pytest.param(page, id=page.name, marks=marks(page))
         for page in PAGES
-        if "python" in dict(blocks(page)) and page.name not in RECIPES
+        if ("python" in dict(blocks(page)) or marks(page)) and page.name not in FOLLOWED_ELSEWHERE
     ],
 )
-def test_examples_run(page, request, tmp_path, monkeypatch, capsys):
-    """A block that starts with a file's name is saved as that file."""
+def test_examples_run(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    names = {}
-    for language, text in blocks(page):
-        if file := re.match(r"# (\w+\.py)\n", text):
-            Path(file[1]).write_text(text, encoding="utf-8")
-        elif language == "python":
-            exec(text, names)
-        for line in text.splitlines() if language == "sh" and page.name in WITH_COMMANDS else ():
-            words = shlex.split(line)[1:]
-            cluster = ["cluster=address", f"cluster.address={request.getfixturevalue('scheduler_address')}"]
-            assert main(words + cluster * (words[0] != "query") + ["figures=false"] * (words[0] == "run")) == 0, line
-            assert len(capsys.readouterr().out.splitlines()) > (3 if words[0] == "query" else 0), line
-    sys.modules.pop("mine", None)
+    settings = None
+    if page.name in WITH_COMMANDS + WITH_LATEX:
+        cluster = ["cluster=address", f"cluster.address={request.getfixturevalue('scheduler_address')}"]
+        settings = {"run": [*cluster, "figures=false"], "extend": cluster, "measure": cluster}
+    follow(page, settings)
+    if page.name in WITH_LATEX:
+        log = (tmp_path / "paper.log").read_text(errors="replace")
+        assert "Output written on paper.pdf" in log
+        assert "Overfull" not in log, "a figure or a table is wider than the column"
+
+
+def test_shown_output_that_has_drifted_is_noticed():
+    assert_printed("tanh  2  0.500\n...", "name n w1\ntanh 2 0.501")
+    for drifted in ("tanh 2 0.6", "tanh 3 0.5", "relu 2 0.5"):
+        with pytest.raises(AssertionError):
+            assert_printed(drifted, "tanh 2 0.5")
 
 
 @pytest.mark.parametrize(
