@@ -59,6 +59,12 @@ class Storage(Protocol):
     def release(self) -> None:
         """Free the lock if it is still ours."""
 
+    def children(self) -> list[str]:
+        """The names of the folders directly inside."""
+
+    def destroy(self, last: str) -> None:
+        """Delete every file, `last` after the others, and then our lock and the place itself."""
+
 
 @contextmanager
 def reporting(action: str, storage: Storage, advice: str = "") -> Iterator[None]:

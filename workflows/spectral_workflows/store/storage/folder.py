@@ -121,6 +121,21 @@ class FolderStorage:
         with suppress(OSError):  # not empty: the next writer has it
             (self._root / LOCK).rmdir()
 
+    def children(self) -> list[str]:
+        try:
+            return [entry.name for entry in self._root.iterdir() if entry.is_dir()]
+        except FileNotFoundError:
+            return []
+
+    def destroy(self, last: str) -> None:
+        # Moved into the lock's folder, so that this too stops once the lock is evicted.
+        for entry in sorted(self._root.iterdir(), key=lambda entry: entry.name == last):
+            if entry.name.partition("-")[0] != LOCK:
+                entry.rename(self._staging / f"deleted-{entry.name}")
+        self.release()
+        with suppress(OSError):  # not empty: the next writer has it
+            self._root.rmdir()
+
     def _lock_folders(self) -> list[Path]:
         try:
             return list((self._root / LOCK).iterdir())

@@ -5,7 +5,7 @@ then replaces that version alone. So a writer that is evicted between the check 
 of its successor, whose first act is to replace the consolidated metadata.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from uuid import uuid4
@@ -41,16 +41,7 @@ class S3Storage:
         return content
 
     def sizes(self) -> dict[str, int]:
-        sizes: dict[str, int] = {}
-        page: dict[str, str] = {}
-        while True:
-            listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", **page) or {}
-            sizes |= {
-                each["Key"].removeprefix(f"{self._prefix}/"): each["Size"] for each in listing.get("Contents", ())
-            }
-            if not listing.get("IsTruncated"):
-                return sizes
-            page = {"ContinuationToken": listing["NextContinuationToken"]}
+        return {each["Key"].removeprefix(f"{self._prefix}/"): each["Size"] for each in self._listed("Contents")}
 
     def is_vacant(self) -> bool:
         listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", MaxKeys=10) or {}
@@ -94,6 +85,27 @@ class S3Storage:
 
     def release(self) -> None:
         self._replace_our_lease(b"")
+
+    def children(self) -> list[str]:
+        return [each["Prefix"].split("/")[-2] for each in self._listed("CommonPrefixes", Delimiter="/")]
+
+    def destroy(self, last: str) -> None:
+        def delete(key: str) -> None:
+            self._check_lock()
+            self._request("delete_object", Key=self._key(key))
+
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            list(pool.map(delete, self.sizes().keys() - {last, LEASE}))
+        delete(last)
+        delete(LEASE)
+
+    def _listed(self, part: str, **options: str) -> Iterator[dict[str, Any]]:
+        while True:
+            listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", **options) or {}
+            yield from listing.get(part, ())
+            if not listing.get("IsTruncated"):
+                return
+            options["ContinuationToken"] = listing["NextContinuationToken"]
 
     def _lease(self, record: bytes) -> bytes:
         return self._token + b"\n" + record
