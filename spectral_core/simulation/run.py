@@ -132,7 +132,7 @@ def simulate_network(
 
     surrogate = None
     if kernels is None or "surrogate" in kernels:
-        found = _surrogate_or_reason(network)
+        found = surrogate_or_reason(network)
         if isinstance(found, Surrogate):
             surrogate = found
         elif kernels is not None:
@@ -157,7 +157,7 @@ def simulate_network(
 
 
 @functools.lru_cache(maxsize=16)
-def _surrogate_or_reason(network: Network) -> Surrogate | str:
+def surrogate_or_reason(network: Network) -> Surrogate | str:
     """An uncentred layer takes milliseconds of quadrature, which a loop over seeds should pay only once."""
     try:
         return surrogate_of(network)

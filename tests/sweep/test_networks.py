@@ -32,9 +32,9 @@ def test_two_spellings_of_one_network_are_one_cell(cells_of):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("grid.skip=0.5 grid.width=[[30,30,40]]", "layer 2 to layer 3.*grid.width gives them 30 and 40"),
-        ("grid.skip=0.5 grid.gamma=[[0.5,0.501]]", "grid.gamma gives them 0.5 and 0.501"),
-        ("grid.layer_norm=true grid.width=1", "grid.layer_norm needs 2 neurons"),
+        ("grid.skip=0.5 grid.width=[[30,30,40]]", "grid.skip: layer 3 .* widths are 40 and 30"),
+        ("grid.skip=0.5 grid.gamma=[[0.5,0.501]]", "gammas are 0.501 and 0.5"),
+        ("grid.layer_norm=true grid.width=1", "grid.layer_norm: .* a width of 2"),
         ("grid.skip=[[0,0.5]] grid.layer_norm=[[true,false,true]]", "must agree"),
     ],
 )

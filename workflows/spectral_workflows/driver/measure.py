@@ -18,6 +18,7 @@ from spectral_workflows.driver.sweep import as_driver
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.measures.base import Measure, Needs
+from spectral_workflows.measures.learning import BEST_FIT, NOT_AFTER_TRAINING
 from spectral_workflows.store.row import Row
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.writer import open_writer
@@ -37,7 +38,16 @@ def measure_store(
             print_estimate(execution, None, work, plan)
             return 0
         provenance = {"measured": config.values["measures"], "overrides": ["measure", measures, *filters, *overrides]}
-        tally = fill_store(execution, find_work, {**provenance, "directory": os.getcwd()}, interrupts)
+        command = [
+            "measure",
+            location,
+            measures,
+            *filters,
+            *overrides,
+            *["--config-dir", config_dir] * bool(config_dir),
+        ]
+        provenance |= {"command": command, "directory": os.getcwd()}
+        tally = fill_store(execution, find_work, provenance, interrupts)
         print_measured(execution.store, tally)
         return tally.failed
 
@@ -47,7 +57,8 @@ def dismiss_failures(location: str, name: str, filters: Sequence[str]) -> int:
     name = name.rpartition(":")[2]
     if not any(each == name and record.error for each, record in Snapshot.open(location).records()):
         raise UsageError(f"no row of {location} has an error of {name}: give the name with which the error starts")
-    with open_writer(location, {"overrides": ["measure", name, *filters, "--dismiss"]}) as writer:
+    words = [name, *filters, "--dismiss"]
+    with open_writer(location, {"overrides": ["measure", *words], "command": ["measure", location, *words]}) as writer:
         numbers = Store(writer.found).frame([*filters, f"error~{name}: "], []).index.unique().tolist()
         amended = {
             number: (row, Row({}, {}, {each: record for each, record in row.records.items() if each != name}))
@@ -66,6 +77,8 @@ def _unmeasured(
     if not len(chosen):
         raise UsageError(f"{location} has no finished rows" + f" that match {' '.join(filters)}" * bool(filters))
     work, stored = Work(), StoredCells(snapshot, chosen)
+    if BEST_FIT in measures and (snapshot.variable("epoch")[chosen] >= 0).any():
+        work.remarks.append(NOT_AFTER_TRAINING)
     measures = named_for_store(measures, snapshot, work)
     grids: dict[str, dict[str, Cell]] = {}
     for key in stored.positions:

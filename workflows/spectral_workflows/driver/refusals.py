@@ -1,22 +1,26 @@
 """Refuse a sweep that is too large, and cells whose parameters are each valid, but can't go together."""
 
+import sys
 from collections.abc import Collection, Iterable
-from itertools import pairwise
+from functools import lru_cache
+from typing import Any
 
+from spectral_core.model.settings import build_network
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, each_layer
+from spectral_workflows.grid.cell import Cell, each_layer, one_or_each
 from spectral_workflows.grid.limits import MAX_ROWS
 from spectral_workflows.inputs import check_draw
 from spectral_workflows.measures.base import Measure, Needs
-from spectral_workflows.measures.learning import BEST_FIT
+from spectral_workflows.measures.learning import BEST_FIT, NOT_AFTER_TRAINING
 from spectral_workflows.measures.request import Request
 from spectral_workflows.tasks.held_out import NO_LABELS
 from spectral_workflows.tasks.job import needs_of
 
 
 def check_cells(cells: Iterable[Cell], request: Request) -> None:
-    rows = 0
+    rows, trained = 0, False
     for cell in cells:
+        trained |= cell.train is not None
         rows += len(request.slots(cell))
         if rows > MAX_ROWS:
             raise UsageError(f"the sweep has over {MAX_ROWS:,} rows, which is the limit: set layers=last, or split it")
@@ -33,13 +37,18 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(
                 f"grid.gamma={max(cell.ratios):g} leaves no neurons at n={cell.n}: it must be below {2 * cell.n}"
             )
-        if any(cell.skip) or any(cell.layer_norm):
-            _check_layers(cell)
+        if any(cell.skip):
+            sizes = each_layer(cell.gamma or cell.width or (), cell.depth)
+            _check_layers("skip", cell.skip, "gammas" if cell.gamma else "widths", sizes)
+        if any(cell.layer_norm):
+            _check_layers("layer_norm", cell.layer_norm, "widths", tuple(max(1, each) for each in cell.actual_widths))
         if cell.train and (cell.outputs, cell.learning_rates) != (1, (1.0,)):
             raise UsageError(
                 "grid.outputs and grid.learning_rates must be 1 with grid.train: "
                 "the labels set the outputs, and grid.train.learning_rate the rate"
             )
+    if trained and BEST_FIT in request.measures:
+        print(NOT_AFTER_TRAINING, file=sys.stderr)
 
 
 def check_labels(cell: Cell, measures: Collection[Measure]) -> None:
@@ -52,20 +61,11 @@ def check_labels(cell: Cell, measures: Collection[Measure]) -> None:
         )
 
 
-def _check_layers(cell: Cell) -> None:
-    sizes = each_layer(cell.gamma or cell.width or (), cell.depth)
-    for layer, (skip, (below, own)) in enumerate(
-        zip(each_layer(cell.skip, cell.depth)[1:], pairwise(sizes), strict=True), 2
-    ):
-        if skip and below != own:
-            raise UsageError(
-                f"grid.skip adds layer {layer - 1} to layer {layer}, so they need one width, but grid."
-                f"{'gamma' if cell.gamma else 'width'} gives them {below:g} and {own:g}: give that layer a skip of 0"
-            )
-    if any(
-        norm and width < 2
-        for norm, width in zip(each_layer(cell.layer_norm, cell.depth), cell.actual_widths, strict=True)
-    ):
-        raise UsageError(
-            f"grid.layer_norm needs 2 neurons or more, and a layer has fewer at n={cell.n}: raise grid.n or the width"
-        )
+@lru_cache(maxsize=1024)
+def _check_layers(setting: str, values: tuple[Any, ...], sizes_name: str, sizes: tuple[float, ...]) -> None:
+    """By the network's own rules, without the cost of its activations."""
+    keywords: dict[str, Any] = {setting: one_or_each(values), sizes_name: sizes}
+    try:
+        build_network("identity", **keywords)
+    except ValueError as reason:
+        raise UsageError(f"grid.{setting}: {reason}") from None

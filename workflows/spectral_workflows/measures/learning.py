@@ -13,6 +13,10 @@ from spectral_workflows.measures.base import Measure, Results, by_route, untrain
 
 #: The most pairs of a ridge and a time on one row.
 MAX_POINTS = 100_000
+NOT_AFTER_TRAINING = (
+    "warning: test_error is that of an untrained network's kernel, so rows with an epoch get none. A trained cell has "
+    "test_score"
+)
 _RIDGES, _TIMES = "test_error_ridge", "test_error_time"
 
 

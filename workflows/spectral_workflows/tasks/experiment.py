@@ -7,10 +7,9 @@ import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_core.gram import Gram
 from spectral_core.model.network import Network
-from spectral_core.model.surrogate import surrogate_of
 from spectral_core.orthonormality import Orthonormality
 from spectral_core.predictions.learning.labels import SampleLabels
-from spectral_core.simulation.run import simulate_network
+from spectral_core.simulation.run import simulate_network, surrogate_or_reason
 from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, Samples, draw_samples, input_law
 from spectral_workflows.measures.base import Place
@@ -106,13 +105,9 @@ class Experiment:
             self._laws[key] = solve_law(key, self._input_law, self.network)
         return self._laws[key]
 
-    @lazy
+    @property
     def _why_no_surrogate(self) -> str:
-        try:
-            surrogate_of(self.network)
-        except (sc.NoLimitError, sc.PrecisionError) as reason:
-            return str(reason)
-        return ""
+        return found if isinstance(found := surrogate_or_reason(self.network), str) else ""
 
     @lazy
     def _input_law(self) -> sc.MarchenkoPastur | sc.Empirical:

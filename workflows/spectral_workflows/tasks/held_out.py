@@ -1,8 +1,10 @@
 """A cell's labelled samples, split into training and held-out ones, and the network that both go through."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
@@ -27,19 +29,23 @@ class HeldOutSplit:
         if samples.labels is None:
             raise ValueError(NO_LABELS)
         self._cell, self._samples, self._network, self._kernels = cell, samples, network, kernels
-        self._targets = label_targets(TrainingSettings(), samples.labels, None)
-        self.y = self._targets.encoded()
+        self._training_labels = samples.labels
+        self.y = self._encoded(samples.labels)
 
     @lazy
     def _held_out(self) -> tuple[Floats, Floats | None]:
         x, labels = self._samples.held_out() or (None, None)
-        if x is None or labels is None or self._samples.labels is None:
+        if x is None or labels is None:
             return self._samples.x[:0], None
         # A file may be sorted by class.
         chosen = np.random.default_rng(self._cell.label_stream("held out")).permutation(len(x))[: self._cell.n]
-        test = label_targets(TrainingSettings(), self._samples.labels, labels[chosen]).test
-        assert test is not None
-        return x[chosen], replace(self._targets, train=test).encoded()
+        return x[chosen], self._encoded(labels[chosen])
+
+    def _encoded(self, labels: NDArray[Any]) -> Floats:
+        """With the classes that the training samples have."""
+        targets = label_targets(TrainingSettings(), self._training_labels, labels)
+        assert targets.test is not None
+        return replace(targets, train=targets.test).encoded()
 
     @property
     def y_test(self) -> Floats | None:
