@@ -176,3 +176,35 @@ def test_status_follows_a_sweep_through_failure_and_resumption(folder, command):
     assert run([2, 4], {2: {}, 4: {}}) == (5, 0, 0, [0, 0, 0])
     # Asking for one more kernel makes finished cells due again.
     assert run(range(5), {0: {"kernel": "ntk"}}) == (1, 0, 4, [0, 0, 0, 4])
+
+
+def test_count_is_of_the_rows_that_have_a_value(folder, command):
+    values = [(1.0, 1e200), (3.0, 3e200), (5.0, np.nan), (np.nan, np.nan)]
+    write(folder, [row(seed=seed, ks=ks, w1=w1) for seed, (ks, w1) in enumerate(values)] + [row(n=200, ks=np.inf)])
+    first, second = json.loads(command("query", folder, "--mean", "--format=json").out)
+    assert (first["count"], first["ks"], first["w1_count"], "ks_count" in first) == (3, 3, 2, False)
+    assert (first["w1"], first["w1_sem"]) == pytest.approx((2e200, 1e200), rel=1e-14)  # A few roundings.
+    assert (second["count"], second["ks"], second["w1_count"]) == (1, "inf", 0)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected", "remark"),
+    [
+        ([(n, 2 * n) for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
+        ([(n, k * n) for n in (50, 100, 200) for k in (2, 1)], [{"gamma": 0.5, "sizes": 3}, {"gamma": 1}], "gamma"),
+        ([(n, f"{n},{3 * n}") for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
+        ([(50, 75), (101, 152), (200, 301)], [{"sizes": 3}], "not in proportion"),
+        ([(n, width) for n in (50, 100) for width in (50, 100)], [{"width": 50, "sizes": 2}, {"width": 100}], ""),
+    ],
+)
+def test_widths_that_are_zipped_with_n_give_a_rate(folder, command, sizes, expected, remark):
+    def sized(n, width):
+        return row(n=n, gamma=None, w1=1 / n, **{"widths" if isinstance(width, str) else "width": width})
+
+    write(folder, [sized(*each) for each in sizes])
+    printed = command("query", folder, "--rates", "--format=json")
+    for fit, known in zip(json.loads(printed.out), expected, strict=True):
+        assert fit.items() >= known.items()
+        assert fit["w1_slope"] == pytest.approx(-1, abs=1e-12)  # Round-off in the logarithms.
+    assert remark in printed.err
+    assert bool(remark) == bool(printed.err)

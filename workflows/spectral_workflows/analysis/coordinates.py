@@ -27,6 +27,22 @@ def dimensions_of(layout: Layout, name: str) -> Dimensions:
     return next((dimensions for dimensions, arrays in groups.items() if name in arrays), (name,) * is_dimension)
 
 
+def coordinate_of(layout: Layout, dimension: str) -> str | None:
+    """The array that holds a dimension's points, if it has one."""
+    for along, arrays in arrays_by_dimensions(layout).items():
+        for name in arrays:
+            if (place := layout.described[name].coordinate) and along[place - 1] == dimension:
+                return name
+    return None
+
+
+def describe_dimension(layout: Layout, dimension: str) -> str:
+    if coordinate := coordinate_of(layout, dimension):
+        return layout.described[coordinate].description
+    arrays = [name for along, names in arrays_by_dimensions(layout).items() if dimension in along for name in names]
+    return f"place in a row's {arrays[0]}, from 0" if arrays else ""
+
+
 def lines_of(snapshot: Snapshot, rows: NDArray[np.intp], names: Collection[str]) -> pd.DataFrame | None:
     """A line for each row and point, indexed by row number: the point, and the named arrays there.
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,26 +11,28 @@ import xarray as xr
 
 from spectral_workflows.analysis.summary import owner_of, stale_warning, swept, varying
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.columns import Column
+from spectral_workflows.store.columns import IDENTITY
+from spectral_workflows.store.copies import as_originals, file_cells, originals
 from spectral_workflows.store.layout import ROWS
+
+if TYPE_CHECKING:
+    from spectral_workflows.analysis.reader import Store
 
 # Points times variables: 1.6 GB of floats.
 MAX_VALUES = 200_000_000
 
 
 def build_cube(
-    rows: pd.DataFrame,
-    dimensions: Sequence[str],
-    described: Mapping[str, Column],
-    lines: Mapping[tuple[str, ...], pd.DataFrame],
+    store: "Store", rows: pd.DataFrame, dimensions: Sequence[str], lines: Mapping[tuple[str, ...], pd.DataFrame]
 ) -> xr.Dataset:
     """A dense Dataset over `dimensions` and the parameters that were swept. The other parameters are coordinates.
 
     `lines` has, for each set of further dimensions, their points and the arrays' values there, indexed as `rows` is.
     """
-    parameters = [name for name in rows if described[name].parameter]
+    parameters = store.parameters
     if rows.empty:
         raise UsageError("no row of the store matches, so there is no cube")
+    rows = _without_repeats(store, rows)
     dimensions = [*dimensions, *swept(rows, parameters)]
     axes = {name: pd.factorize(rows[name].to_numpy(), sort=True, use_na_sentinel=False) for name in dimensions}
     shape = tuple(len(labels) for _, labels in axes.values())
@@ -58,23 +61,32 @@ def build_cube(
         dense = np.empty(prod(shape), items.dtype)
         dense.fill(missing)
         dense[places] = items
-        variables[name] = xr.Variable(dimensions, dense.reshape(shape), _attributes(described.get(name)), fastpath=True)
+        variables[name] = xr.Variable(dimensions, dense.reshape(shape), fastpath=True)
     for along, table in lines.items():
         at = places[rows.index.get_indexer(table.index)], *(points[name].searchsorted(table[name]) for name in along)
         for name, values in table.drop(columns=list(along)).items():
             dense = np.full((prod(shape), *further[along]), np.nan)
             dense[at] = values
             dense = dense.reshape(*shape, *further[along])
-            variables[name] = xr.Variable([*dimensions, *along], dense, _attributes(described[name]))
+            variables[name] = xr.Variable([*dimensions, *along], dense)
     fixed = {name: rows[name].iloc[0] for name in parameters if name not in dimensions}
     for name in varying(rows, fixed):
         owner = owner_of(name)
         fixed[name] = (owner, rows.drop_duplicates(owner).sort_values(owner)[name].to_numpy())
-    return xr.Dataset(variables, coords={name: labels for name, (_, labels) in axes.items()} | points | fixed)
+    cube = xr.Dataset(variables, coords={name: labels for name, (_, labels) in axes.items()} | points | fixed)
+    for name, variable in cube.variables.items():
+        if description := store.description_of(str(name)):
+            variable.attrs["long_name"] = description
+    return cube
 
 
-def _attributes(column: Column | None) -> dict[str, str]:
-    return {"long_name": column.description} if column and column.description else {}
+def _without_repeats(store: "Store", rows: pd.DataFrame) -> pd.DataFrame:
+    """A merge gives the copies of a data file one path. A later run under that path may compute their results again."""
+    found, _ = originals(file_cells([store.snapshot], [rows.index.to_numpy()]))
+    if found.empty:
+        return rows
+    results = rows.assign(key=as_originals(rows, found).key).sort_values("simulated", kind="stable")
+    return rows.drop(results.index[results.duplicated([*IDENTITY, "basis", "input"], keep="last")])
 
 
 def _refuse_collisions(rows: pd.DataFrame, places: "pd.Series[int]") -> None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
-from spectral_workflows.analysis.rates import group_rates
+from spectral_workflows.analysis.filters import Filters, parse_filters
+from spectral_workflows.analysis.pooling import pool_copies
+from spectral_workflows.analysis.rates import at_fixed_ratio, group_rates
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import (
     distances_in,
@@ -40,10 +41,10 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     conditions = parse_filters(filters)
     asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
     own = [name for name in store.columns if store.described[name].measure not in ("", *OUR_MEASURES)]
-    rows = store.frame(conditions, [*_axes(store), "status", *distances_in(store.columns), *own, "error", *asked])
+    rows = store.frame(conditions, [*axes_of(store), "status", *distances_in(store.columns), *own, "error", *asked])
     kept = {
         *ALWAYS_SHOWN,
-        *_telling(rows, _axes(store)),
+        *_telling(rows, axes_of(store)),
         "status",
         *distances_of(rows),
         *own,
@@ -55,36 +56,59 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     return rows[[name for name in rows if name in kept]].reset_index()
 
 
-def summarise(
-    store: Store, filters: Filters, values: Sequence[str] | None, by: Sequence[str] | None, *, rates: bool
-) -> tuple[pd.DataFrame, list[str]]:
-    """Means, or rates against n, of the rows that are ok, with remarks on what was left out or pooled.
+def rows_to_average(
+    store: Store, filters: Filters, values: Sequence[str], extra: Sequence[str] = (), *, over_n: bool = False
+) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """The rows that are ok, the axes and coordinates that tell them apart, and remarks on what is left out or pooled.
 
-    By default a group is all that differs only in the seed, and for rates in n too.
+    The rows have every axis, the `values` with NaN where they don't apply, and the `extra` columns. `over_n` says that
+    a group will span several n, and so takes out a width that is zipped with n.
     """
-    conditions: tuple[Filter, ...] = parse_filters(filters)
-    values = list(dict.fromkeys(values or distances_of(store.frame(conditions, distances_in(store.columns)))))
-    rows = store.frame(conditions, [*_axes(store), "status", "basis", "measured", *values, *(by or ())])
+    axes = axes_of(store)
+    rows = store.frame(filters, [*axes, "status", "basis", "measured", *values, *extra])
     for name in values:
         if not pd.api.types.is_numeric_dtype(rows[name]):
             raise UsageError(f"--columns: {name} is text, and only numbers can be averaged; did you mean --group-by?")
-    failed = int((rows.status != "ok").sum())
-    rows = rows[rows.status == "ok"]
-    remarks = [f"{failed} failed rows are left out"] if failed else []
+    failed = rows.index[rows.status != "ok"].nunique()
+    rows, remarks = pool_copies(store, rows[rows.status == "ok"])
+    if failed:
+        remarks.insert(0, f"{failed} failed rows are left out")
     if stale := stale_warning(rows, store.parameters):
         remarks.append(stale)
+    coordinates = [name for name in rows if store.dimensions_of(name) == (name,)]
+    if over_n and not {"width", "widths"}.intersection([*values, *extra]):
+        rows, zipped = at_fixed_ratio(rows, [*axes, *coordinates])
+        remarks += zipped
+    telling = {"kernel", *_telling(rows, axes)}
+    # An integer that doesn't apply must not be averaged as -1.
+    rows = rows.assign(**{name: rows[name].where(rows[name] != -1) for name in values if rows[name].dtype.kind == "i"})
+    return rows, [*(name for name in axes if name in telling), *coordinates], remarks
 
-    pooled = ("seed", "n") if rates else ("seed",)
-    telling = {"kernel", *_telling(rows, _axes(store))}
-    distinct = [name for name in _axes(store) if name in telling and name not in pooled]
-    distinct += [name for name in rows if store.dimensions_of(name) == (name,)]
-    groups = distinct if by is None else list(dict.fromkeys(by))
+
+def summarise(
+    store: Store,
+    filters: Filters,
+    values: Sequence[str] | None,
+    by: Sequence[str] | None,
+    *,
+    rates: bool,
+    across: str | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Means, or rates against n, of the rows that are ok, with remarks on what was left out or pooled.
+
+    By default a group is all that differs only in the seed, and for rates in n too. `across` is kept apart in any case.
+    """
+    conditions = parse_filters(filters)
+    values = list(dict.fromkeys(values or distances_of(store.frame(conditions, distances_in(store.columns)))))
+    apart = [across] if across else []
+    over_n = rates or across == "n"
+    rows, axes, remarks = rows_to_average(store, conditions, values, [*(by or ()), *apart], over_n=over_n)
+    distinct = [name for name in axes if name not in (("seed", "n") if rates else ("seed",))]
+    groups = list(dict.fromkeys([*(distinct if by is None else by), *apart]))
     if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:
         remarks.append(f"groups mix rows of different {', '.join(mixed)}")
     if both := [name for name in values if name in groups]:
         raise UsageError(f"--columns: {both[0]} tells the groups apart, so it has no mean; see --group-by")
-    # An integer that doesn't apply must not be averaged as -1.
-    rows = rows.assign(**{name: rows[name].where(rows[name] != -1) for name in values if rows[name].dtype.kind == "i"})
     if not rates:
         return group_means(rows, groups, values), remarks
     fits = group_rates(rows, groups, values)
@@ -108,7 +132,8 @@ def explain_no_rows(store: Store, filters: Filters) -> str:
     return "no row matches"
 
 
-def _axes(store: Store) -> list[str]:
+def axes_of(store: Store) -> list[str]:
+    """The columns that place a row."""
     return [*store.parameters, "kernel", "layer", "epoch"]
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spectral_workflows.analysis.coordinates import arrays_by_dimensions, dimensions_of, lines_of
+from spectral_workflows.analysis.coordinates import arrays_by_dimensions, describe_dimension, dimensions_of, lines_of
 from spectral_workflows.analysis.filters import Filter, Filters, check_column, parse_filters
 from spectral_workflows.analysis.law import StoredLaw
-from spectral_workflows.store.columns import Column
+from spectral_workflows.store.columns import ROW_NUMBER, Column
 from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.location import Location
 from spectral_workflows.store.progress import Progress, progress_of
@@ -86,7 +86,7 @@ class Store:
         for name in dict.fromkeys([*self.columns, *layout.along_rows]):
             attrs = {key: value for key, value in layout.variables[name].attrs.items() if key == "long_name"}
             variables[name] = xr.Variable(ROWS, self.snapshot.variable(name)[rows], attrs, fastpath=True)
-        return xr.Dataset(variables, coords={ROWS: rows}, attrs=layout.attrs)
+        return xr.Dataset(variables, coords={ROWS: (ROWS, rows, {"long_name": ROW_NUMBER})}, attrs=layout.attrs)
 
     def frame(self, filters: Filters = (), columns: Iterable[str] | None = None) -> pd.DataFrame:
         """The rows that meet all the filters, as a DataFrame. Only the columns named or filtered on are read.
@@ -118,6 +118,12 @@ class Store:
         """Those that an array runs along, or the one that has this name."""
         return dimensions_of(self.snapshot.layout, name)
 
+    def description_of(self, name: str) -> str:
+        """What a column, an array or a dimension holds. Empty for a variable that you added without a `long_name`."""
+        if name in self.described:
+            return self.described[name].description
+        return ROW_NUMBER if name == ROWS else describe_dimension(self.snapshot.layout, name)
+
     def cube(self, filters: Filters = (), *, layer: int | str = "last", epoch: int | str = "last") -> "xr.Dataset":
         """A dense Dataset over the kernel and every parameter that varies among the rows that meet the filters.
 
@@ -140,7 +146,7 @@ class Store:
             if names := [name for name in arrays if self.described[name].along and not self.described[name].coordinate]:
                 own = [each for each in conditions if each.column in (*along, *arrays)]
                 lines[along] = self.frame([*own, *self._on_rows(conditions)], names)
-        return build_cube(self.rows(conditions), dimensions, self.described, lines)
+        return build_cube(self, self.rows(conditions), dimensions, lines)
 
     def array(self, row: "RowName", name: str) -> NDArray[np.float64]:
         """A row's part of a named array; empty if it has none."""

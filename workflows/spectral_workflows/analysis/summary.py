@@ -1,6 +1,7 @@
 """Means and standard errors of groups of rows."""
 
 from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -63,9 +64,21 @@ def stale_warning(rows: pd.DataFrame, parameters: Iterable[str]) -> str:
 
 
 def group_means(rows: pd.DataFrame, by: Sequence[str], values: Sequence[str]) -> pd.DataFrame:
-    """For each group, its number of rows, and each value's mean and standard error (`<value>_sem`), less NaNs."""
-    groups = rows.groupby([rows[name] for name in by] or np.zeros(len(rows)), dropna=False)
-    means = {"count": groups.size()}
+    """For each group, each value's mean and standard error (`<value>_sem`), less NaNs.
+
+    `count` is the number of rows that have a value. Where one value is on only some of those, it has a `<value>_count`.
+    """
+    keys: Any = [rows[name].to_numpy() for name in by] or [np.zeros(len(rows))]
+    count = rows[list(values)].notna().any(axis=1).groupby(keys, dropna=False)
+    group, means = count.ngroup().to_numpy(), {"count": count.sum().to_numpy()}
     for name in values:
-        means |= {name: groups[name].mean(), f"{name}_sem": groups[name].sem()}
-    return pd.DataFrame(means).reset_index(drop=not by)
+        items = pd.Series(rows[name].to_numpy(float))
+        # A power of two scales exactly. Without it, the squares of a deep NTK's eigenvalues would overflow.
+        scale = np.ldexp(1.0, np.frexp(items.abs().groupby(group).max().to_numpy())[1] - 1)
+        scaled = (items / scale[group]).groupby(group)
+        means |= {name: scaled.mean().to_numpy() * scale, f"{name}_sem": scaled.sem().to_numpy() * scale}
+        own = scaled.count().to_numpy()
+        if ((own > 0) & (own < means["count"])).any():
+            means[f"{name}_count"] = own
+    labels = rows[list(by)].iloc[np.unique(group, return_index=True)[1]].reset_index(drop=True)
+    return pd.concat([labels, pd.DataFrame(means)], axis=1)

@@ -154,7 +154,7 @@ def named_for_store(measures: tuple[Measure, ...], snapshot: Snapshot | None, wo
         layout = snapshot.layout
         # A measure that gave no value has a record and no column. One whose rows were all superseded has the reverse.
         holders = dict.fromkeys(taken_names(layout.variables), "")
-        holders |= {each.measure.lower(): each.description for each in layout.described.values() if each.measure}
+        holders |= {each.measure.lower(): each.identity for each in layout.described.values() if each.measure}
         holders |= {name.lower(): record.identity for name, record in snapshot.records()}
     named = with_names(measures, holders)
     plainest = {each.identity: each.function.own_name for each in measures if isinstance(each.function, PlainFunction)}

@@ -105,6 +105,8 @@ class Measure:
     standard: bool = False
     #: Set once it has hung or killed its worker on a cell. It is then recorded as failed there, and not called.
     failure: str = ""
+    #: For a plain function, the first paragraph of its docstring.
+    summary: str = ""
 
     @cached_property
     def arguments(self) -> dict[str, bool]:
@@ -146,11 +148,17 @@ class Measure:
     def describe(self, name: str, is_text: bool, is_array: bool) -> Column:
         return Column(
             "" if is_text else nan,
-            self.outputs.get(name, self.identity),
+            self.outputs.get(name) or f"{self.identity}: {self._own_description(name)}",
             measure="" if self.standard else self.name,
             along=self.along if is_array else "",
             coordinate=self.coordinates.index(name) + 1 if name in self.coordinates else 0,
         )
+
+    def _own_description(self, name: str) -> str:
+        part = name.removeprefix(f"{self.name}_")
+        if name in self.coordinates:
+            return f"the values of its setting {part}"
+        return (self.summary or "what this function returns") + ("" if name == self.name else f" (its {part})")
 
 
 def by_route(descriptions: Mapping[str, str]) -> dict[str, str]:

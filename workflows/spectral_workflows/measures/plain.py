@@ -124,7 +124,10 @@ def plain_measure(
     if not call.names:
         raise ValueError(f"{names[0]!r} can't name its column: it is one of ours, or is not a plain name; set column:")
     identity = path.replace(":", ".") + (f"({fixed})" if fixed else "")
-    return Measure("", call, settings=settings, identity=identity, version=user_code.fingerprint(function)[:12])
+    # Any other callable may only have its type's docstring.
+    summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split()) if inspect.isroutine(function) else ""
+    version = user_code.fingerprint(function)[:12]
+    return Measure("", call, settings=settings, identity=identity, version=version, summary=summary)
 
 
 def with_names(measures: Sequence[Measure], holders: Mapping[str, str]) -> list[Measure]:

@@ -3,8 +3,11 @@
 Names, types and defaults are part of the format: add to them, and never change one.
 """
 
+import re
 from dataclasses import dataclass
 from math import nan
+
+from spectral_workflows.store.descriptions import description_by_name
 
 Scalar = str | int | float
 
@@ -19,6 +22,12 @@ class Column:
     measure: str = ""  # the recorded measure that gives it; none for what every row has
     along: str = ""  # the dimensions that an array runs along, apart by commas; others may share them
     coordinate: int = 0  # if the array holds the points of one of those, which, from 1
+
+    @property
+    def identity(self) -> str:
+        """Of a user's measure: its function and settings, with which its description starts."""
+        found = re.match(r"[\w.]+(\(.*?\))?(?=: )", self.description)
+        return found[0] if found else self.description
 
 
 def _parameter(default: Scalar, description: str) -> Column:
@@ -83,6 +92,8 @@ ARRAYS: dict[str, str] = {
     "support": "intervals of the limit law's continuous part: low, high, low, high, ...",
 }
 
+ROW_NUMBER = "the row's number in the store"
+
 #: Version 2 adds an uncentred NTK's law and surrogate, an NTK's finite law, and a trained network's NTK and ridges.
 ROW_VERSION = 2
 #: The note of an uncentred NTK's row of version 1, which a later row must not inherit.
@@ -101,4 +112,6 @@ def describe_column(name: str, example: object) -> Column:
     """
     if name in COLUMNS:
         return COLUMNS[name]
-    return Column("" if isinstance(example, str) else nan, parameter=name.startswith(PARAMETER_PREFIXES))
+    return Column(
+        "" if isinstance(example, str) else nan, description_by_name(name), name.startswith(PARAMETER_PREFIXES)
+    )

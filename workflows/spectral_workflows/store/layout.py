@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spectral_workflows.store.columns import ARRAYS, COLUMNS, Column, Scalar
+from spectral_workflows.store.descriptions import describe_count
 
 FORMAT = "kernel-spectra"
 FORMAT_VERSION = 2
@@ -136,7 +137,9 @@ def ragged_variables(name: str, column: Column) -> dict[str, Variable]:
     chunk = CURVE_CHUNK if name.startswith("curve_") else ARRAY_CHUNK
     return {
         name: Variable.empty(name, dimension, nan, chunk, **attributes(column)),
-        count: Variable.empty(count, ROWS, 0, ROW_CHUNK, default=0, sample_dimension=dimension),
+        count: Variable.empty(
+            count, ROWS, 0, ROW_CHUNK, default=0, sample_dimension=dimension, long_name=describe_count(name)
+        ),
     }
 
 

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.additions import Additions, convert
 from spectral_workflows.store.columns import COLUMNS, IDENTITY, Column
+from spectral_workflows.store.copies import as_originals, file_cells, originals
 from spectral_workflows.store.layout import ROWS, Layout, Variable, column_variable, count_name
 from spectral_workflows.store.location import Location
 from spectral_workflows.store.row import Row
+from spectral_workflows.store.salvage import Salvage
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.union import gains
 from spectral_workflows.store.writer import Writer, open_writer
@@ -28,27 +30,39 @@ class Merged:
     conflicts: int  # cells that were computed from different data, code or numerics
     joined: int = 0  # rows that took measures or columns from another
     left_behind: tuple[str, ...] = ()  # users' variables that are not columns
+    pooled: tuple[str, ...] = ()  # a sentence for each input that was there under several paths
 
 
 def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
     """Give `target` the best current row of each key, kernel, layer and epoch, with the measures of all its equals.
 
     The basis of the latest run wins, as it would had all runs shared a store. Within a basis ok beats failed, simulated
-    beats theory alone, a refreshed row beats its original, and otherwise the first one stays.
+    beats theory alone, a refreshed row beats its original, and otherwise the first one stays. The same numbers under
+    several paths become one input, under the first path.
     """
     return merge_snapshots([Snapshot.open(source) for source in sources], target)
 
 
 def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
+    salvaging = isinstance(sources[0], Salvage)
     existing = Snapshot.find(target)
-    _check_agreement([*([existing] if existing else []), *sources])
-    with open_writer(target, {"merged": [source.storage.location for source in sources]}) as writer:
-        for source in sources:
-            _copy_runs_and_variables(source, writer)
+    stores = [*([existing] if existing else []), *sources]
+    _check_agreement(stores)
+    _refuse_other_arrays(stores)
+    locations = [source.storage.location for source in sources]
+    command = ["verify", *locations, "--salvage"] if salvaging else ["merge", *locations, "--out"]
+    with open_writer(target, {"merged": locations, "command": [*command, str(target)]}) as writer:
         snapshots = [writer.snapshot(), *sources]
-        started = snapshots[0].started
+        started = {run: time for snapshot in snapshots for run, time in snapshot.started.items()}
         candidates = _candidates(snapshots, started)
         winners, donors = _choose(candidates)
+        copies, pooled = originals(file_cells(snapshots, [snapshot.current for snapshot in snapshots]))
+        if pooling := len(copies) > 0 and not salvaging:  # A salvage must resume under each row's own path.
+            winners, donors = _choose_among_copies(winners, donors, copies)
+        for position, source in enumerate(sources, 1):
+            passed_over = candidates[(candidates.source == position) & ~candidates.index.isin(winners.index)]
+            _copy_runs_and_variables(source, writer, passed_over)
+        snapshots[0] = writer.snapshot()
         joined = 0
         for position, snapshot in enumerate(snapshots):
             chosen = winners[winners.source == position].sort_values(ROWS)
@@ -59,6 +73,9 @@ def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
                     joined += _join(part, donors[donors.place.isin(part.place)], snapshots, started, writer)
                 else:
                     additions = _copied(snapshot, part[ROWS].to_numpy(), writer.snapshot().layout)
+                    if pooling:
+                        paths = writer.snapshot().layout.variables["input"]
+                        additions.items["input"] = convert("input", paths, part.input.tolist())
                     _refuse_if_overtaken(sources)
                     writer.append(additions)
 
@@ -67,7 +84,7 @@ def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
     kept = snapshots[0].layout.variables
     others = {name for source in sources for name in source.layout.variables if name not in kept and name != ROWS}
     skipped, conflicts = int((candidates.source > 0).sum()) - added, candidates.key[versions > 1].nunique()
-    return Merged(added, skipped, conflicts, joined, tuple(sorted(others)))
+    return Merged(added, skipped, conflicts, joined, tuple(sorted(others)), pooled)
 
 
 def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
@@ -88,11 +105,30 @@ def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
                 )
 
 
+def _refuse_other_arrays(snapshots: Sequence[Snapshot]) -> None:
+    """Two files that were compared under one model's name are no versions of one result, so neither may win."""
+    frames = []
+    for snapshot in snapshots:
+        if "model" in snapshot.layout.columns:
+            compared = snapshot.current[snapshot.take("model", snapshot.current) != ""]
+            frames.append(
+                snapshot.frame([*IDENTITY, "cell", "model"], compared).assign(store=snapshot.storage.location)
+            )
+    rows = pd.concat(frames).drop_duplicates([*IDENTITY, "cell"]) if frames else pd.DataFrame(columns=list(IDENTITY))
+    for _, clash in rows[rows.duplicated(list(IDENTITY), keep=False)].groupby(list(IDENTITY)):
+        raise UsageError(
+            f"can't merge: model={clash.model.iloc[0]} epoch={clash.epoch.iloc[0]} was compared from different arrays "
+            f"in {' and '.join(clash.store)}; compare one of them again under another model="
+        )
+
+
 def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd.DataFrame:
     """Every current row. Two that have the same `holdings` have nothing to give each other."""
     frames = []
     for position, snapshot in enumerate(snapshots):
-        rows = snapshot.frame([*IDENTITY, "basis", "run", "status", "simulated", "measured"], snapshot.current)
+        rows = snapshot.frame(
+            [*IDENTITY, "cell", "input", "basis", "run", "status", "simulated", "measured"], snapshot.current
+        )
         rows["version"] = snapshot.row_versions()[rows.index]
         holdings = pd.util.hash_array(rows.measured.to_numpy())
         for name in snapshot.layout.columns:
@@ -118,6 +154,17 @@ def _choose(candidates: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return ranked.drop_duplicates("place"), ranked[equal & ranked.ok & (ranked.holdings != best.holdings)]
 
 
+def _choose_among_copies(
+    winners: pd.DataFrame, donors: pd.DataFrame, copies: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Of the same result under several paths the best stays, and the others add to it. Each takes the first path."""
+    pooled = as_originals(winners, copies)
+    same = winners.groupby([pooled.key, "basis", "kernel", "layer", "epoch"], sort=False).ngroup()
+    best, others = _choose(winners.assign(input=pooled.input, place=same))
+    donors = donors.assign(place=donors.place.map(pd.Series(same.to_numpy(), winners.place)))
+    return best, pd.concat([donors, others])
+
+
 def _join(
     winners: pd.DataFrame,
     donors: pd.DataFrame,
@@ -128,6 +175,8 @@ def _join(
     """Commit one store's winners with what the donors add. Returns how many gained."""
     source, numbers = winners.source.iloc[0], winners[ROWS].tolist()
     rows = dict(zip(winners.place, snapshots[source].rows(numbers), strict=True))
+    for row, path in zip(rows.values(), winners.input if source else (), strict=False):
+        row.columns["input"] = path
     gained = {place: Row({}, {}, row.records) for place, row in rows.items()}
     for position, group in donors.sort_values(ROWS).groupby("source"):
         for place, donor in zip(group.place, snapshots[position].rows(group[ROWS].tolist()), strict=True):
@@ -150,12 +199,19 @@ def _refuse_if_overtaken(sources: Sequence[Snapshot]) -> None:
             raise UsageError(f"a run is adding measures to {source.storage.location}; merge again when it has ended")
 
 
-def _copy_runs_and_variables(source: Snapshot, writer: Writer) -> None:
-    """What the target lacks of the provenance, the plans, the columns and the arrays."""
+def _copy_runs_and_variables(source: Snapshot, writer: Writer, passed_over: pd.DataFrame) -> None:
+    """What the target lacks of the provenance, the plans, the columns and the arrays.
+
+    The cells of the rows that are passed over leave their runs' plans, where they would count as still to do.
+    """
     target = writer.snapshot()
     if new := [run for run in source.runs if run not in target.runs]:
-        planned = pd.Series(source.variable("planned_run")).isin(new).to_numpy()
-        plan = {name: source.variable(name)[planned] for name in ("planned_cell", "planned_run")}
+        plan = {name: source.variable(name) for name in ("planned_cell", "planned_run")}
+        reached = pd.MultiIndex.from_arrays(list(plan.values())).isin(
+            pd.MultiIndex.from_frame(passed_over[["cell", "run"]])
+        )
+        planned = pd.Series(plan["planned_run"]).isin(new).to_numpy() & ~reached
+        plan = {name: items[planned] for name, items in plan.items()}
         writer.add_runs([source.runs[run] for run in new], plan)
     if names := [
         name for name in (*source.layout.along_rows, *source.layout.arrays) if name not in target.layout.variables

@@ -10,6 +10,7 @@ from dataclasses import replace
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store import version1
 from spectral_workflows.store.columns import IDENTITY
+from spectral_workflows.store.descriptions import description_by_name
 from spectral_workflows.store.layout import FORMAT, FORMAT_VERSION, OUR_ATTRIBUTES, Json, Layout, Variable
 from spectral_workflows.store.storage.base import DamageError, Storage, reporting
 
@@ -95,4 +96,6 @@ def _layout(documents: Json, storage: Storage, *, rewritten: bool) -> Layout | N
     for name, variable in variables.items():
         if variable.attrs.get("written_as") != name:
             variables[name] = variable.with_attrs(*OUR_ATTRIBUTES)
+        elif "long_name" not in variable.attrs and (description := description_by_name(name)):  # In an older store.
+            variables[name] = variable.with_attrs(long_name=description)
     return Layout(attrs | {"format": FORMAT, "format_version": version}, variables)

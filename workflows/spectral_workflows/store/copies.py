@@ -1,0 +1,83 @@
+"""Data files that hold the same numbers under different paths, such as the copies on a cluster's nodes.
+
+A cell's key has its input's path. Its basis and its random streams have the numbers instead, so each copy gives the
+same results, and means and merges must count those once.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.store.snapshot import Snapshot
+
+
+def file_cells(snapshots: Sequence[Snapshot], rows: Sequence[NDArray[np.intp]]) -> pd.DataFrame:
+    """The key, basis and parameters of each cell on a data file, among some rows of each store."""
+    defaults = {
+        name: column.default
+        for snapshot in snapshots
+        for name, column in snapshot.layout.described.items()
+        if column.parameter or name in ("key", "basis")
+    }
+    frames = []
+    for snapshot, numbers in zip(snapshots, rows, strict=True):
+        numbers = numbers[np.isnan(snapshot.take("gamma0", numbers))]
+        if "model" in snapshot.layout.columns:  # A user's own arrays don't follow from the parameters.
+            numbers = numbers[snapshot.take("model", numbers) == ""]
+        cells = snapshot.frame(["key", "basis"], numbers).drop_duplicates().query("basis != ''")
+        found = snapshot.frame([name for name in defaults if name in snapshot.layout.columns], cells.index.to_numpy())
+        frames.append(found.assign(**{name: value for name, value in defaults.items() if name not in found}))
+    return pd.concat(frames, ignore_index=True).drop_duplicates(["key", "basis"])
+
+
+def originals(cells: pd.DataFrame) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """For those of `file_cells` that are on a copy, by key and basis: the first `input` with the same numbers, and the
+    first `key` with the same results. Also a sentence for each input that has copies.
+    """
+    settings = [name for name in cells if name.startswith("input_")]
+    pooled = cells.assign(input=_first_paths(cells.assign(settings=_groups(cells, settings))))
+    pooled["key"] = cells.key.groupby(_groups(pooled, pooled.columns.drop("key"))).transform("first")
+    moved = cells.input != pooled.input
+    remarks = tuple(
+        f"{_listed(paths.unique())} the same numbers as {first}, and they count as one input"
+        for first, paths in cells.input[moved].groupby(pooled.input[moved])
+    )
+    pooled.index = pd.MultiIndex.from_frame(cells[["key", "basis"]])
+    return pooled.loc[(moved | (cells.key.to_numpy() != pooled.key.to_numpy())).to_numpy(), ["input", "key"]], remarks
+
+
+def as_originals(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """The `input` and `key` that each row counts under, given its own with its basis, and the result of `originals`."""
+    own = rows[["input", "key"]].copy()
+    if len(found):
+        places = found.index.get_indexer(pd.MultiIndex.from_frame(rows[["key", "basis"]]))
+        own.loc[places >= 0, :] = found.to_numpy()[places[places >= 0]]
+    return own
+
+
+def _first_paths(cells: pd.DataFrame) -> pd.Series:
+    """Paths that share a basis hold the same numbers. A basis also covers a user's activation, so the link is carried
+    to the paths' other activations, unless the bases of one of those show that its data or code have changed.
+    """
+    codes, paths = pd.factorize(cells.input)
+    path, same_numbers = pd.Series(codes, cells.index), _groups(cells, ["settings", "basis"])
+    same_path = _groups(cells, ["settings", "input"])
+    certain = linked = path.groupby(same_numbers).transform("min")
+    while not (wider := linked.groupby(same_path).transform("min").groupby(same_numbers).transform("min")).equals(
+        linked
+    ):
+        linked = wider
+    changed = cells.basis.groupby([linked, cells.settings, cells.activation]).transform("nunique") > 1
+    unsure = changed.groupby([linked, cells.settings]).transform("any")
+    return pd.Series(paths[linked.mask(unsure, certain)], cells.index, dtype=object)
+
+
+def _groups(cells: pd.DataFrame, names: Collection[str]) -> pd.Series:
+    return cells.groupby(list(names), dropna=False, sort=False).ngroup()
+
+
+def _listed(paths: Sequence[str]) -> str:
+    others = len(paths) - 1
+    return f"{paths[0]} and {others} more {'path' if others == 1 else 'paths'} hold" if others else f"{paths[0]} holds"
