@@ -7,8 +7,8 @@ from types import ModuleType
 
 
 def load_baselines() -> ModuleType:
-    """The module with `paper_iteration` and `explicit_network`, from $KERNEL_SPECTRA_BASELINES."""
-    default = Path(__file__).resolve().parents[2] / "shared" / "baselines.py"
+    """baselines.py, or another file with its two functions that $KERNEL_SPECTRA_BASELINES names."""
+    default = Path(__file__).with_name("baselines.py")
     path = Path(os.environ.get("KERNEL_SPECTRA_BASELINES", default))
     spec = importlib.util.spec_from_file_location("baselines", path)
     if not path.is_file() or spec is None or spec.loader is None:
