@@ -115,3 +115,9 @@ def test_released_rows_are_not_reused_if_the_derivative_works_in_place(cells_of,
     values = ",".join(f"{value:.9e}" for value in [*np.maximum(probe, 0), *1.0 * (probe > 0)])
     released = hashlib.sha256(Path(f"{name}.py").read_bytes() * 2 + values.encode()).hexdigest()
     assert (cell.activation[0].file_hash == released) == kept
+
+
+def test_a_library_of_another_environment_is_not_the_users_code(tmp_path):
+    """Following a function into all of NumPy would never end."""
+    assert not user_code.is_users_file(str(tmp_path / "lib/python3.11/site-packages/numpy/__init__.py"))
+    assert user_code.is_users_file(str(tmp_path / "project/mine.py"))

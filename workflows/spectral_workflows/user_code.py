@@ -84,7 +84,10 @@ def unpack(packed: bytes) -> Any:
 def is_users_file(file: str | None) -> bool:
     """Whether it is Python source outside the installed libraries."""
     libraries = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]
-    return Path(file or "").suffix == ".py" and not any(Path(file or "").is_relative_to(each) for each in libraries)
+    path = Path(file or "")
+    # PYTHONPATH or a .pth file can add another environment's libraries, as a cluster's module system does.
+    installed = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, libraries))
+    return path.suffix == ".py" and not installed
 
 
 def first_line(error: BaseException) -> str:
