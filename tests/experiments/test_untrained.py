@@ -38,7 +38,7 @@ def test_figure1(run_experiment):
     axes = only_plot(store, "spectra").figure.axes
     titles = [panel.get_title().split("\n")[0].split(":")[0] for panel in axes]
     assert titles == ["input Gram matrix", "CK", "NTK (finite law", "NTK surrogate"]
-    assert drawn(axes[0], "atom of the limit")[0].get_ydata()[1] == pytest.approx(2 / 3)
+    assert [text.get_text() for text in axes[0].texts] == ["mass 0.667 at 0"]
 
 
 def test_figure2_and_j2(run_experiment, install_cifar10):

@@ -22,8 +22,8 @@ def test_slopes_and_spread_are_those_of_the_last_layer(tmp_path):
     slopes = [panel.get_legend().get_texts()[0].get_text() for panel in axes]
     assert slopes == ["slope −1.00", "slope −0.50", "slope −2.00", "slope −1.00"]
     np.testing.assert_allclose(axes[0].lines[0].get_ydata(), [2 / 100, 2 / 400, 2 / 1600])
-    band = axes[0].collections[0].get_paths()[0].vertices
-    assert set(band[band[:, 0] == 100, 1]) == {0.01, 0.03}
+    bar = axes[0].collections[0].get_segments()[0]
+    np.testing.assert_allclose(bar, [[100, 0.01], [100, 0.03]])  # Two seeds lie one standard error from their mean.
 
 
 @pytest.fixture(scope="module")
@@ -49,23 +49,23 @@ def test_a_heat_map_averages_seeds_and_holds_other_parameters(store):
     expected = np.add.outer([10, 20, 30], [1, 2, 3, 4]) + 200.5
     expected[-1, -1] = np.nan
     for axes, name, offset in zip(plot.figure.axes, ["relu", "tanh"], [0, 1000], strict=False):
-        np.testing.assert_array_equal(axes.images[0].get_array().filled(np.nan), expected + offset)
+        np.testing.assert_array_equal(axes.collections[0].get_array().filled(np.nan), expected + offset)
         assert name in axes.get_title()
-        assert not isinstance(axes.images[0].norm, LogNorm)
+        assert not isinstance(axes.collections[0].norm, LogNorm)
     assert (plot.figure.axes[0].get_xlabel(), plot.figure.axes[0].get_ylabel()) == ("depth", "width")
     assert "Held at n = 200" in plot.caption
 
 
 def test_values_over_decades_get_log_colours_and_axes_are_chosen(store):
     axes = only_plot(store, "heatmap", value="steep").figure.axes[0]
-    assert isinstance(axes.images[0].norm, LogNorm)
+    assert isinstance(axes.collections[0].norm, LogNorm)
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("depth", "width")
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"value": "spelled"}, "no such number; choose from .*spelt"),
+        ({"value": "spelled"}, "no such number; did you mean spelt"),
         ({"value": "w1"}, "no such number"),
         ({"value": "spelt", "axes": ("depth",)}, "give two or three of activation"),
         ({"value": "spelt", "axes": ("depth", "colour")}, "give two or three of activation"),
@@ -84,7 +84,7 @@ def test_a_heat_map_names_a_parameter_that_follows_an_axis(tmp_path):
     grid = product([2, 3], [("tanh", 0.5), ("relu", 4.0)])
     rows = [row(results={"w1": gamma}, depth=depth, activation=name, gamma=gamma) for depth, (name, gamma) in grid]
     plot = only_plot(store_of(tmp_path, rows), "heatmap", value="w1", axes=("depth", "activation"))
-    assert "also varying: γ" in plot.figure.get_suptitle()
+    assert r"also varying: $\gamma$" in plot.figure.get_suptitle()
 
 
 def test_rows_from_old_and_new_data_are_flagged(tmp_path):

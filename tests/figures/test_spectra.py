@@ -14,7 +14,7 @@ def panel_of(folder, arrays, **options):
 
 
 @pytest.mark.parametrize("scale", ["linear", "log"])
-def test_areas_are_masses_and_an_atom_is_a_stem(tmp_path, scale):
+def test_areas_are_masses_and_an_atom_has_no_height_to_misread(tmp_path, scale):
     axes = panel_of(tmp_path, wishart_arrays(4.0), scale=scale)
     position = np.log10 if scale == "log" else np.asarray
     (bars,), (curve,) = drawn(axes, "simulated eigenvalues"), drawn(axes, "limit density")
@@ -23,9 +23,9 @@ def test_areas_are_masses_and_an_atom_is_a_stem(tmp_path, scale):
     assert heights @ np.diff(position(edges)) == pytest.approx(0.25)
     area = np.trapezoid(curve.get_ydata(), position(curve.get_xdata()))
     assert area == pytest.approx(0.25, abs=1e-4)  # the trapezoid rule on 300 points
-    (stem,) = drawn(axes, "atom of the limit")
-    assert list(stem.get_ydata()) == [0, 0.75]
-    assert [text.get_text() for text in axes.texts] == ["atom: mass 0.75 at 0"]
+    (arrow,) = drawn(axes, "atom of the limit")
+    assert list(arrow.get_ydata()) == [0, 1] and arrow.get_transform() is axes.get_xaxis_transform()
+    assert [text.get_text() for text in axes.texts] == ["mass 0.75 at 0"]
     assert not drawn(axes, "outlier")
 
 

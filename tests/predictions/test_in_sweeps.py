@@ -29,7 +29,7 @@ def test_regression_figures_are_those_of_the_library(sweep):
     for panel, name in zip(
         panels, ["effective_dimension", "log_determinant", "training_error", "gcv", "evidence"], strict=True
     ):
-        for line, route, figures in zip(panel.lines, ROUTES, (predicted, simulated), strict=True):
+        for line, route, figures in zip(panel.lines[:2], ROUTES, (predicted, simulated), strict=True):
             stored = store.array(row.name, f"{name}_{route}")
             np.testing.assert_allclose(stored, getattr(figures, name), rtol=1e-10)  # Round-off over the least ridge.
             assert line.get_ydata().tolist() == stored.tolist()
@@ -45,7 +45,7 @@ def test_a_mixture_gets_its_outliers(sweep):
     np.testing.assert_allclose(arrays["overlap_simulated"], arrays["overlap_predicted"], atol=0.1)
     np.testing.assert_allclose(np.sort(arrays["outlier_simulated"]), arrays["eigenvalues"][-2:], rtol=1e-12)
     assert np.isnan([arrays[f"sinking_layer_{route}"] for route in ROUTES]).all()
-    lines = drawn(store, "outliers")[0].lines
+    lines = drawn(store, "outliers")[0].lines[1:3]  # One layer gives a dash for the theory, and a point.
     assert [line.get_ydata()[-1] for line in lines] == [row[f"top_outlier_{route}"] for route in ROUTES]
 
 
@@ -63,7 +63,7 @@ def test_the_theory_alone_predicts_too(sweep):
     store, row = last_row(sweep("simulate=false", "grid.input=mixture", "ridges=[1]", "kernels=ntk"), "ntk")
     assert row["top_outlier_predicted"] > row["top_spike"]
     assert not [name for name in store.arrays if name.endswith("_simulated")]
-    assert [np.isnan(line.get_ydata()).item() for line in drawn(store, "regression")[0].lines] == [False, True]
+    assert [line.get_marker() for line in drawn(store, "regression")[0].lines] == ["", "_"]
 
 
 def test_an_uncentred_residual_ntk_is_simulated_without_a_law(sweep):
@@ -84,7 +84,7 @@ def test_the_conditioning_map_has_simulated_checks(sweep):
     # An extreme eigenvalue is within about n^(-2/3) of its edge, and the samples' norms add a few per cent.
     tanh = checks[checks["activation"] == "tanh"].iloc[0]
     assert tanh["condition_number"] == pytest.approx(tanh["bulk_condition_number"], rel=0.1)
-    assert drawn(store, "conditioning")[0].lines[0].get_ydata().tolist() == checks["condition_number"].tolist()
+    assert sorted(drawn(store, "conditioning")[0].lines[0].get_ydata()) == sorted(checks["condition_number"])
 
 
 @pytest.mark.parametrize(("labels", "as_classes"), [(np.arange(24) % 4, True), (100 + 3 * np.arange(24), False)])

@@ -146,7 +146,7 @@ def test_figures_draw_the_theory_as_a_line_and_simulations_as_points(sweep):
     theory = [[1 / gamma, expected(0.1, np.inf, gamma).item()] for gamma in reversed(gammas)]
     assert plot.name == "test-error-width" and panel.lines[0].get_xydata() == pytest.approx(np.array(theory))
     measured = store.cube().test_error_simulated.sel(ridge=0.1, gamma=[2, 0.5]).mean("seed").values.ravel()
-    assert panel.containers[0][0].get_ydata().tolist() == pytest.approx(measured.tolist())
+    assert panel.lines[1].get_ydata().tolist() == pytest.approx(measured.tolist())
     assert main(["figures", "out.zarr", "ridge=0.1", "--only=test-error,spectra"]) == 0
 
 

@@ -13,10 +13,18 @@ if TYPE_CHECKING:
     from spectral_workflows.driver.rerun import rerun
     from spectral_workflows.driver.sweep import run_sweep
     from spectral_workflows.errors import UsageError
+    from spectral_workflows.figures.interface import plot, plot_law
 
-__all__ = ["UsageError", "open_store", "rerun", "run_sweep"]
+__all__ = ["UsageError", "open_store", "plot", "plot_law", "rerun", "run_sweep"]
 
-_HOMES = {"UsageError": "errors", "open_store": "analysis.reader", "rerun": "driver.rerun", "run_sweep": "driver.sweep"}
+_HOMES = {
+    "UsageError": "errors",
+    "open_store": "analysis.reader",
+    "plot": "figures.interface",
+    "plot_law": "figures.interface",
+    "rerun": "driver.rerun",
+    "run_sweep": "driver.sweep",
+}
 
 
 def __getattr__(name: str) -> Any:

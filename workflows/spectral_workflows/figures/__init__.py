@@ -2,14 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import matplotlib
-from matplotlib.figure import Figure
-
-from spectral_workflows.analysis.filters import Filters, parse_filters
+from spectral_workflows.analysis.filters import Filters
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import stale_warning
-from spectral_workflows.errors import UsageError
 from spectral_workflows.figures import (
     conditioning,
     convergence,
@@ -24,12 +20,13 @@ from spectral_workflows.figures import (
     spectra,
     training,
 )
+from spectral_workflows.figures.finish import finish
+from spectral_workflows.figures.output import render, save
 from spectral_workflows.figures.selection import Selection, read_rows
-from spectral_workflows.figures.style import STYLE, Plot, render
-from spectral_workflows.figures.view import Options, View, with_short_inputs, without_repeated_laws
-from spectral_workflows.files import replace_file
+from spectral_workflows.figures.style import Plot, styled
+from spectral_workflows.figures.view import Options, View, view_of
 
-__all__ = ["KINDS", "Options", "build_figures", "draw_figures", "render"]
+__all__ = ["KINDS", "Options", "build_figures", "draw_figures", "flagged", "render", "write_figures"]
 
 # Each kind yields the figures that the rows allow, or none. The most particular comes first, as the headline.
 KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
@@ -54,27 +51,34 @@ def build_figures(
     kinds: Sequence[str] = (),
     options: Options | None = None,
     selection: Selection | None = None,
+    *,
+    pgf: bool = False,
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
-    rows = read_rows(store, selection.numbers) if selection else store.rows(filters)
-    rows = without_repeated_laws(with_short_inputs(rows[rows["status"] == "ok"]))
-    view = View(store, rows, options or Options(), parse_filters(filters))
+    view = view_of(store, read_rows(store, selection.numbers) if selection else store.rows(filters), filters, options)
     if view.rows.empty:
         return
-    stale = stale_warning(rows, store.parameters)
+    look = view.options.look
     for kind in kinds or KINDS:
-        with matplotlib.rc_context(STYLE):
-            plots = [_flagged(plot, stale) if stale else plot for plot in KINDS[kind](view)]
+        with styled(look.style, pgf=pgf) as own_keys:
+            plots = [flagged(plot, view.stale, selection) for plot in KINDS[kind](view)]
+            for plot in plots:
+                finish(plot.figure, look, own_keys)
         yield from plots
 
 
-def _flagged(plot: Plot, warning: str) -> Plot:
-    """The title carries the warning too, because a picture travels without its caption."""
-    plot.figure.suptitle(f"{plot.figure.get_suptitle()}\nWarning: the store mixes old and new data or code")
-    return plot._replace(caption=f"{plot.caption} Warning: {warning}.")
+def flagged(plot: Plot, stale: str, selection: Selection | None = None) -> Plot:
+    """Say if the rows are unlike, or only a part. The title does too, as a picture travels without its caption."""
+    title, caption = plot.figure.get_label(), plot.caption
+    if selection:
+        title, caption = f"{title}\nFrom {selection.statement}", f"{caption} From {selection.statement}."
+    if stale:
+        title, caption = f"{title}\nWarning: the store mixes old and new data or code", f"{caption} Warning: {stale}."
+    plot.figure.set_label(title.strip())
+    return plot._replace(caption=caption)
 
 
-def draw_figures(
+def write_figures(
     store: Store,
     out_dir: str | Path,
     formats: Sequence[str] = ("png",),
@@ -82,21 +86,17 @@ def draw_figures(
     kinds: Sequence[str] = (),
     options: Options | None = None,
     selection: Selection | None = None,
-) -> list[Path]:
-    """Write those figures into a folder, and return their paths."""
-    paths = []
-    for name, _, figure in build_figures(store, filters, kinds, options, selection):
-        paths += save(name, figure, Path(out_dir), formats)
-    return paths
+) -> Iterator[tuple[list[Path], str]]:
+    """Write those figures into a folder. Gives each one's paths and caption."""
+    options = options or Options()
+    for pgf in dict.fromkeys(each == "pgf" for each in formats):  # Its text is escaped in another way.
+        for name, caption, figure in build_figures(store, filters, kinds, options, selection, pgf=pgf):
+            paths = [Path(out_dir, f"{name}.{each}") for each in formats if (each == "pgf") == pgf]
+            for path in paths:
+                save(figure, path, options.look)
+            yield paths, caption
 
 
-def save(name: str, figure: Figure, folder: Path, formats: Sequence[str]) -> list[Path]:
-    """Write one figure in each format."""
-    paths = [folder / f"{name}.{file_format}" for file_format in formats]
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, file_format in zip(paths, formats, strict=True):
-            replace_file(path, render(figure, file_format))
-    except OSError as error:
-        raise UsageError(f"can't write figures to {folder}: {error.strerror}") from error
-    return paths
+def draw_figures(store: Store, out_dir: str | Path, *choices: Any, **named: Any) -> list[Path]:
+    """As `write_figures`, but all at once, and with only the paths."""
+    return [path for paths, _ in write_figures(store, out_dir, *choices, **named) for path in paths]

@@ -4,28 +4,30 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from spectral_workflows.figures.style import COLOURS, KERNEL_NAMES, MARKERS, Plot, panels, plain_log_ticks
-from spectral_workflows.figures.view import View, final_rows, kernels_of
+from spectral_workflows.figures.curves import curves_of
+from spectral_workflows.figures.draw_curves import curve_figure
+from spectral_workflows.figures.standard_curves import stored_points, title_of
+from spectral_workflows.figures.style import Plot, ink
+from spectral_workflows.figures.view import View
+
+BULK = "bulk_condition_number"
 
 
 def conditioning(view: View) -> Iterator[Plot]:
     """For a map from the theory: the cells that were simulated as a check."""
-    rows = final_rows(view.having("condition_number"))
-    if rows.empty or "bulk_condition_number" not in rows or view.rows["simulated"].all():
+    if BULK not in view.rows or view.rows["simulated"].all():
         return
-    rows = rows[np.isfinite(rows["condition_number"] * rows["bulk_condition_number"])]
-    if rows.empty:
+    if not (points := stored_points(view, ["condition_number_simulated"], [BULK])):
         return
-    figure, axes = panels(1, 1, view.title("Condition numbers", rows, ("seed",)), (4.5, 3.2))
-    panel = axes[0, 0]
-    for kernel, colour, marker in zip(kernels_of(rows), COLOURS, MARKERS, strict=False):
-        part = rows[rows["kernel"] == kernel]
-        points = part["bulk_condition_number"], part["condition_number"]
-        panel.plot(*points, marker, color=colour, fillstyle="none", label=KERNEL_NAMES[kernel])
-    ends = rows["bulk_condition_number"].agg(["min", "max"])
-    panel.plot(ends, ends, color="0.4", linewidth=1, label="equal")
-    panel.set(xscale="log", yscale="log", xlabel="from the limit law's edges", ylabel="simulated")
-    plain_log_ticks(panel.xaxis)
-    plain_log_ticks(panel.yaxis)
-    panel.legend()
-    yield Plot("conditioning", "Each simulated cell's condition number against its bulk's predicted one.", figure)
+    points = points.where(np.isfinite(points.table["simulated"] * points.table[BULK]))
+    if points.table.empty:
+        return
+    curves = curves_of(points, BULK, ["kernel"], [])
+    title = title_of(view, "Condition numbers", points)
+    figure = curve_figure(curves, title, size=(4.5, 3.2), xscale="log", yscale="log")
+    ends = curves.table["x"].agg(["min", "max"])
+    figure.axes[0].plot(ends, ends, color=ink(), alpha=0.6, linestyle="-", marker="", label="equal")
+    figure.axes[0].set(xlabel="from the limit law's edges", ylabel="simulated")
+    yield Plot(
+        "conditioning", f"Simulated condition numbers against the bulk's predicted ones. {curves.caption}", figure
+    )

@@ -1,32 +1,32 @@
 """Any stored number over two axes, with a third as panels."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.image import AxesImage
 
+from spectral_workflows.analysis.summary import varying
 from spectral_workflows.errors import UsageError
-from spectral_workflows.figures.style import (
-    COLOUR_MAP,
-    DISTANCE_NAMES,
-    KERNEL_NAMES,
-    Plot,
-    literal,
-    panels,
-    plain_log_ticks,
-)
-from spectral_workflows.figures.view import View, describe, evenly, final_rows, is_set, kernels_of, label, value_text
+from spectral_workflows.figures.names import KERNEL_NAMES, describe, is_set, label, name_each, value_text
+from spectral_workflows.figures.points import Points, check_value, points_of, routes_of
+from spectral_workflows.figures.standard_curves import title_of
+from spectral_workflows.figures.style import Plot, panels, plain_log_ticks
+from spectral_workflows.figures.text import font_inches, literal
+from spectral_workflows.figures.view import View, evenly, kernels_of
 
 # With no column named, the first of these that the rows have.
 DEFAULT_VALUES = ("test_score", "w1", "best_ridge_error_predicted", "bulk_condition_number")
 MOST_PANELS = 12
 PANELS_PER_LINE = 4
 MOST_TICKS = 9
-MOST_LABELLED_CELLS = 8  # along a side
+MOST_LABELLED_CELLS = 12  # along a side
+LABELLED_CELL = (0.38, 0.2)  # inches
+MOST_VECTOR_CELLS = 2500
 LOG_RANGE = 30.0
 
 
@@ -35,36 +35,46 @@ def heatmap(view: View) -> Iterator[Plot]:
     value = view.options.value or _default_value(view)
     if value is None:
         return
-    rows = _rows_with(view, value)
-    names = list(view.options.axes) or _default_axes(view, rows)
+    points = _points_with(view, value)
+    rows = points.table
+    # An activation's parameters are in its name, and the kernels have panels of their own.
+    free = [name for name in points.axes if name in view.parameters or view.store.dimensions_of(name)]
+    free += [name for name in ("layer", "epoch") if any(each.column == name for each in view.filters)]
+    names = list(view.options.axes) or _default_axes(rows, free)
     if len(names) < 2:
         if view.options.value:
             raise UsageError(f"a heat map of {value} needs two parameters that vary; name them with --axes X,Y")
         return
     if not (view.options.value or view.options.axes) and len(rows.drop_duplicates(names[:2])) < 4:
         return  # a few paired cells, not a grid
-    rows, note = _hold_the_rest(view, rows, names)
+    rows, note = _hold_the_rest(rows, names, free)
     x, y, *third = names
     groups = _panels(rows, third)
     if len(groups) > MOST_PANELS:
         note += f" {MOST_PANELS} of {len(groups)} panels are shown; filters choose others."
         groups = [groups[place] for place in evenly(range(len(groups)), MOST_PANELS)]
 
-    levels = {name: pd.Index(rows[name].unique()).sort_values() for name in (x, y)}
+    levels = {name: pd.Index(rows[name].unique(), name=name).sort_values() for name in (x, y)}
     tables = [
-        group.groupby([y, x], dropna=False)[value].mean().unstack().reindex(index=levels[y], columns=levels[x])
+        group.groupby([y, x], dropna=False)["number"].mean().unstack().reindex(index=levels[y], columns=levels[x])
         for _, group in groups
     ]
     norm = _colour_scale(np.concatenate([table.to_numpy(float).ravel() for table in tables]), view.options.scale)
-    value_name = DISTANCE_NAMES.get(value, value.replace("_", " "))
+    value_name = label(value)
     columns = _columns(len(groups), rows["kernel"].nunique())
-    seeds = ("seed",) if "seed" not in names else ()
     # A parameter that changes along with an axis, as in a zipped grid, would otherwise pass for that axis's effect.
     tied = ", ".join(map(label, view.varying(rows, besides=(*names, "seed"))))
-    title = view.title(value_name + f" (also varying: {tied})" * bool(tied), rows, seeds)
-    figure, axes = panels(-(-len(groups) // columns), columns, title, (3.3, 2.7))
+    title = title_of(view, value_name + f" (also varying: {tied})" * bool(tied), Points(rows, points.axes))
+    counts = np.array([len(levels[x]), len(levels[y])])
+    small = counts.max() <= MOST_LABELLED_CELLS
+    width, height = np.maximum((3.3, 2.7), small * counts * LABELLED_CELL + (1.0, 0.8))
+    figure, axes = panels(-(-len(groups) // columns), columns, title, (width, height))
+    # Five characters must fit a cell, whatever size the figure is given.
+    room = ((view.options.look.width or figure.get_figwidth()) - 1.4) / columns / counts[0]
     for panel, (heading, _), table in zip(axes.ravel(), groups, tables, strict=False):
         image = _draw_table(panel, table, norm)
+        if small and room > 2.4 * font_inches("x-small"):
+            _write_numbers(panel, table.to_numpy(float), image)
         panel.set(title=literal(heading, 3.0), xlabel=literal(label(x)), ylabel=literal(label(y)))
     for inner in axes[:, 1:].ravel():
         inner.set_ylabel("")
@@ -72,6 +82,8 @@ def heatmap(view: View) -> Iterator[Plot]:
     for spare in axes.ravel()[len(groups) :]:
         spare.remove()
     bar = figure.colorbar(image, ax=list(figure.axes), label=literal(value_name), aspect=20 * len(axes))
+    assert bar.solids is not None
+    bar.solids.set(rasterized=False, edgecolor="face")
     if isinstance(norm, LogNorm):
         plain_log_ticks(bar.ax.yaxis)
     caption = f"{value_name} over {label(x)} and {label(y)}, averaged over seeds. Grey cells have no finite value."
@@ -85,23 +97,28 @@ def _default_value(view: View) -> str | None:
     return best if counts[best] else None
 
 
-def _rows_with(view: View, value: str) -> pd.DataFrame:
-    numeric = [name for name in view.rows if view.rows[name].dtype.kind in "if" and is_set(view.rows[name]).any()]
-    if value not in numeric:
-        choices = ", ".join(name for name in numeric if name not in view.parameters)
-        raise UsageError(f"--value {value}: the chosen rows hold no such number; choose from {choices}")
-    allowed = [*view.store.parameters, "layer", "epoch"]
-    axes = view.options.axes
+def _points_with(view: View, value: str) -> Points:
+    """Those that have the value, which is their `number`. An array has a line for each of its points."""
+    check_value(view, "--value", value)
+    routes, axes = routes_of(view.store, value), view.options.axes
+    if len(routes) > 1 and value not in routes.values():
+        raise UsageError(f"--value {value}: a heat map shows one number; choose {' or '.join(routes.values())}")
+    route = next((route for route, stored in routes.items() if stored == value), next(iter(routes)))
+    points = points_of(view, [value], axes)
+    points = Points(points.table.assign(number=points.table[route]).dropna(subset="number"), points.axes)
+    if points.table.empty:
+        raise UsageError(f"--value {value}: the chosen rows hold no such number")
+    allowed = [*points.axes[2:], "seed"]
     if axes and (len(axes) not in (2, 3) or len(set(axes)) < len(axes) or not set(axes) <= set(allowed)):
         raise UsageError(f"--axes {','.join(axes)}: give two or three of {', '.join(allowed)}")
-    return final_rows(view.having(value), keep=axes)
+    return points
 
 
-def _default_axes(view: View, rows: pd.DataFrame) -> list[str]:
+def _default_axes(rows: pd.DataFrame, free: list[str]) -> list[str]:
     """The three parameters with most values, text last, leaving out any that follows from the others."""
     names: list[str] = []
     combinations = 1
-    for name in sorted(view.varying(rows, besides=("seed",)), key=lambda name: -rows[name].nunique()):
+    for name in sorted(varying(rows, free), key=lambda name: -rows[name].nunique()):
         count = len(rows.drop_duplicates([*names, name]))
         if count > combinations and len(names) < 3 and is_set(rows[name]).all():
             names.append(name)
@@ -109,10 +126,10 @@ def _default_axes(view: View, rows: pd.DataFrame) -> list[str]:
     return sorted(names, key=lambda name: rows[name].dtype.kind not in "if")
 
 
-def _hold_the_rest(view: View, rows: pd.DataFrame, names: list[str]) -> tuple[pd.DataFrame, str]:
+def _hold_the_rest(rows: pd.DataFrame, names: list[str], free: list[str]) -> tuple[pd.DataFrame, str]:
     """Fix each other parameter that would put two settings in one cell, at its value that fills most cells."""
     held = []
-    for name in view.varying(rows, besides=(*names, "seed")):
+    for name in varying(rows, [name for name in free if name not in names]):
         pairs = rows.drop_duplicates([*names, name])
         if pairs.duplicated(names).any():
             counts = pairs[name].value_counts(dropna=False).sort_index(ascending=False)
@@ -128,7 +145,7 @@ def _panels(rows: pd.DataFrame, third: list[str]) -> list[tuple[str, pd.DataFram
     for kernel in kernels_of(rows):
         of_kernel = rows[rows["kernel"] == kernel]
         for part in [part for _, part in of_kernel.groupby(third, dropna=False)] if third else [of_kernel]:
-            groups.append((", ".join(filter(None, [KERNEL_NAMES[kernel], describe(part.iloc[0], third)])), part))
+            groups.append((", ".join(filter(None, [KERNEL_NAMES[kernel], *name_each(part[third].iloc[:1])])), part))
     return groups
 
 
@@ -149,22 +166,30 @@ def _colour_scale(values: Any, scale: str) -> Normalize:
     return Normalize(low, high)
 
 
-def _draw_table(axes: Axes, table: pd.DataFrame, norm: Normalize) -> AxesImage:
-    values = table.to_numpy(float)
+def _draw_table(axes: Axes, table: pd.DataFrame, norm: Normalize) -> QuadMesh:
+    values = np.ma.masked_invalid(table.to_numpy(float))
     axes.set_facecolor("0.88")
-    image = axes.imshow(values, cmap=COLOUR_MAP, norm=norm, origin="lower", aspect="auto", interpolation="none")
+    axes.grid(False)
+    edges = [np.arange(count + 1) - 0.5 for count in values.shape[::-1]]
+    # Coloured edges close the seams that a PDF viewer shows between cells.
+    seams: dict[str, Any] = {"rasterized": True} if values.size > MOST_VECTOR_CELLS else {"ec": "face", "lw": 0.2}
+    image = axes.pcolormesh(*edges, values, norm=norm, **seams)
     for axis, levels in ((axes.xaxis, table.columns), (axes.yaxis, table.index)):
         numeric = levels.dtype.kind in "if"
         places = range(0, len(levels), -(-len(levels) // (MOST_TICKS if numeric else 2 * MOST_TICKS)))
-        names = [f"{levels[i]:.3g}" if levels.dtype.kind == "f" else value_text(levels[i]) for i in places]
+        names = [value_text(str(levels.name), levels[i], 3) for i in places]
         texts = [literal(name, 1.6) for name in names]
         axis.set_ticks(places, texts)
+        axis.set_gid("names")
         if axis is axes.xaxis and sum(map(len, texts)) > 28:
             axis.set_tick_params(rotation=45 if numeric else 90)
-    if max(values.shape) <= MOST_LABELLED_CELLS:
-        for (line, column), value in np.ndenumerate(values):
-            if not np.isnan(value):
-                colour = "white" if np.isfinite(value) and norm(value) < 0.55 else "black"
-                text = f"{value:.0f}" if 100 <= abs(value) < 1e4 else f"{value:.{3 if 1 <= value < 10 else 2}g}"
-                axes.text(column, line, text, ha="center", va="center", fontsize=6.5, color=colour, in_layout=False)
     return image
+
+
+def _write_numbers(axes: Axes, values: Any, image: QuadMesh) -> None:
+    for (line, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            brightness = np.dot(image.to_rgba(value)[:3], (0.3, 0.59, 0.11)) if np.isfinite(value) else 1.0
+            text = f"{value:.0f}" if 100 <= abs(value) < 1e4 else f"{value:.{3 if 1 <= value < 10 else 2}g}"
+            text, colour = re.sub(r"e\+?(-?)0*", r"e\1", text), "white" if brightness < 0.5 else "black"
+            axes.text(column, line, text, ha="center", va="center", fontsize="x-small", color=colour, in_layout=False)

@@ -5,8 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from spectral_workflows.figures.style import SKY, Plot, literal, wrapped_panels
-from spectral_workflows.figures.view import View, describe
+from spectral_workflows.figures.names import describe
+from spectral_workflows.figures.spectrum import BARS
+from spectral_workflows.figures.style import Plot, wrapped_panels
+from spectral_workflows.figures.text import literal
+from spectral_workflows.figures.view import View
 
 MOST_SETTINGS = 6
 
@@ -21,7 +24,7 @@ def inner_products(view: View) -> Iterator[Plot]:
     figure, axes = wrapped_panels(len(shown), 3, title, size=(3.4, 2.4), sharex=True)
     for panel, (row, stored) in zip(axes, shown.iterrows(), strict=True):
         edges, counts = view.array(row, "inner_product_edges"), view.array(row, "inner_product_counts")
-        panel.stairs(counts / counts.sum() / np.diff(edges), edges, fill=True, color=SKY, linewidth=0)
+        panel.stairs(counts / counts.sum() / np.diff(edges), edges, **BARS)
         spread = f"99% lie in [{stored['inner_product_low']:.2g}, {stored['inner_product_high']:.2g}]".replace("-", "−")
         heading = f"{describe(stored, view.varying(shown, view.network_parameters))}\n{spread}"
         panel.set(title=literal(heading.strip(), 3.0), xlabel="inner product", ylabel="density")

@@ -28,7 +28,7 @@ def select_rows(store: Store, most_rows: int) -> Selection:
         if len(values) > 1 and owner_of(name) != "activation":  # Those are part of the activation's name.
             ranks[name] = codes.astype(np.min_scalar_type(len(values)))
     most_values = MOST_VALUES
-    while len((places := _thinned(ranks, total, most_values))) > most_rows and most_values > 1:
+    while len(places := _thinned(ranks, total, most_values)) > most_rows and most_values > 1:
         most_values = most_values * 3 // 4
     parts = []
     for name, codes in ranks.items():

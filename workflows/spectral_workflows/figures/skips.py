@@ -3,43 +3,26 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from spectral_workflows.figures.pairs import coloured_settings, draw_pair, pair_legend
-from spectral_workflows.figures.style import COLOURS, KERNEL_NAMES, Plot, panels, plain_log_ticks
-from spectral_workflows.figures.view import View, final_rows, kernels_of
-
-ROUTES = ["bulk_condition_number", "condition_number"]
+from spectral_workflows.figures.draw_curves import curve_figure
+from spectral_workflows.figures.points import ROUTES
+from spectral_workflows.figures.standard_curves import at_largest_n, chosen_curves, stored_points, title_of
+from spectral_workflows.figures.style import Plot
+from spectral_workflows.figures.view import View
 
 
 def skips(view: View) -> Iterator[Plot]:
-    """A panel for each kernel, without LayerNorm and with it, and a colour for each other setting."""
-    rows = final_rows(view.rows[view.rows["epoch"] < 0])
-    if not {"skip", "layer_norm"}.intersection(view.varying(rows)) or rows["depth"].nunique() < 2:
+    """A panel for each kernel, without LayerNorm and with it, and a line for each other setting."""
+    view = view.untrained()
+    if not {"skip", "layer_norm"}.intersection(view.varying(view.rows)) or view.rows["depth"].nunique() < 2:
         return
-    rows = rows.reindex(columns=rows.columns.union(ROUTES, sort=False))
-    rows = rows[rows["kernel"].isin(rows.loc[np.isfinite(rows[ROUTES]).any(axis=1), "kernel"])]
-    if rows.empty:
+    if not (points := stored_points(view, ["condition_number"])):
         return
-    settings, note = coloured_settings(view, rows, besides=("depth", "layer_norm"))
-    rows = pd.concat(settings)
-    kernels, norms = kernels_of(rows), sorted(set(rows["layer_norm"]))
-    title = view.title("The condition number against depth", rows, ("seed",))
-    figure, axes = panels(len(kernels), len(norms), title, (3.6, 2.6), sharex=True, sharey="row")
-    for kernel, line in zip(kernels, axes, strict=True):
-        for norm, panel in zip(norms, line, strict=True):
-            for setting, colour in zip(settings, COLOURS, strict=False):
-                part = setting[(setting["kernel"] == kernel) & (setting["layer_norm"] == norm)]
-                means = np.exp(np.log(part[ROUTES]).groupby(part["depth"]).mean())
-                draw_pair(panel, means.index.to_numpy(), *means.to_numpy().T, colour=colour)
-            heading = f"{KERNEL_NAMES[kernel]}, {'with' if norm else 'no'} LayerNorm"
-            panel.set(title=heading, xscale="log", yscale="log", xlabel="depth" * (kernel == kernels[-1]))
-        line[0].set_ylabel("condition number")
-        plain_log_ticks(line[0].yaxis)
-    plain_log_ticks(axes[0, 0].xaxis)
-    pair_legend(view, figure, settings, besides=("depth", "layer_norm"))
-    caption = (
-        "Lines and crosses are the ratio of the limit law's ends, and circles that of the simulated eigenvalues, at "
-        "each setting's largest n; both are geometric means over seeds. A singular kernel has no point."
-    )
-    yield Plot("skips", caption + note, figure)
+    table = points.table
+    points = points.where(table["kernel"].isin(table.loc[np.isfinite(table[list(ROUTES)]).any(axis=1), "kernel"]))
+    if not points.table.empty:
+        panels = [name for name in ("kernel", "layer_norm") if name in points.axes]
+        points, curves, caption = chosen_curves(at_largest_n(points, "depth"), "depth", panels)
+        title = title_of(view, "The condition number against depth", points)
+        figure = curve_figure(curves, title, size=(3.6, 2.6), xscale="log", yscale="log")
+        yield Plot("skips", f"Each setting is at its largest n. {caption}", figure)

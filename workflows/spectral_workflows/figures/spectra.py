@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from spectral_workflows.figures.names import KERNEL_NAMES
 from spectral_workflows.figures.spectrum_grid import spectrum_grid
-from spectral_workflows.figures.style import KERNEL_NAMES, Plot
+from spectral_workflows.figures.style import Plot
 from spectral_workflows.figures.view import View, final_rows, kernels_of
 
 MOST_SETTINGS = 6
@@ -26,9 +27,7 @@ def spectra(view: View) -> Iterator[Plot]:
             layer = "" if stored["layer"] == stored["depth"] else f", layer {stored['layer']}"
             line[columns.index(stored["kernel"])] = (row, KERNEL_NAMES[stored["kernel"]] + layer)
         lines.append(line)
-    caption = (
-        "Eigenvalues of each kernel and its limit law. An atom's stem has its mass as a share of the panel's height."
-    )
+    caption = "Eigenvalues of each kernel and its limit law. An arrow marks an atom, whose mass is written beside it."
     if "ks_finite" in shown and shown["ks_finite"].notna().any():
         caption += " An NTK's finite law takes a few numbers from its network's backward pass, and no eigenvalue."
     yield Plot("spectra", caption + note, spectrum_grid(view, "Kernel spectra", cells, lines))

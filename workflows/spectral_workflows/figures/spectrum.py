@@ -4,11 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from spectral_workflows.analysis.outliers import find_detached, find_outliers, with_finite_end
-from spectral_workflows.figures.style import BLUE, SKY, VERMILION, plain_log_ticks
+from spectral_workflows.figures.style import ink, plain_log_ticks
+from spectral_workflows.figures.text import literal
 
 Floats = NDArray[np.float64]
 
@@ -24,6 +26,7 @@ ROUNDING_FLOAT32 = 1e-6
 MOST_HIDDEN = 0.02
 # A peak of the density is cut off where it would flatten the histogram to less than this share of its height.
 LOWEST_HISTOGRAM = 0.25
+BARS: dict[str, Any] = {"fill": True, "color": "C0", "alpha": 0.45, "linewidth": 0}
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Spectrum:
     blurred: bool = False  # the finite NTK spills over its law's edges, which makes no outliers
     finite_x: Floats = field(default_factory=lambda: np.empty(0))  # an NTK's finite law
     finite_pdf: Floats = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.eigenvalues.size or self.curve_x.size or self.atom_masses.size)
 
     @property
     def drawn_atoms(self) -> NDArray[np.bool_]:
@@ -83,6 +90,8 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     points = np.concatenate([*bulks, *atoms])
     low, high = points.min(), points.max()
     if high - low <= ROUNDING * abs(high):
+        if scale == "log" and low > 0:
+            return low / 2, 2 * high, True
         return low - max(abs(low), 1.0) / 2, high + max(abs(low), 1.0) / 2, False
     crowded = any(
         np.quantile(bulk, mass) - low < room * (high - low) for bulk in bulks for mass, room in CROWDED.items()
@@ -95,8 +104,17 @@ def axis_limits(spectra: list[Spectrum], scale: str = "auto") -> tuple[float, fl
     return low, high, False
 
 
+def shared_scale(spectra: list[Spectrum], scale: str) -> str:
+    """One kind of axis for panels that are to be compared: logarithmic if any of them needs that."""
+    return "log" if any(axis_limits([each], scale)[2] for each in spectra if not each.is_empty) else "linear"
+
+
 def draw_spectrum(
-    axes: Axes, spectrum: Spectrum, limits: tuple[float, float, bool], law_name: str = "limit density"
+    axes: Axes,
+    spectrum: Spectrum,
+    limits: tuple[float, float, bool],
+    law_name: str = "limit density",
+    histogram_name: str = "simulated eigenvalues",
 ) -> None:
     """Draw the histogram, density, atoms and outliers.
 
@@ -110,21 +128,21 @@ def draw_spectrum(
     top, hidden = 0.0, masses[values < low].sum()
     if (inside := values >= low).any():
         heights, edges = _histogram(np.asarray(position(values[inside])), masses[inside], bins[1] - bins[0])
-        label = "simulated eigenvalues" if spectrum.eigenvalues.size else "eigenvalues of the data"
-        axes.stairs(heights, 10**edges if logarithmic else edges, fill=True, color=SKY, linewidth=0, label=label)
+        label = histogram_name if spectrum.eigenvalues.size else "eigenvalues of the data"
+        axes.stairs(heights, 10**edges if logarithmic else edges, label=label, **BARS)
         top = heights.max()
 
     histogram_top = top
     x, density = _along_axis(spectrum.curve_x, spectrum.curve_pdf, logarithmic)
     if x.size:
-        axes.plot(x, density, color=VERMILION, linewidth=1.3, label=law_name)
+        axes.plot(x, density, color="C1", linestyle="-", marker="", label=law_name)
         ceiling = _density_ceiling(np.asarray(position(x)), density, bins)
         top = np.clip(ceiling, top, top / LOWEST_HISTOGRAM) if top else ceiling
         if logarithmic and not values.size:
             hidden = 1 - spectrum.atom_masses.sum() - np.trapezoid(density[x >= low], np.log10(x[x >= low]))
     x, density = _along_axis(spectrum.finite_x, spectrum.finite_pdf, logarithmic)
     if x.size:
-        axes.plot(x, density, color="0.1", linewidth=1.0, label="finite law")
+        axes.plot(x, density, color=ink(), linestyle="--", marker="", label="finite law")
         top = max(top, min(density.max(), histogram_top / LOWEST_HISTOGRAM))
 
     margin = 0.04 * (end - start)
@@ -133,13 +151,12 @@ def draw_spectrum(
         plain_log_ticks(axes.xaxis)
     else:
         axes.set_xlim(start - margin, end + margin)
-    axes.set(
-        ylim=(0, 1.14 * top or 1.0), xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density"
-    )
-    notes = _draw_atoms(axes, spectrum) + [f"mass {hidden:.2g} is left of the axis"] * bool(hidden > MOST_HIDDEN)
-    if notes:
-        text = "\n".join(notes)
-        axes.text(1, 1, text, transform=axes.transAxes, ha="right", va="top", fontsize=7, in_layout=False)
+    notes = _draw_atoms(axes, spectrum)
+    if hidden > MOST_HIDDEN:
+        _note(axes, 0.0, notes, f"mass {hidden:.2g} is left of the axis")
+        notes += 1
+    axes.set_ylim(0, (1.08 + 0.12 * notes) * top or 1.0)
+    axes.set(xlabel="eigenvalue", ylabel="density per decade" if logarithmic else "density")
     _mark_outliers(axes, spectrum.outliers)
 
 
@@ -164,18 +181,32 @@ def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
     return float(min(peak, 2 * typical) if typical else peak)
 
 
-def _draw_atoms(axes: Axes, spectrum: Spectrum) -> list[str]:
-    """An atom has no density, so it is a stem whose share of the panel's height is its mass. Returns their notes."""
+def _draw_atoms(axes: Axes, spectrum: Spectrum) -> int:
+    """An atom's density is infinite, so it is an arrow through the whole panel, with its mass in words.
+
+    Returns how many lines of words there are.
+    """
     drawn = spectrum.drawn_atoms
     atoms = list(zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True))
-    stem: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": "0.15", "clip_on": False, "zorder": 4}
-    for location, mass in atoms:
+    arrow: dict[str, Any] = {"color": ink(), "linestyle": ":", "marker": "^", "markevery": [1], "clip_on": False}
+    for line, (location, mass) in enumerate(atoms):
         x = max(location, axes.get_xlim()[0])  # zero is off a log axis
-        axes.plot([x, x], [0, mass], marker="o", markevery=[1], markersize=4, label="atom of the limit", **stem)
-    return [f"atom: mass {mass:.3g} at {location:.3g}" for location, mass in atoms if len(atoms) <= MOST_ATOMS]
+        axes.plot([x, x], [0, 1], transform=axes.get_xaxis_transform(), label="atom of the limit", zorder=4, **arrow)
+        if len(atoms) <= MOST_ATOMS:
+            share = (axes.transScale + axes.transLimits).transform((x, 0))[0]
+            _note(axes, share, line, f"mass {mass:.3g} at {location:.3g}")
+    return len(atoms) if len(atoms) <= MOST_ATOMS else 0
+
+
+def _note(axes: Axes, share: float, line: int, text: str) -> None:
+    """A line of words at the top, beside this share of the panel's width."""
+    side, down = (1 if share < 0.55 else -1), -line * rcParams["font.size"]
+    place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
+    align = "left" if side > 0 else "right"
+    axes.annotate(literal(text), (share, 1), (5 * side, down), ha=align, fontsize="small", in_layout=False, **place)
 
 
 def _mark_outliers(axes: Axes, outliers: Floats) -> None:
     if outliers.size:
-        marks: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": BLUE, "markersize": 4.5, "zorder": 3}
+        marks: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "color": "C0", "zorder": 3}
         axes.plot(outliers, np.full(outliers.size, 0.05), "v", label="outlier", **marks)

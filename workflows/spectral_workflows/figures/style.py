@@ -1,43 +1,71 @@
-"""The look that every figure shares."""
+"""The look that every figure shares, unless the user has a style of their own."""
 
-import io
-import re
-import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import matplotlib
+import matplotlib.style
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, LogLocator, NullFormatter
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from numpy.typing import NDArray
 
+from spectral_workflows.errors import UsageError
+from spectral_workflows.figures.text import literal
+
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
-COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
-MARKERS = ("o", "s", "^", "D", "v", "P")
-COLOUR_MAP = "viridis"
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
+# Markers and dashes tell the lines apart in grey too.
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p")
+DASHES = ("-", "--", "-.", ":", (0, (7, 1.5)), (0, (4, 1.2, 1, 1.2, 1, 1.2)))
 
-KERNEL_NAMES = {"ck": "CK", "ntk": "NTK", "surrogate": "NTK surrogate"}
-DISTANCE_NAMES = {"w1": "W₁ / mean", "ks": "KS distance"}
-FORMATS = ("png", "pdf", "svg")
-
+FONT_SIZE = 9
+#: Used only if the user has set none of matplotlib's settings of appearance.
 STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "figure.titlesize": 9,
+    "font.size": FONT_SIZE,
+    "axes.titlesize": "medium",
+    "figure.titlesize": "medium",
     "legend.fontsize": 8,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 2.4,
+    "legend.handletextpad": 0.5,
+    "legend.labelspacing": 0.3,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "lines.markeredgewidth": 0.8,
     "savefig.dpi": 150,
-    "text.usetex": False,
+}
+_APPEARANCE = (
+    "font.",
+    "text.",
+    "mathtext.",
+    "axes.",
+    "legend.",
+    "lines.",
+    "xtick.",
+    "ytick.",
+    "grid.",
+    "figure.figsize",
+)
+_APPEARANCE += ("figure.dpi", "savefig.dpi")
+# Each is used unless the user has set that very key.
+_FILE_SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "kernel-spectra",  # the same store gives the same bytes
+    "pgf.texsystem": "pdflatex",
 }
-CHARACTERS_PER_INCH = 14
+_PGF_SETTINGS = {"font.family": "serif", "pgf.rcfonts": False}  # the document's own fonts
 
 
 class Plot(NamedTuple):
@@ -48,32 +76,53 @@ class Plot(NamedTuple):
     figure: Figure
 
 
-def literal(text: str, inches: float = 100.0) -> str:
-    """Text that may come from a user, wrapped to a width and safe from matplotlib's math mode."""
-    lines = [part for line in text.splitlines() for part in _wrap(line, int(inches * CHARACTERS_PER_INCH))]
-    return "\n".join(lines).replace("$", r"\$")
+@contextmanager
+def styled(style: str | None = None, *, pgf: bool = False) -> Iterator[set[str]]:
+    """Apply a style sheet over the user's matplotlibrc, or else our own look. Gives the keys that the user has set."""
+    own = set(matplotlib.rc_params_from_file(matplotlib.matplotlib_fname(), use_default_template=False))
+    own |= {key for key in rcParams if key != "backend" and rcParams[key] != matplotlib.rcParamsDefault[key]}
+    look = {} if style or any(key.startswith(_APPEARANCE) for key in own) else STYLE
+    ours = {key: value for key, value in (_FILE_SETTINGS | (_PGF_SETTINGS if pgf else {})).items() if key not in own}
+    with matplotlib.rc_context(look | ours):
+        if style:
+            sheet = _style_sheet(style)
+            matplotlib.style.use(sheet)
+            own |= set(sheet)
+        if pgf:  # LaTeX sets all of its text.
+            rcParams["text.usetex"] = True
+        yield own
 
 
-def _wrap(line: str, width: int) -> list[str]:
-    """Break between the items of a list of "name = value", and inside only an item that is too long for a line."""
-    lines: list[str] = []
-    for item in re.split(r"(?<=,) ", line):
-        if lines and len(lines[-1]) + len(item) < width:
-            lines[-1] += f" {item}"
-        else:
-            lines += textwrap.wrap(item, width, break_on_hyphens=False)
-    return lines
+def _style_sheet(style: str) -> dict[Any, Any]:
+    if style == "default":
+        return {}
+    try:
+        sheet = matplotlib.style.library.get(style)
+        return dict(sheet or matplotlib.rc_params_from_file(style, fail_on_error=True, use_default_template=False))
+    except (OSError, ValueError) as error:
+        names = ", ".join(name for name in matplotlib.style.available if not name.startswith("seaborn"))
+        raise UsageError(f"--style {style}: {error}; give a style file, or a name such as {names}") from None
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """The colour, marker and dashes of a panel's nth line. What the user's `axes.prop_cycle` sets comes first."""
+    cycle = list(rcParams["axes.prop_cycle"])
+    ours = {"color": "C0", "marker": MARKERS[number % len(MARKERS)], "linestyle": DASHES[number % len(DASHES)]}
+    return ours | cycle[number % len(cycle)]
+
+
+def ink() -> Any:
+    """The colour of text, which is black unless the background is dark."""
+    return rcParams["text.color"]
 
 
 def panels(
     rows: int, columns: int, title: str, size: tuple[float, float] = (3.2, 2.3), **shared: Any
 ) -> tuple[Figure, NDArray[Any]]:
-    """A titled figure and its rows × columns array of axes, each `size` inches."""
-    width = max(columns * size[0], 5.0)
-    heading = literal(title, width - 0.3)
-    height = rows * size[1] + 0.5 + 0.2 * heading.count("\n")
-    figure = Figure(figsize=(width, height), layout="constrained")
-    figure.suptitle(heading)
+    """A figure and its rows × columns array of axes, each `size` inches. `finish` adds the title and the legend."""
+    zoom = max(rcParams["font.size"] / FONT_SIZE, 1.0)
+    figure = Figure(figsize=(max(columns * size[0], 5.0) * zoom, rows * size[1] * zoom), layout="constrained")
+    figure.set_label(title)
     return figure, np.asarray(figure.subplots(rows, columns, squeeze=False, **shared))
 
 
@@ -94,38 +143,30 @@ def name_line(axes: Axes, text: str) -> None:
             "xytext": (-6, 0),
             "textcoords": "offset points",
         }
-        name = literal(text, 2.3)
-        axes.annotate(name, (0, 0.5), rotation=90, ha="right", va="center", ma="center", fontsize=8, **place)
+        axes.annotate(literal(text, 2.0), (0, 0.5), rotation=90, ha="right", va="center", ma="center", **place)
 
 
-def shared_legend(figure: Figure, columns: int = 5) -> None:
-    """One legend under the panels, with each label once."""
-    entries = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+class _RoundNumbers(LogLocator):
+    """Ticks between the decades too, where the axis spans few."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        decades = abs(np.log10(vmax / vmin)) if vmin > 0 else np.inf
+        steps = (1.0,) if decades > 3 else (1.0, 3.0) if decades > 2 else (1.0, 2.0, 5.0)
+        self.set_params(subs=steps if decades > 0.9 else (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0), numticks=7)
+        return super().tick_values(vmin, vmax)
 
 
-def plain_log_ticks(axis: matplotlib.axis.Axis) -> None:
-    """Label a log axis with ordinary numbers where they are short, and between the decades too when it spans few."""
-    low, high = sorted(axis.get_view_interval())
-    decades = np.log10(high / low)
-    steps = (1.0,) if decades > 3 else (1.0, 3.0) if decades > 2 else (1.0, 2.0, 5.0)
-    axis.set_major_locator(LogLocator(subs=steps, numticks=7))
-    plain = low > 1e-4 and high < 1e5
-    axis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{value:g}")
-        if plain
-        else LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
-    )
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a log axis with ordinary numbers where they are short, whatever limits it is given later."""
+
+    def name(value: float, _: int) -> str:
+        low, high = sorted(axis.get_view_interval())
+        if low > 1e-4 and high < 1e5:
+            return f"{value:g}"
+        digits, exponent = f"{value:.3e}".split("e")
+        factor = "" if float(digits) == 1 else rf"{float(digits):g}{{\times}}"
+        return rf"$\mathdefault{{{factor}10^{{{int(exponent)}}}}}$"
+
+    axis.set_major_locator(_RoundNumbers())
+    axis.set_major_formatter(FuncFormatter(name))
     axis.set_minor_formatter(NullFormatter())
-
-
-def render(figure: Figure, file_format: str) -> bytes:
-    """The figure as a PNG, PDF or SVG file, with no date in it."""
-    undated: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-    file = io.BytesIO()
-    with matplotlib.rc_context(STYLE):
-        figure.savefig(file, format=file_format, metadata=undated.get(file_format))
-    return file.getvalue()

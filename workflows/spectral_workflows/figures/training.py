@@ -1,30 +1,20 @@
 """Trained networks: the kernels before and after, what two PCs know of the labels, and the course of training."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from spectral_workflows.figures.names import KERNEL_NAMES, describe
 from spectral_workflows.figures.spectrum import axis_limits, draw_spectrum
 from spectral_workflows.figures.spectrum_grid import PANEL
-from spectral_workflows.figures.style import (
-    BLUE,
-    COLOURS,
-    KERNEL_NAMES,
-    MARKERS,
-    ORANGE,
-    Plot,
-    literal,
-    name_line,
-    panels,
-    plain_log_ticks,
-    shared_legend,
-)
-from spectral_workflows.figures.view import View, describe, evenly, final_rows
+from spectral_workflows.figures.style import Plot, ink, line_style, name_line, panels, plain_log_ticks
+from spectral_workflows.figures.text import literal
+from spectral_workflows.figures.view import View, evenly, final_rows
 
 MOST_SETTINGS = 3
+MOST_COURSES = 6
 MOST_EPOCHS = 4
 MOST_LAYERS = 5
 
@@ -42,7 +32,7 @@ def training(view: View) -> Iterator[Plot]:
             if part["layer"].nunique() > 1:
                 yield _layers(view, part, suffix, note)
     if not (of_ck := rows[rows["kernel"] == "ck"]).empty:
-        yield from _course(view, *view.choose_cells(of_ck, len(COLOURS)))
+        yield from _course(view, *view.choose_cells(of_ck, MOST_COURSES))
 
 
 def _when(epoch: int) -> str:
@@ -53,14 +43,14 @@ def _score_text(stored: pd.Series, column: str) -> str:
     return f"accuracy {stored[column]:.1%}" if stored["classes"] > 0 else f"R² {stored[column]:.3f}".replace("-", "−")
 
 
-def _draw_spectra(view: View, line: list[Axes], rows: list[int]) -> None:
+def _draw_spectra(view: View, line: list[Axes], rows: list[int], headings: list[str]) -> None:
     """One layer's spectra on a common axis, so that what training moves is seen to move."""
     spectra = [view.spectrum(row) for row in rows]
     limits = axis_limits(spectra, view.options.scale)
-    for axes, spectrum in zip(line, spectra, strict=True):
+    for axes, spectrum, heading in zip(line, spectra, headings, strict=True):
         draw_spectrum(axes, spectrum, limits, "limit density at initialisation")
         largest = ", ".join(f"{value:.4g}" for value in spectrum.eigenvalues[:-3:-1])
-        axes.set_title(f"{axes.get_title()}\nlargest: {largest}")
+        axes.set_title(literal(f"{heading}\nlargest: {largest}"))
     top = max(axes.get_ylim()[1] for axes in line)
     for axes in line:
         axes.set_ylim(0, top)
@@ -76,35 +66,35 @@ def _before_and_after(view: View, cell: pd.DataFrame, suffix: str, note: str) ->
         f"The {kernel}" + f" of layer {shown['layer'].iloc[0]}" * (kernel == "CK") + " in training", cell
     )
     figure, axes = panels(1 + fitted, len(shown), title, (3.7, 2.5))
+    headings = []
     for column, (row, stored) in enumerate(shown.iterrows()):
         tested = f", test {_score_text(stored, 'test_score')}" if pd.notna(stored["test_score"]) else ""
-        axes[0, column].set_title(_when(stored["epoch"]) + tested)
+        headings.append(_when(stored["epoch"]) + tested)
         if fitted:
             _draw_fit(axes[1, column], stored, view.array(row, "labels"), view.array(row, "pc_fit"))
-    _draw_spectra(view, list(axes[0]), list(shown.index))
-    shared_legend(figure, columns=3 if shown["classes"].iloc[0] == 2 else 4)
+    _draw_spectra(view, list(axes[0]), list(shown.index), headings)
     caption = f"The {kernel}'s eigenvalues under the limit law at initialisation"
     caption += ", and the training labels against a linear fit to the CK's top two PCs." if fitted else "."
     yield Plot(f"training{suffix}", caption + note, figure)
 
 
 def _draw_fit(axes: Axes, stored: pd.Series, labels: np.ndarray, fit: np.ndarray) -> None:
-    axes.set_title(f"top two PCs: {_score_text(stored, 'pc_score')}")
+    axes.set_title(literal(f"top two PCs: {_score_text(stored, 'pc_score')}"))
     if stored["classes"] == 0:
-        axes.axline((labels.mean(), labels.mean()), slope=1, color="0.6", linewidth=0.8)
-        axes.plot(labels, fit, ".", color=BLUE, markersize=2.5, alpha=0.6, rasterized=labels.size > 2000)
+        axes.axline((labels.mean(), labels.mean()), slope=1, color=ink(), alpha=0.4)
+        axes.plot(labels, fit, ".", color="C0", markeredgewidth=0, alpha=0.6, rasterized=labels.size > 2000)
         ends = [*axes.get_xlim(), *axes.get_ylim()]
         axes.set(xlabel="training label", ylabel="fit from the top two PCs", ylim=(min(ends), max(ends)))
         return
     bins = np.histogram_bin_edges(fit, 60).tolist()
     if stored["classes"] == 2:
-        axes.hist(fit[labels == 0], bins, histtype="stepfilled", color=ORANGE, label="first class")
-        axes.hist(fit[labels == 1], bins, histtype="step", color=BLUE, linewidth=1.2, label="second class")
+        axes.hist(fit[labels == 0], bins, histtype="stepfilled", color="C1", alpha=0.5, label="first class")
+        axes.hist(fit[labels == 1], bins, histtype="step", color="C0", label="second class")
         axes.set(xlabel="logit from the top two PCs", ylabel="samples")
     else:
-        axes.hist(fit, bins, histtype="stepfilled", color=BLUE)
+        axes.hist(fit, bins, histtype="stepfilled", color="C0")
         axes.set(xlabel="lead of the true class's logit", ylabel="samples")
-    axes.axvline(0, color="0.4", linewidth=0.8)
+    axes.axvline(0, color=ink(), alpha=0.4)
     axes.locator_params(axis="x", nbins=6)
 
 
@@ -113,12 +103,9 @@ def _layers(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Plot:
     row_at = dict(zip(zip(cell["epoch"], cell["layer"], strict=True), cell.index, strict=True))
     figure, axes = panels(len(epochs), len(layers), view.title("The CK at each layer in training", cell), PANEL)
     for layer, column in zip(layers, axes.T, strict=True):
-        for panel in column:
-            panel.set_title(f"layer {layer}")
-        _draw_spectra(view, list(column), [row_at[epoch, layer] for epoch in epochs])
+        _draw_spectra(view, list(column), [row_at[epoch, layer] for epoch in epochs], [f"layer {layer}"] * len(epochs))
     for epoch, line in zip(epochs, axes, strict=True):
         name_line(line[0], _when(epoch))
-    shared_legend(figure)
     caption = "Eigenvalues of each layer's CK under the limit law at initialisation."
     return Plot(f"training-layers{suffix}", caption + note, figure)
 
@@ -126,20 +113,18 @@ def _layers(view: View, cell: pd.DataFrame, suffix: str, note: str) -> Plot:
 def _course(view: View, cells: list[pd.DataFrame], note: str) -> Iterator[Plot]:
     shown = pd.concat(cells)
     figure, [[losses, tests, fits]] = panels(1, 3, view.title("The course of training", shown), (3.0, 2.7))
-    for cell, colour, marker in zip(cells, COLOURS, MARKERS, strict=False):
+    for number, cell in enumerate(cells):
         last = final_rows(cell, keep=["epoch"]).sort_values("epoch")
         loss = view.array(last.index[-1], "epoch_losses")
         name = literal(describe(cell.iloc[0], view.varying(shown)))
-        losses.plot(np.arange(1, loss.size + 1), loss, color=colour, linewidth=1)
-        points: dict[str, Any] = {"color": colour, "marker": marker, "markersize": 4, "linestyle": ":"}
-        tests.plot(last["epoch"], last["test_score"], label=name, **points)
-        fits.plot(last["epoch"], last["pc_score"], **points)
+        losses.plot(np.arange(1, loss.size + 1), loss, **(line_style(number) | {"marker": ""}))
+        tests.plot(last["epoch"], last["test_score"], label=name, **line_style(number))
+        fits.plot(last["epoch"], last["pc_score"], **line_style(number))
     if any(np.any(np.asarray(line.get_ydata()) > 0) for line in losses.lines):
         losses.set_yscale("log")
         plain_log_ticks(losses.yaxis)
     score = " or ".join(sorted({"accuracy" if classes > 0 else "R²" for classes in shown["classes"]}))
     losses.set(xlabel="epoch", ylabel="training loss")
-    tests.set(xlabel="epoch", ylabel=f"test {score}")
-    fits.set(xlabel="epoch", ylabel=f"{score} from the top two PCs")
-    shared_legend(figure, columns=2)
+    tests.set(xlabel="epoch", ylabel=literal(f"test {score}"))
+    fits.set(xlabel="epoch", ylabel=literal(f"{score} from the top two PCs"))
     yield Plot("training-course", "Each epoch's mean loss, and the scores at the recorded epochs." + note, figure)

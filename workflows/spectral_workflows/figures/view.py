@@ -1,36 +1,21 @@
 """The rows of a store that are to be drawn, and how to choose among them and name them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spectral_workflows.analysis.filters import Filter
+from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import owner_of
+from spectral_workflows.analysis.summary import owner_of, stale_warning
+from spectral_workflows.figures.finish import Look
+from spectral_workflows.figures.names import KERNEL_NAMES, describe, is_set, with_short_names
 from spectral_workflows.figures.spectrum import Spectrum
-from spectral_workflows.figures.style import KERNEL_NAMES
 
-SYMBOLS = {
-    "gamma": "γ",
-    "gammas": "γ",
-    "gamma0": "γ₀",
-    "remove_pcs": "PCs removed",
-    "weight_scale": "σw",
-    "bias_scale": "σb",
-    "weight_scales": "σw",
-    "bias_scales": "σb",
-    "readout_weight_scale": "readout σw",
-    "readout_bias_scale": "readout σb",
-    "skips": "skip",
-    "layer_norm": "LayerNorm",
-    "layer_norms": "LayerNorm",
-}
 # A title leaves these out while they have their usual value, as it does any parameter at its default.
 USUAL = {
     "train_biases": 0,
@@ -38,7 +23,6 @@ USUAL = {
     "train_target": "auto",
 }
 SAMPLE_PARAMETERS = ("input", "gamma0", "remove_pcs", "n", "seed")  # and the input's own, input_*
-LONGEST_VALUE = 30  # characters; a per-layer list may have thousands
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,7 @@ class Options:
     value: str | None = None  # the heat map's column
     axes: tuple[str, ...] = ()  # the heat map's x, y and panels
     scale: str = "auto"  # of the eigenvalue axis and the heat map's colours: auto, linear or log
+    look: Look = field(default_factory=Look)
 
 
 @dataclass(frozen=True)
@@ -59,6 +44,16 @@ class View:
     options: Options = Options()
     #: Those that chose the rows. Some may choose among a row's points too, such as its ridges.
     filters: tuple[Filter, ...] = ()
+    #: How many cells met the filters but failed.
+    failed: int = 0
+
+    @cached_property
+    def stale(self) -> str:
+        """A warning if the rows come from different data or code."""
+        return stale_warning(self.rows, self.store.parameters)
+
+    def untrained(self) -> "View":
+        return replace(self, rows=self.rows[self.rows["epoch"] < 0])
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -95,11 +90,14 @@ class View:
         """The subject, and under it the parameters that the rows share, unless the whole view has the usual value."""
         left_out = {*self.varying(rows), *besides, "train_record"}
         first = rows.iloc[0]
-        telling = {
-            name for name in self.parameters if first[name] != USUAL.get(name, self.store.described[name].default)
-        } | {*self.varying(self.rows)}
+        telling = {name for name in self.parameters if self.is_telling(name, first[name])} | {*self.varying(self.rows)}
         shared = [name for name in self.parameters if name in telling - left_out]
         return f"{subject}\n{describe(first, shared)}"
+
+    def is_telling(self, parameter: str, value: Any) -> bool:
+        """Whether a reader must be told this value: it is not the usual one, nor part of an activation's name."""
+        usual = USUAL.get(parameter, self.store.described[parameter].default)
+        return parameter in self.parameters and bool(value != usual)
 
     def choose_cells(self, rows: pd.DataFrame, most: int) -> tuple[list[pd.DataFrame], str]:
         """The rows of up to `most` unlike settings, each at its largest n and first seed, and a note of the rest."""
@@ -112,23 +110,17 @@ class View:
         return [rows[rows["key"] == key] for key in chosen["key"]], note + selection_note(len(chosen), len(settings))
 
 
-def with_short_inputs(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with each data file named without its folder, unless that would confuse two files."""
-    short = {path: PurePath(path).name for path in rows["input"].unique()}
-    return rows.assign(input=rows["input"].map(short)) if len(set(short.values())) == len(short) else rows
+def view_of(store: Store, rows: pd.DataFrame, filters: Filters = (), options: Options | None = None) -> View:
+    """Of those of the rows that are finished."""
+    finished = rows["status"] == "ok"
+    shown = without_repeated_laws(with_short_names(rows[finished]))
+    return View(store, shown, options or Options(), parse_filters(filters), rows.loc[~finished, "key"].nunique())
 
 
 def without_repeated_laws(rows: pd.DataFrame) -> pd.DataFrame:
     """With nothing simulated, the surrogate's rows only repeat the NTK's law."""
     repeated = not rows["simulated"].any() and (rows["kernel"] == "ntk").any()
     return rows[rows["kernel"] != "surrogate"] if repeated else rows
-
-
-def is_set(values: pd.Series) -> pd.Series:
-    """Where a column applies: the store marks the rest NaN, -1 or "" by the column's type."""
-    if values.dtype.kind == "f":
-        return values.notna()
-    return values != (-1 if values.dtype.kind == "i" else "")
 
 
 def final_rows(rows: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
@@ -142,34 +134,6 @@ def final_rows(rows: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
 def kernels_of(rows: pd.DataFrame) -> list[str]:
     present = set(rows["kernel"])
     return [kernel for kernel in KERNEL_NAMES if kernel in present]
-
-
-def label(name: str) -> str:
-    """A parameter's name as a figure shows it."""
-    return SYMBOLS.get(name, name.removeprefix("train_").removeprefix("input_").replace("_", " "))
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if not isinstance(value, float):
-        return _shortened(str(value))
-    return f"{value:g}" if value.is_integer() else f"{value:.4g}"
-
-
-def _shortened(text: str) -> str:
-    """A long text without its middle. A list loses whole items, so that no number is cut short."""
-    if len(text) <= LONGEST_VALUE:
-        return text
-    head, tail = text[: LONGEST_VALUE // 2], text[1 - LONGEST_VALUE // 2 :]
-    return f"{head[: head.rfind(',') + 1] or head}…{tail[max(tail.find(','), 0) :]}"
-
-
-def describe(row: pd.Series, names: Sequence[str]) -> str:
-    """Such as "activation = tanh, γ = 0.5", without the parameters that don't apply to the row."""
-    applying = [name for name in names if is_set(pd.Series([row[name]])).item()]
-    values = {name: bool(row[name]) if name == "train_biases" else row[name] for name in applying}
-    return ", ".join(f"{label(name)} = {value_text(value)}" for name, value in values.items())
 
 
 def spread_out(settings: pd.DataFrame, names: Sequence[str], most: int) -> pd.DataFrame:

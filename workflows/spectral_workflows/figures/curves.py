@@ -1,0 +1,105 @@
+"""A value against an axis, as means over seeds: a curve for each line of each panel."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spectral_workflows.figures.names import is_set, label, name_each
+from spectral_workflows.figures.points import Points
+
+
+@dataclass(frozen=True)
+class Curves:
+    """`table` has a line for each `panel`, `line` and `x`, with `predicted`, `simulated`, its `error` and `seeds`."""
+
+    table: pd.DataFrame
+    x_label: str
+    #: The names of the places 0, 1, 2, … on an axis of text. Empty for an axis of numbers.
+    x_names: list[str]
+    #: Whether neighbours along x belong together. They don't if x is a result.
+    joined: bool
+    lines: list[str]
+    #: For each panel, the values of the axes that tell the panels apart.
+    panels: pd.DataFrame
+    y_labels: list[str]
+    notes: list[str]
+
+    @property
+    def headings(self) -> list[str]:
+        return name_each(self.panels.drop(columns="value", errors="ignore"))
+
+    @property
+    def caption(self) -> str:
+        parts = []
+        if predicted := self.table["predicted"].notna().any():
+            parts.append("Lines are the theory." if self.joined and not self.x_names else "Dashes are the theory.")
+        if len(seeds := self.table.loc[self.table["simulated"].notna(), "seeds"]):
+            counts = " to ".join(map(str, sorted({seeds.min(), seeds.max()})))
+            kind = "simulated" if predicted else "stored values"
+            means = f": means over {counts} seeds, with their standard errors" if seeds.max() > 1 else ", one seed each"
+            parts.append(f"Points are {kind}{means}.")
+        return " ".join([*parts, *self.notes])
+
+
+def curves_of(points: Points, x: str, by: Sequence[str], panels: Sequence[str]) -> Curves:
+    """The caller has seen to it that only seeds share a point. `x` may be a reciprocal, such as 1/gamma."""
+    column, notes = x.removeprefix("1/"), []
+    places = points.table[column]
+    is_text = places.dtype.kind not in "if" or column in ("layer_norm", "train_biases")
+    if not is_text:
+        with np.errstate(divide="ignore"):
+            places = places.where(is_set(places)).astype(float) ** (1 if column == x else -1)
+        if left_out := int((~np.isfinite(places[points.valued.index])).sum()):
+            notes.append(f"{left_out:,} values are left out, as they have no finite {label(x)}.")
+        points, places = points.where(np.isfinite(places)), places[np.isfinite(places)]
+    is_axis = column in (*points.axes, "seed")
+    if is_axis and (tied := points.followers(column, [*by, *panels])):
+        notes.append(f"Also changing along with {label(column)}: {', '.join(map(label, tied))}.")
+
+    table, valued = points.table, points.valued
+    (lines, line), (settings, panel) = _numbered(table, valued, by), _numbered(table, valued, panels)
+    x_names: list[str] = []
+    if is_text:
+        texts, places = _numbered(table, valued, [column])
+        x_names = name_each(texts)
+    table = table.assign(panel=panel, line=line, x=places).dropna(subset=["panel", "line", "x"])
+    point = ["x"] if is_axis or is_text else [table[name] for name in points.axes]
+    groups = table.groupby([table["panel"].astype(int), table["line"].astype(int), *point], dropna=False, observed=True)
+    with np.errstate(invalid="ignore"):
+        means = groups["simulated"].agg(simulated="mean", error="sem", seeds="count")
+    means = means.assign(predicted=groups["predicted"].mean(), place=groups["x"].mean())
+    means = means.reset_index(["panel", "line"]).reset_index(drop=True).rename(columns={"place": "x"})
+    if infinite := int(np.isinf(means["simulated"]).sum()):
+        notes.append(f"{infinite:,} infinite means have no point.")
+    if np.isinf(means["predicted"]).any():
+        notes.append("A line leaves the panel where the theory is infinite, and the axis ignores the point there.")
+    y_labels = [
+        ", ".join(label(re.sub("_(predicted|simulated)$", "", value)) for value in values.unique())
+        for _, values in table.groupby("panel")["value"]
+    ]
+    y_labels = [", ".join(dict.fromkeys(text.split(", "))) for text in y_labels]
+    return Curves(means, label(x), x_names, is_axis, name_each(lines), settings, y_labels, notes)
+
+
+def _numbered(table: pd.DataFrame, valued: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, pd.Series]:
+    """The settings of these axes that have a value, in order; and the number of each line's setting, or NaN."""
+    if not names:
+        return pd.DataFrame(index=[0]), pd.Series(0, table.index)
+    settings = valued[list(names)].drop_duplicates().sort_values(list(names), key=_order).reset_index(drop=True)
+    numbers = table[list(names)].merge(settings.reset_index(names="_number"), how="left")["_number"]
+    return settings, numbers.set_axis(table.index)
+
+
+def _order(values: pd.Series) -> pd.Series:
+    """Numbers inside text count as numbers, so that beta=2 comes before beta=10."""
+
+    def parts(text: str) -> list[Any]:
+        return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+\.?\d*)", text))]
+
+    if not pd.api.types.is_string_dtype(values) or isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    return values.map({text: rank for rank, text in enumerate(sorted(set(values), key=parts))})

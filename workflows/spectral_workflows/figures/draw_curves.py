@@ -1,0 +1,181 @@
+"""Curves on axes: the theory as a line, and the simulation as points with standard errors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import rcParams
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+
+from spectral_workflows.errors import UsageError
+from spectral_workflows.figures.curves import Curves
+from spectral_workflows.figures.finish import PREDICTED, SIMULATED, legend_entries
+from spectral_workflows.figures.style import ink, line_style, panels, plain_log_ticks
+from spectral_workflows.figures.text import literal
+
+MOST_MARKERS = 60  # on a curve; a longer one is a line in a band
+MOST_OWN_TICKS = 7
+LOG_RANGE = 10.0
+_HEADROOM = 3.0  # Where the theory diverges, the axis ends at this multiple of the largest other value.
+
+
+def curve_figure(
+    curves: Curves,
+    title: str,
+    columns: int | None = None,
+    size: tuple[float, float] = (3.2, 2.4),
+    unlike: Sequence[str] = ("value", "kernel"),
+    **options: Any,
+) -> Figure:
+    """With two axes of panels, the first runs down and the second across; else they fill rows of `columns`.
+
+    Panels share their vertical axis unless they differ in one of `unlike`.
+    """
+    if curves.panels.shape[1] == 2 and columns is None:
+        down, across = (pd.factorize(curves.panels[name], use_na_sentinel=False)[0] for name in curves.panels)
+    else:
+        down, across = np.divmod(np.arange(len(curves.panels)), columns or len(curves.panels))
+    figure, grid = panels(down.max() + 1, across.max() + 1, title, size, sharex=True)
+    axes = list(grid[down, across])
+    for spare in set(grid.ravel()) - set(axes):
+        spare.remove()
+    kinds = [tuple(kind) for kind in curves.panels.filter(unlike).to_numpy()]
+    for panel, kind in zip(axes, kinds, strict=True):
+        if (first := axes[kinds.index(kind)]) is not panel:
+            panel.sharey(first)
+    draw_curves(curves, axes, **options)
+    for place, panel in enumerate(axes):
+        lowest = not ((across == across[place]) & (down > down[place])).any()
+        panel.xaxis.set_tick_params(labelbottom=lowest)
+        panel.set_xlabel(panel.get_xlabel() * lowest)
+        if place and down[place - 1] == down[place] and curves.y_labels[place - 1] == curves.y_labels[place]:
+            panel.set_ylabel("")
+            panel.yaxis.set_tick_params(labelleft=kinds[place - 1] != kinds[place])
+    return figure
+
+
+def draw_curves(
+    curves: Curves, axes: Sequence[Axes], xscale: str = "auto", yscale: str = "auto", label: str = "", join: bool = True
+) -> None:
+    """Into one axes for each panel. Lines that are there already keep their looks, and the new ones get the next."""
+    table = curves.table
+    has_theory = table["predicted"].notna().any()
+    xscale = "linear" if curves.x_names else _x_scale(table["x"].unique(), xscale)
+    headings = curves.headings
+    first_style = len(legend_entries(*axes).keys() - {PREDICTED, SIMULATED})
+    for number, panel in enumerate(axes):
+        for line, curve in table[table["panel"] == number].groupby("line"):
+            if curves.x_names:  # side by side, since many share each place
+                curve = curve.assign(x=curve["x"] + 0.6 * ((line + 0.5) / len(curves.lines) - 0.5))
+            name = literal(", ".join(filter(None, [label, curves.lines[line]])), 2.6, rcParams["legend.fontsize"])
+            joined = curves.joined and not curves.x_names
+            _draw_curve(panel, curve, name, line_style(first_style + line), joined, joined and join and not has_theory)
+        panel.set(xlabel=literal(curves.x_label), ylabel=literal(curves.y_labels[number]))
+        if headings[number]:
+            panel.set_title(literal(headings[number], 2.4))
+        _set_x_axis(panel, curves, xscale)
+    for panel in axes:
+        sharing = [number for number, other in enumerate(axes) if panel.get_shared_y_axes().joined(panel, other)]
+        _set_y_axis(panel, table[table["panel"].isin([*sharing, list(axes).index(panel)])], yscale, xscale)
+    if has_theory and table["simulated"].notna().any():
+        axes[0].plot([], [], color=ink(), linestyle="-", marker="", label=PREDICTED)
+        axes[0].plot([], [], color=ink(), linestyle="", marker="o", fillstyle="none", label=SIMULATED)
+
+
+def _draw_curve(
+    axes: Axes, curve: pd.DataFrame, name: str, style: dict[str, Any], join_theory: bool, join_points: bool
+) -> None:
+    """One artist has the name, and shows the legend both the dashes and the marker."""
+    points, style = curve[np.isfinite(curve["simulated"])], {"fillstyle": "none"} | style
+    if has_theory := curve["predicted"].notna().any():
+        finite = np.isfinite(curve["predicted"].to_numpy())
+        drawn = np.pad(curve["predicted"].notna().to_numpy(), 1)
+        alone = finite & ~(join_theory & (drawn[:-2] | drawn[2:]))
+        own = {"marker": style["marker"] if len(points) else "", "markevery": [], "label": name}
+        # Infinity would leave a gap, where a huge value leaves the panel.
+        theory = curve["predicted"].replace(np.inf, 1e12 * curve["predicted"][finite].abs().max())
+        axes.plot(curve["x"], theory.where(~alone), **(style | own))
+        if alone.any():
+            dash = {"marker": "_", "linestyle": "", "markersize": 2.5 * rcParams["lines.markersize"]}
+            axes.plot(
+                curve["x"][alone], theory[alone], **(style | dash | {"markeredgewidth": rcParams["lines.linewidth"]})
+            )
+    if points.empty:
+        return
+    x, mean, error = points["x"], points["simulated"], points["error"]
+    crowded = join_theory and len(points) > MOST_MARKERS
+    own = {"label": "" if has_theory else name} | ({} if join_points else {"linestyle": ""})
+    axes.plot(x, mean, **(style | own | ({"markevery": 0.1} if crowded and join_points else {})))
+    if crowded:
+        axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.25, linewidth=0)
+    elif error.notna().any():
+        axes.errorbar(x, mean, error, fmt="none", ecolor=style["color"], elinewidth=rcParams["lines.markeredgewidth"])
+
+
+def _x_scale(places: Any, wanted: str) -> str:
+    """Logarithmic if the places are then more evenly spread. With zero among them, that is linear near zero."""
+    positive = np.sort(places[places > 0])
+    if wanted == "log" and ((places < 0).any() or not positive.size):
+        raise UsageError(f"--xscale log needs positive values, and the least is {places.min():g}")
+    if wanted == "auto":
+        least_range = 4 if positive.size == places.size else 3 * LOG_RANGE
+        spread = positive.size > 1 and places.min() >= 0 and positive[-1] >= least_range * positive[0]
+        if not (spread and (positive.size == 2 or _largest_gap(np.log(positive)) < _largest_gap(positive))):
+            return "linear"
+    return "linear" if wanted == "linear" else "log" if positive.size == places.size else "symlog"
+
+
+def _largest_gap(places: Any) -> float:
+    return float(np.diff(places).max() / np.ptp(places))
+
+
+def _set_x_axis(axes: Axes, curves: Curves, scale: str) -> None:
+    places = np.sort(curves.table["x"].unique())
+    if curves.x_names:
+        slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+        names = [literal(name) for name in curves.x_names]
+        axes.set_xticks(range(len(names)), names, **(slanted if sum(map(len, curves.x_names)) > 26 else {}))
+        axes.set_xlim(-0.5, len(names) - 0.5)
+        axes.xaxis.set_gid("names")
+        axes.xaxis.set_minor_locator(NullLocator())
+        return
+    if scale == "symlog":
+        axes.set_xscale(scale, linthresh=10 ** np.floor(np.log10(places[1])), linscale=0.5)
+    elif scale == "log":
+        axes.set_xscale(scale)
+        plain_log_ticks(axes.xaxis)
+    elif axes.get_xscale() != scale:
+        axes.set_xscale(scale)
+    whole = (places == places.round()).all() and places.max() < 1e6
+    along = np.log(places) if scale == "log" else places
+    if whole and scale != "symlog" and len(places) <= MOST_OWN_TICKS and (np.diff(along) > np.ptp(along) / 9).all():
+        axes.set_xticks(places, [f"{place:.0f}" for place in places])
+        axes.xaxis.set_minor_locator(NullLocator())
+    elif whole and scale == "linear":
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+
+
+def _set_y_axis(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> None:
+    diverging = np.isinf(table["predicted"])
+    forms = table[["predicted", "simulated"]].to_numpy()
+    values = forms[np.isfinite(forms) & ~diverging.to_numpy()[:, None]]
+    values = values if values.size else forms[np.isfinite(forms)]
+    if not values.size:
+        return
+    low, high = values.min(), values.max()
+    if scale == "log" and low <= 0:
+        raise UsageError(
+            f"--yscale log needs positive values, and the least is {low:g}; filter those out, or use linear"
+        )
+    # A power law is straight only if both axes are logarithmic.
+    if scale == "log" or (scale == "auto" and low > 0 and high > low * (3 if xscale == "log" else LOG_RANGE)):
+        axes.set_yscale("log")
+        plain_log_ticks(axes.yaxis)
+    elif axes.get_yscale() != "linear":
+        axes.set_yscale("linear")
+    if diverging.any():
+        low = min(low, (table["simulated"] - table["error"])[~diverging].where(lambda ends: ends > 0).min())
+        axes.set_ylim(low / 1.15 if axes.get_yscale() == "log" else min(low, 0.0), _HEADROOM * abs(high) or 1.0)

@@ -1,0 +1,110 @@
+"""Parameters, results and their values as a figure names them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+KERNEL_NAMES = {"ck": "CK", "ntk": "NTK", "surrogate": "NTK surrogate"}
+LABELS = {
+    "gamma": "γ",
+    "gammas": "γ",
+    "gamma0": "γ₀",
+    "1/gamma": "width / n",
+    "remove_pcs": "PCs removed",
+    "weight_scale": "σw",
+    "bias_scale": "σb",
+    "weight_scales": "σw",
+    "bias_scales": "σb",
+    "readout_weight_scale": "readout σw",
+    "readout_bias_scale": "readout σb",
+    "skips": "skip",
+    "layer_norm": "LayerNorm",
+    "layer_norms": "LayerNorm",
+    "w1": "W₁ / mean",
+    "ks": "KS distance",
+    "w1_finite": "W₁ / mean, finite law",
+    "ks_finite": "KS distance, finite law",
+    "log_determinant": "log det(K + ridge)",
+    "gcv": "GCV score",
+    "evidence": "log evidence",
+    "top_outlier": "outlier",
+    "top_overlap": "squared overlap",
+}
+SWITCHES = ("train_biases", "layer_norm")  # stored as numbers
+LONGEST_LIST, LONGEST_NAME = 30, 70  # characters; a per-layer list may have thousands
+
+
+def label(name: str) -> str:
+    """A column's name as a figure shows it."""
+    return LABELS.get(name) or re.sub(r"^(train|input|activation)_", "", name).replace("_", " ")
+
+
+def is_set(values: pd.Series) -> pd.Series:
+    """Where a column applies: the store marks the rest NaN, -1 or "" by the column's type."""
+    if values.dtype.kind == "f":
+        return values.notna()
+    return values != (-1 if values.dtype.kind == "i" else "")
+
+
+def value_text(name: str, value: Any, digits: int = 4) -> str:
+    if not is_set(pd.Series([value])).item():
+        return "none"
+    if name == "kernel":
+        return KERNEL_NAMES.get(value, value)
+    if name in SWITCHES or isinstance(value, bool | np.bool_):
+        return str(bool(value)).lower()
+    if not isinstance(value, float):
+        return _shortened(str(value))
+    return f"{value:.{max(digits, 6) if value.is_integer() else digits}g}"
+
+
+def describe(row: pd.Series, names: Sequence[str], digits: int = 4) -> str:
+    """Such as "activation = tanh, γ = 0.5", without the parameters that don't apply to the row."""
+    applying = [name for name in names if is_set(pd.Series([row[name]])).item()]
+    return ", ".join(f"{label(name)} = {value_text(name, row[name], digits)}" for name in applying)
+
+
+def name_each(settings: pd.DataFrame) -> list[str]:
+    """A short name for each line of a table of distinct settings, with as many digits as tell them apart."""
+
+    def part(name: str, value: Any, digits: int) -> str:
+        if not is_set(pd.Series([value])).item():
+            return ""
+        if name == "value":
+            return label(value)
+        text = value_text(name, value, digits)
+        return text if name in ("kernel", "activation", "input", "model") else f"{label(name)} = {text}"
+
+    lines, nothing = settings.astype(object).to_numpy(), ", ".join(f"no {label(name)}" for name in settings)
+    for digits in (4, 8, 17):
+        parts = [[part(name, value, digits) for name, value in zip(settings, line, strict=True)] for line in lines]
+        names = [", ".join(filter(None, each)) or nothing for each in parts]
+        if len(set(names)) == len(names):
+            break
+    return names
+
+
+def with_short_names(rows: pd.DataFrame) -> pd.DataFrame:
+    """Data files without their folders, and activations without their modules, unless that would confuse two."""
+    shorten = {"input": lambda path: PurePath(path).name, "activation": lambda name: re.sub(_MODULES, "", name)}
+    for column, short_name in shorten.items():
+        short = {name: short_name(name) for name in rows[column].unique()}
+        if len(set(short.values())) == len(short):
+            rows = rows.assign(**{column: rows[column].map(short)})
+    return rows
+
+
+_MODULES = r"(?<![\w.=])(?:[A-Za-z_]\w*\.)+"
+
+
+def _shortened(text: str) -> str:
+    """A long text without its middle. A list loses whole items, so that no number is cut short."""
+    most = LONGEST_NAME if "(" in text else LONGEST_LIST
+    if len(text) <= most:
+        return text
+    head, tail = text[: most // 2], text[1 - most // 2 :]
+    return f"{head[: head.rfind(',') + 1] or head}…{tail[max(tail.find(','), 0) :]}"
