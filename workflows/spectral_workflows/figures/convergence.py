@@ -1,11 +1,12 @@
 """The distance from the limit against n, with fitted slopes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from spectral_workflows.analysis.rates import fit_rate
+from spectral_workflows.analysis.rates import at_fixed_ratio, fit_rate
 from spectral_workflows.figures.draw_curves import curve_figure
 from spectral_workflows.figures.standard_curves import chosen_curves, line_axes, stored_points, title_of
 from spectral_workflows.figures.style import Plot, line_style
@@ -16,7 +17,9 @@ PANELS = ["value", "kernel"]
 
 def convergence(view: View) -> Iterator[Plot]:
     """A panel for each distance and kernel, and a line for each setting that was run at several n."""
-    if not (points := stored_points(view.untrained(), ["w1", "ks"])):
+    rows, remarks = at_fixed_ratio(view.untrained().rows, [*view.parameters, "kernel", "layer"])
+    view = replace(view, rows=rows)
+    if not (points := stored_points(view, ["w1", "ks"])):
         return
     points = points.where(points.table["simulated"] > 0)
     if points.table.empty:
@@ -30,7 +33,8 @@ def convergence(view: View) -> Iterator[Plot]:
     figure = curve_figure(curves, title, size=(3.1, 2.5), unlike=["value"], xscale="log", yscale="log", join=False)
     for axes, (_, table) in zip(figure.axes, curves.table.groupby("panel"), strict=True):
         _draw_rates(axes, table)
-    yield Plot("convergence", f"{caption} Lines are least-squares fits of log distance against log n.", figure)
+    caption += " Lines are least-squares fits of log distance against log n."
+    yield Plot("convergence", caption + "".join(f" Here {remark}." for remark in remarks), figure)
 
 
 def _draw_rates(axes: Axes, table: pd.DataFrame) -> None:

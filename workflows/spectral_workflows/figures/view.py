@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
+from spectral_workflows.analysis.pooling import pool_copies
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import owner_of, stale_warning
 from spectral_workflows.figures.finish import Look
@@ -111,9 +112,9 @@ class View:
 
 
 def view_of(store: Store, rows: pd.DataFrame, filters: Filters = (), options: Options | None = None) -> View:
-    """Of those of the rows that are finished."""
+    """Of those of the rows that are finished, with the copies of a data file as one input."""
     finished = rows["status"] == "ok"
-    shown = without_repeated_laws(with_short_names(rows[finished]))
+    shown = without_repeated_laws(with_short_names(pool_copies(store, rows[finished])[0]))
     return View(store, shown, options or Options(), parse_filters(filters), rows.loc[~finished, "key"].nunique())
 
 
