@@ -2,7 +2,7 @@
 
 from spectral_workflows.inputs.assumptions import assumption_warning
 from spectral_workflows.inputs.dataset import Dataset
-from spectral_workflows.inputs.describe import describe_input, load_dataset
+from spectral_workflows.inputs.describe import describe_input, load_dataset, read_array
 from spectral_workflows.inputs.samples import Samples, check_draw, draw_samples, input_law
 from spectral_workflows.inputs.spec import InputSpec
 
@@ -16,4 +16,5 @@ __all__ = [
     "draw_samples",
     "input_law",
     "load_dataset",
+    "read_array",
 ]

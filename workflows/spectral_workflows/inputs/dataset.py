@@ -1,9 +1,9 @@
 """Samples read from files, and the checks that every reader shares."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ Array = NDArray[Any]
 LARGEST_BYTES = 2 * 2**30
 # Entries that are converted to float64 at once.
 _CHUNK_ENTRIES = 2**22
-_MOST_UNNUMBERED_CLASSES = 20
+MOST_UNNUMBERED_CLASSES = 20
+_MISSING_LABELS = ("", "?", "NA", "N/A", "#N/A", "<NA>", "nan", "NaN")
 
 
 class DataError(Exception):
@@ -26,17 +27,37 @@ def check_size(size: int) -> None:
         raise DataError(f"it holds more than the limit of {LARGEST_BYTES / 2**30:g} GiB of numbers: save fewer samples")
 
 
+class Column(NamedTuple):
+    """A feature's place in its file, from 0, and its name if it has one."""
+
+    position: int
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"column {self.name!r}" if self.name else f"column {self.position} (counting from 0)"
+
+
 @dataclass(frozen=True)
 class Contents:
-    """What a reader found. `x` has samples along its first axis. `lines` and `columns` place them in a text file."""
+    """What a reader found. `x` has samples along its first axis. `lines` and `columns` place them in a table.
+
+    `notes` say how the file was read, and `warnings` where that may be wrong. `doubts` say why a column may not be a
+    feature, and `refusal` why such a doubt must stop a run.
+    """
 
     x: Array
     labels: Array | None = None
     x_test: Array | None = None
     test_labels: Array | None = None
     lines: Sequence[int] | None = None
-    columns: Sequence[str] | None = None
+    columns: Sequence[Column] | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    doubts: Mapping[Column, str] = field(default_factory=dict)
+    refusal: str = ""
+
+    def place(self, row: int) -> str:
+        return f"row {row} (counting from 0)" if self.lines is None else f"line {self.lines[row]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +71,11 @@ class Dataset:
     image_shape: tuple[int, int, int] | None
     class_names: tuple[str, ...]
     """Labels that were text, in the order of their numbers."""
+    columns: Sequence[Column] = ()
+    rows: Array | None = None
+    """Each sample's row in the file, which differs once some are left out."""
+    dropped: tuple[str, ...] = ()
+    """A count of the samples that were dropped, and one of the test samples."""
 
     def content_hash(self) -> str:
         """The same for the same numbers, however they were saved."""
@@ -62,13 +88,13 @@ class Dataset:
         return digest.hexdigest()
 
 
-def build_dataset(contents: Contents, classes: Sequence[str], center: str) -> Dataset:
-    """Flatten, keep the wanted classes, and refuse samples that can't be prepared."""
-    x = _flattened(contents.x)
+def build_dataset(contents: Contents, classes: Sequence[str], center: str, drop_bad_rows: bool = False) -> Dataset:
+    """Flatten, keep the wanted classes, and refuse or drop the samples that can't be prepared."""
+    x = flattened(contents.x)
     labels = _labels(contents.labels, len(x), "samples")
     x_test = test_labels = None
     if contents.x_test is not None and len(contents.x_test):
-        x_test = _flattened(contents.x_test)
+        x_test = flattened(contents.x_test)
         if x_test.shape[1] != x.shape[1]:
             raise DataError(f"its test samples have {x_test.shape[1]} features, but the others have {x.shape[1]}")
         test_labels = _labels(contents.test_labels, len(x_test), "test samples")
@@ -92,30 +118,60 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str) -> Da
             test_rows = np.flatnonzero(np.isin(test_labels, wanted))
             x_test, test_labels = x_test[test_rows], test_labels[test_rows]
 
-    if fault := _first_fault(x, labels, center):
-        row = rows[fault[0]]
-        place = f"row {row} (counting from 0)" if contents.lines is None else f"line {contents.lines[row]}"
-        finite = np.isfinite(x[fault[0]])
-        column = "" if contents.columns is None or finite.all() else f", in {contents.columns[finite.argmin()]}"
-        raise DataError(f"the sample in {place} {fault[1]}{column}")
+    columns = contents.columns or list(map(Column, range(x.shape[1])))
+    dropped = []
+
+    def usable(what: str, part: Contents, rows: Array) -> Array | slice:
+        faults = _faults(part, center, drop_bad_rows)
+        if not (bad := np.any(list(faults.values()), axis=0)).any():
+            return slice(None)
+        fault, found = next((fault, found) for fault, found in faults.items() if found.any())
+        first, finite = int(found.argmax()), np.isfinite(part.x)
+        if drop_bad_rows and not bad.all():
+            dropped.append(
+                f"{bad.sum()} bad {what}{'s' * int(bad.sum() > 1)} dropped, the first in {part.place(rows[bad][0])}"
+            )
+            return np.asarray(~bad)
+        message = f"the {what} in {part.place(rows[first])} {fault}"
+        message += "" if finite[first].all() else f", in {columns[finite[first].argmin()]}"
+        message += f" (the first of {found.sum()})" if found.sum() > 1 else ""
+        raise DataError(f"{message}: {_cure(bad, finite, columns)}")
+
+    kept = usable("sample", Contents(x, labels, lines=contents.lines), rows)
+    x, labels, rows = x[kept], None if labels is None else labels[kept], rows[kept]
     if x_test is None or not len(x_test):
         x_test = test_labels = None
-    elif fault := _first_fault(x_test, test_labels, center):
-        raise DataError(f"the test sample in row {test_rows[fault[0]]} (counting from 0) {fault[1]}")
+    else:
+        kept = usable("test sample", Contents(x_test, test_labels), test_rows)
+        x_test, test_labels = x_test[kept], None if test_labels is None else test_labels[kept]
+    if dropped:
+        # Whole numbers are classes once the missing ones are gone.
+        labels = _labels(labels, len(x), "samples")
+        test_labels = None if x_test is None else _labels(test_labels, len(x_test), "test samples")
 
     class_names: list[str] = []
     if labels is not None and labels.dtype.kind == "U":
         names = np.unique(labels if test_labels is None else np.concatenate([labels, test_labels]))
         labels, class_names = np.searchsorted(names, labels), names.tolist()
         test_labels = None if test_labels is None else np.searchsorted(names, test_labels)
-    return Dataset(x, labels, x_test, test_labels, _image_shape(contents.x.shape[1:]), tuple(class_names))
+    shape = _image_shape(contents.x.shape[1:])
+    return Dataset(x, labels, x_test, test_labels, shape, tuple(class_names), columns, rows, tuple(dropped))
+
+
+def spaced_rows(x: Array) -> Array:
+    """Enough rows to judge the columns by, from all over the file, as it may be sorted."""
+    return x[:: 1 + len(x) // max(min(2000, _CHUNK_ENTRIES // x.shape[1]), 20)]
+
+
+def counted(what: str, numbers: Sequence[int]) -> str:
+    return f"{what} {numbers[0]}" + f" and {len(numbers) - 1} more" * (len(numbers) > 1)
 
 
 def listing(names: Sequence[str]) -> str:
     return ", ".join(name if name.isprintable() else repr(name) for name in names[:12]) + ", ..." * (len(names) > 12)
 
 
-def _flattened(x: Array) -> Array:
+def flattened(x: Array) -> Array:
     if x.dtype.kind not in "biuf":
         raise DataError(f"its samples must be a plain array of real numbers, not of type {x.dtype}")
     if x.ndim < 2 or x.size == 0:
@@ -150,7 +206,7 @@ def _labels(labels: Array | None, count: int, of: str) -> Array | None:
 def _like_classes(whole_numbers: Array) -> bool:
     """Classes are few, or numbered in turn from 0 or 1. Other whole numbers are measurements, such as ages."""
     values = np.unique(whole_numbers)
-    return len(values) <= _MOST_UNNUMBERED_CLASSES or bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
+    return len(values) <= MOST_UNNUMBERED_CLASSES or bool(values[0] in (0, 1) and (np.diff(values) == 1).all())
 
 
 def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
@@ -161,20 +217,31 @@ def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
     return [present[name] for name in classes]
 
 
-def _first_fault(x: Array, labels: Array | None, center: str) -> tuple[int, str] | None:
-    lowest, highest = x.min(axis=1), x.max(axis=1)
+def _faults(part: Contents, center: str, dropping: bool) -> dict[str, Array]:
+    """The rows that have each fault. With the features' means taken off, no row is special."""
+    lowest, highest = part.x.min(axis=1), part.x.max(axis=1)
     faults = {
         "has a NaN or a missing value": np.isnan(lowest),
         "has an infinite value": np.isinf(lowest) | np.isinf(highest),
-        "is all zero": (lowest == 0) & (highest == 0),
     }
+    if center != "features":
+        faults["is all zero"] = (lowest == 0) & (highest == 0)
     if center == "samples":
         faults["is constant, so centring leaves nothing of it (center:features or center:none keeps it)"] = (
             lowest == highest
         )
-    if labels is not None:
-        faults["has no label"] = labels == "" if labels.dtype.kind == "U" else ~np.isfinite(labels)
-    for fault, rows in faults.items():
-        if count := int(rows.sum()):
-            return int(rows.argmax()), fault + (f" (the first of {count})" if count > 1 else "")
-    return None
+    if (labels := part.labels) is not None:
+        # NA may be a class, unless the user has said that values are missing.
+        missing = _MISSING_LABELS if dropping else ""
+        faults["has no label"] = np.isin(labels, missing) if labels.dtype.kind == "U" else ~np.isfinite(labels)
+    return faults
+
+
+def _cure(bad: Array, finite: Array, columns: Sequence[Column]) -> str:
+    """Dropping samples is no cure where the fault lies in columns."""
+    share = 1 - finite.mean(axis=0)
+    gaps = np.flatnonzero(share > 0.5 if share.max() > 0.5 else share > 0)
+    cures = [] if bad.all() else ["drop_bad_rows:true to drop such samples"]
+    if 0 < len(gaps) < len(columns) and bad.mean() > 0.5:
+        cures.append(f"skip_columns:[{','.join(str(columns[c].position) for c in gaps)}] to leave out such columns")
+    return f"set {', or '.join(cures)}" if cures else "no sample can be used"

@@ -1,5 +1,8 @@
 """Check an entry of `grid.input`, and read the data that it names."""
 
+import lzma
+import os
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -7,11 +10,16 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from spectral_workflows.checks import Check, boolean, build, choice, of_type, one_of, section
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs.dataset import Contents, DataError, Dataset, build_dataset, listing
+from spectral_workflows.inputs import selection
+from spectral_workflows.inputs.assumptions import energy_doubt, exact_repeats
+from spectral_workflows.inputs.dataset import Column, Contents, DataError, Dataset, build_dataset, listing
 from spectral_workflows.inputs.distributions import DISTRIBUTIONS
 from spectral_workflows.inputs.readers import find_reader
+from spectral_workflows.inputs.readers.files import HOW_TO_CONVERT
 from spectral_workflows.inputs.readers.official import RELEASES, cache_folder
 from spectral_workflows.inputs.spec import InputSpec, Source
 
@@ -20,7 +28,10 @@ _PREPARATION: dict[str, Check] = {
     "classes": of_type("a label or a list of labels", list, tuple, int, str),
     "center": choice("samples", "features", "none"),
     "unit_norm": boolean,
+    "standardize": boolean,
+    "drop_bad_rows": boolean,
 }
+_MOST_DOUBTS = 3
 
 _loaded: WeakValueDictionary[str, Dataset] = WeakValueDictionary()
 
@@ -28,7 +39,7 @@ _loaded: WeakValueDictionary[str, Dataset] = WeakValueDictionary()
 def describe_input(entry: str, settings: Mapping[str, Any]) -> InputSpec:
     """Check an input and, for a file, read it. `settings` has a `kind` or a `path`, or else `entry` is the path."""
     given = {key: value for key, value in settings.items() if value is not None and key != "name"}
-    with _naming_input(entry):
+    with _naming(f"grid.input {entry}"):
         kind = one_of("kind", given.pop("kind", "file"), [*DISTRIBUTIONS, *RELEASES, "file"])
         if kind not in DISTRIBUTIONS:
             return _describe_data(entry, kind, given)
@@ -41,20 +52,47 @@ def load_dataset(spec: InputSpec) -> Dataset | None:
     if spec.source is None:
         return None
     if (dataset := _loaded.get(spec.content_hash)) is None:
-        with _naming_input(spec.name):
-            dataset = build_dataset(_read(spec.source), spec.source.classes, spec.center)
+        with _naming(f"grid.input {spec.name}"):
+            dataset = _build(_read(spec.source), spec.source, spec.center, spec.standardize)
             if dataset.content_hash() != spec.content_hash:
                 raise DataError("it changed while the sweep was starting")
         _loaded[spec.content_hash] = dataset
     return dataset
 
 
+def read_array(location: str | os.PathLike[str], settings: Mapping[str, Any] | None = None) -> Contents:
+    """The finite numbers in a file of any format, as `x`, with nothing prepared. One row or column comes as a list.
+
+    `settings` are its reader's, such as `array`. The result's `notes` and `warnings` are for the user.
+    """
+    with _naming(os.fspath(location)):
+        path = _existing_file(os.fspath(location))
+        options = section("", settings or {}, {**find_reader("file", path).settings, **selection.SETTINGS})
+        contents = _read(Source("file", path, tuple(options.items()), ()))
+        x = contents.x
+        if x.dtype.kind not in "biuf" or x.ndim == 0 or x.size == 0:
+            raise DataError(f"it must hold an array of real numbers, not one of type {x.dtype} and shape {x.shape}")
+        if not (finite := np.isfinite(x).reshape(len(x), -1).all(axis=1)).all():
+            raise DataError(f"{contents.place(int(finite.argmin()))} has a NaN, a missing or an infinite value")
+    if x.ndim == 2 and 1 in x.shape:
+        return replace(contents, x=x.ravel())
+    if x.shape == (len(x), len(x)):
+        return contents
+    return replace(contents, warnings=(*contents.warnings, *_doubt_lines(contents.doubts)))
+
+
 @contextmanager
-def _naming_input(name: str) -> Iterator[None]:
+def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except (DataError, UsageError) as error:
-        raise UsageError(f"grid.input {name}: {error}") from None
+        raise UsageError(f"{name}: {error}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{name}: it is not UTF-8 text: save it as CSV in UTF-8, or {HOW_TO_CONVERT}") from None
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise UsageError(f"{name}: it is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise UsageError(f"{name}: it can't be read ({error})") from None
 
 
 def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
@@ -63,13 +101,19 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
         name, path = str(Path(entry)) if location == entry else entry, _existing_file(location)
     else:
         name, path = entry, _resolved(str(given.pop("folder"))) if "folder" in given else cache_folder(kind)
-    options = section("", given, {**find_reader(kind, path).settings, **_PREPARATION})
+    options = section("", given, {**find_reader(kind, path).settings, **selection.SETTINGS, **_PREPARATION})
     center, unit_norm = options.pop("center", "samples"), options.pop("unit_norm", True)
+    switches = {name: 1 for name in ("standardize", "drop_bad_rows") if options.pop(name, False)}
     listed = options.pop("classes", ())
     classes = tuple(sorted({str(item) for item in (listed if isinstance(listed, list | tuple) else [listed])}))
 
     # Where an official data set is kept doesn't change it.
-    parameters: dict[str, str | int | float] = {key: str(value) for key, value in options.items() if kind == "file"}
+    parameters: dict[str, str | int | float] = {
+        key: selection.as_text(value) if key in selection.SETTINGS else str(value)
+        for key, value in options.items()
+        if kind == "file" or key in selection.SETTINGS
+    }
+    parameters |= switches
     if classes:
         parameters["classes"] = ",".join(classes)
     if center != "samples":
@@ -77,18 +121,46 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     if not unit_norm:
         parameters["unit_norm"] = 0
 
-    source = Source(kind, path, tuple(options.items()), classes)
-    contents = _read(source)
-    dataset = build_dataset(contents, classes, center)
+    source = Source(kind, path, tuple(options.items()), classes, "drop_bad_rows" in switches)
+    contents, standardize = _read(source), "standardize" in switches
+    if contents.refusal:
+        raise DataError(contents.refusal)
+    dataset = _build(contents, source, center, standardize)
     samples, features = dataset.x.shape
-    summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes])
+    summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes, *dataset.dropped])
     if shown := classes or dataset.class_names:
         summary += f"; classes {listing(shown)}"
+    doubts = {} if standardize else energy_doubt(dataset, center)
+    warnings = (*contents.warnings, *_doubt_lines({**doubts, **contents.doubts}), *_repeats(contents, dataset))
     content_hash, shape = dataset.content_hash(), dataset.image_shape
     spec = InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)
+    spec = replace(spec, standardize=standardize, warnings=tuple(f"{name}: {each}" for each in warnings))
     if (labels := dataset.labels) is None:
         return spec
     return replace(spec, distinct_labels=len(set(labels.tolist())), real_labels=labels.dtype.kind == "f")
+
+
+def _build(contents: Contents, source: Source, center: str, standardize: bool) -> Dataset:
+    return build_dataset(contents, source.classes, "features" if standardize else center, source.drop_bad_rows)
+
+
+def _doubt_lines(doubts: Mapping[Column, str]) -> list[str]:
+    lines = [f"{column} {doubt}" for column, doubt in doubts.items()]
+    if others := list(doubts)[_MOST_DOUBTS:]:
+        names = listing([repr(column.name or column.position) for column in others])
+        lines[_MOST_DOUBTS:] = [f"there are such doubts about columns {names} too: feature_columns settles them all"]
+    return lines
+
+
+def _repeats(contents: Contents, dataset: Dataset) -> list[str]:
+    if not (repeats := exact_repeats(dataset)):
+        return []
+    assert dataset.rows is not None
+    later, earlier = (contents.place(dataset.rows[row]) for row in repeats[0])
+    return [
+        f"{len(repeats)} of its samples repeat another, as {later} does {earlier}, and the limit laws assume "
+        "distinct samples: keep one of each"
+    ]
 
 
 def _resolved(location: str) -> Path:
@@ -109,9 +181,8 @@ def _existing_file(location: str) -> Path:
 
 
 def _read(source: Source) -> Contents:
-    try:
-        return find_reader(source.kind, source.path).read(source.path, **dict(source.options))
-    except UnicodeDecodeError:
-        raise DataError("it is not UTF-8 text: save it as CSV in UTF-8") from None
-    except OSError as error:
-        raise DataError(f"it can't be read ({error})") from None
+    """A table's reader chooses its columns. Those of any other are chosen here."""
+    reader, options = find_reader(source.kind, source.path), dict(source.options)
+    columns = {key: options.pop(key) for key in selection.SETTINGS if key in options and key not in reader.settings}
+    contents = reader.read(source.path, **options)
+    return selection.select_columns(contents, **columns) if columns else contents

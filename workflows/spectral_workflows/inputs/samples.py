@@ -1,6 +1,6 @@
 """Draw a cell's n samples, and prepare them as in appendix J.1 of Fan and Wang."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs.dataset import Array, Dataset
+from spectral_workflows.inputs.dataset import Array, Column, Dataset
 from spectral_workflows.inputs.distributions import Floats
 from spectral_workflows.inputs.spec import InputSpec
 
@@ -23,7 +23,7 @@ HeldOut = tuple[Floats, Array | None] | None
 
 @dataclass(frozen=True)
 class Samples:
-    """`x` is n × d₀. `rows` are the samples' places in the data set."""
+    """`x` is n × d₀. `rows` are the samples' places in the data set, and `columns` the features' in its file."""
 
     x: Floats
     labels: Array | None
@@ -31,6 +31,7 @@ class Samples:
     image_shape: tuple[int, int, int] | None = None
     from_teacher: bool = False
     _held_out: Callable[[], HeldOut] = field(default=lambda: None, repr=False)
+    columns: Sequence[Column] = field(default=(), repr=False)
 
     def held_out(self) -> HeldOut:
         """Unseen samples and their labels, prepared with the mean and PCs of `x`.
@@ -69,7 +70,7 @@ def check_draw(spec: InputSpec, n: int, gamma0: float | None, remove_pcs: int) -
         raise UsageError(f"grid.n is {n}, but {spec.name} has only {spec.samples} samples{kept}")
     if spec.distribution is not None and d0 < (fewest := spec.distribution.fewest_features()):
         raise UsageError(f"grid.input {spec.name} needs at least {fewest} features, but n / gamma0 gives {d0}")
-    rank = min(n - (spec.center == "features"), d0 - (spec.center == "samples"))
+    rank = min(n - (spec.center == "features" or spec.standardize), d0 - (spec.center == "samples"))
     if remove_pcs and remove_pcs >= rank:
         raise UsageError(
             f"grid.remove_pcs is {remove_pcs}, but must be below {rank}, the rank of {n} samples of {spec.name}"
@@ -103,8 +104,10 @@ def draw_samples(
 
 
 def _draw_rows(spec: InputSpec, dataset: Dataset, rows: NDArray[np.int64], remove_pcs: int) -> Samples:
-    mean = dataset.x[rows].mean(axis=0, dtype=np.float64) if spec.center == "features" else None
-    x = _standardized(dataset.x[rows], mean, spec, rows)
+    drawn, by_feature = dataset.x[rows], spec.center == "features" or spec.standardize
+    mean = drawn.mean(axis=0, dtype=np.float64) if by_feature else None
+    scale = _deviations(drawn) if spec.standardize else None
+    x = _prepared(drawn, mean, scale, spec, rows)
     pcs = _leading_pcs(x, remove_pcs)
 
     def held_out() -> HeldOut:
@@ -114,18 +117,31 @@ def _draw_rows(spec: InputSpec, dataset: Dataset, rows: NDArray[np.int64], remov
             pool, labels, others = dataset.x, dataset.labels, np.setdiff1d(np.arange(len(dataset.x)), rows)
         if not len(others):
             return None
-        x_test = _without(pcs, _standardized(pool[others], mean, spec, others), spec, others)
+        x_test = _without(pcs, _prepared(pool[others], mean, scale, spec, others), spec, others)
         return x_test, None if labels is None else labels[others]
 
     labels = None if dataset.labels is None else dataset.labels[rows]
-    return Samples(_without(pcs, x, spec, rows), labels, rows, dataset.image_shape, _held_out=held_out)
+    x = _without(pcs, x, spec, rows)
+    return Samples(x, labels, rows, dataset.image_shape, _held_out=held_out, columns=dataset.columns)
 
 
-def _standardized(raw: Array, mean: Floats | None, spec: InputSpec, rows: NDArray[np.int64]) -> Floats:
+def _deviations(raw: Array) -> Floats:
+    """Of each feature. That of a constant one is infinite, so that dividing by it gives 0 and not round-off."""
+    x = raw.astype(np.float64)
+    span = np.ptp(x, axis=0)
+    # In units of the span, no square overflows or underflows.
+    return np.where(span > 0, span * (x / np.where(span > 0, span, np.inf)).std(axis=0), np.inf)
+
+
+def _prepared(
+    raw: Array, mean: Floats | None, scale: Floats | None, spec: InputSpec, rows: NDArray[np.int64]
+) -> Floats:
     x = raw.astype(np.float64)
     if mean is not None:
         x -= mean
-    elif spec.center == "samples":
+    if scale is not None:
+        x /= scale
+    if spec.center == "samples":
         x -= x.mean(axis=1, keepdims=True)
     if spec.unit_norm:
         # Dividing by the largest entry first keeps the squares from overflowing or underflowing.

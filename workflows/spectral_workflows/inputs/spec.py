@@ -16,6 +16,7 @@ class Source:
     path: Path
     options: tuple[tuple[str, Any], ...]
     classes: tuple[str, ...]
+    drop_bad_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class InputSpec:
     """An input, without its samples.
 
     `parameters` has those of a distribution, or the settings of a file that are not at their default.
-    `content_hash` covers the numbers in a file, however they were saved. `summary` says how a file was read.
+    `content_hash` covers the numbers in a file, however they were saved. `summary` says how a file was read,
+    and `warnings` where that may be wrong.
     """
 
     name: str
@@ -39,6 +41,8 @@ class InputSpec:
     image_shape: tuple[int, int, int] | None = None
     distinct_labels: int = 0
     real_labels: bool = False
+    standardize: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def synthetic(self) -> bool:

@@ -7,28 +7,67 @@ from typing import NamedTuple
 
 from spectral_workflows.checks import Check
 from spectral_workflows.inputs.dataset import Contents, DataError
-from spectral_workflows.inputs.readers import arrays, official, tables
+from spectral_workflows.inputs.readers import (
+    arrays,
+    hdf5,
+    idx,
+    libsvm,
+    matlab,
+    named_arrays,
+    official,
+    parquet,
+    table_columns,
+    tables,
+    tensors,
+)
+from spectral_workflows.inputs.readers.files import COMPRESSIONS, HOW_TO_CONVERT, open_unpacked
+
+_START_BYTES = 2**12
+# These may be text, and would be misread as tables.
+_OTHER_FORMATS = (".json", ".jsonl", ".xml", ".html", ".yaml", ".mtx", ".pkl", ".xls", ".xlsx")
 
 
 class Reader(NamedTuple):
-    """`read` takes the path and, by keyword, those of `settings` that the user gave."""
+    """`read` takes the path and, by keyword, those of `settings` that the user gave.
+
+    A file with none of the readers' `suffixes` goes to the first that `recognises` its first bytes, unpacked.
+    """
 
     suffixes: tuple[str, ...]
     read: Callable[..., Contents]
     settings: Mapping[str, Check]
+    recognises: Callable[[bytes], bool] = lambda start: False
 
 
 READERS = (
-    Reader((".npy", ".npz"), arrays.read_arrays, arrays.SETTINGS),
-    Reader((".csv", ".tsv", ".txt"), tables.read_table, tables.SETTINGS),
+    Reader((".npy", ".npz"), arrays.read_arrays, named_arrays.SETTINGS),
+    Reader((".mat",), matlab.read_matlab, named_arrays.SETTINGS),
+    Reader((".h5", ".hdf5", ".hdf"), hdf5.read_hdf5, named_arrays.SETTINGS),
+    Reader((".safetensors",), tensors.read_safetensors, named_arrays.SETTINGS),
+    Reader((".pt", ".pth"), tensors.read_pytorch, named_arrays.SETTINGS),
+    Reader((".parquet", ".pq"), parquet.read_parquet, table_columns.SETTINGS),
+    Reader((), idx.read_idx, idx.SETTINGS, idx.is_idx),
+    Reader((), libsvm.read_libsvm, {}, libsvm.is_libsvm),
+    Reader((), tables.read_table, tables.SETTINGS, lambda start: b"\0" not in start),
 )
 
 
 def find_reader(kind: str, path: Path) -> Reader:
-    """A user's file is known by its suffix, and an official data set by its `kind`."""
+    """A user's file is known by its suffix or else by how it starts, and an official data set by its `kind`."""
     if kind in official.RELEASES:
         return Reader((), partial(official.read_official, kind), official.SETTINGS)
+    packed = path.suffix.lower() in COMPRESSIONS
+    suffix = (path.with_suffix("") if packed else path).suffix.lower()
     by_suffix = {suffix: reader for reader in READERS for suffix in reader.suffixes}
-    if path.suffix.lower() not in by_suffix:
-        raise DataError(f"a data file must end in one of {', '.join(by_suffix)}")
-    return by_suffix[path.suffix.lower()]
+    if suffix in by_suffix:
+        if packed:
+            raise DataError("only text and idx files are read while compressed: unpack it first")
+        return by_suffix[suffix]
+    with open_unpacked(path) as file:
+        start = file.read(_START_BYTES)
+    if suffix not in _OTHER_FORMATS and (found := [reader for reader in READERS if reader.recognises(start)]):
+        return found[0]
+    raise DataError(
+        f"it is not UTF-8 text in a table or in LIBSVM's format, nor an idx file, so it must end in one of "
+        f"{', '.join(by_suffix)}: save it as CSV in UTF-8, or {HOW_TO_CONVERT}"
+    )

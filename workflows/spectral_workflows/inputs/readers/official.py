@@ -1,17 +1,18 @@
 """CIFAR-10, MNIST and Fashion-MNIST, from the files that their makers publish."""
 
 import gzip
-import math
+import hashlib
 import tarfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
 from spectral_workflows.checks import Check, boolean, of_type
 from spectral_workflows.inputs.dataset import Array, Contents, DataError
+from spectral_workflows.inputs.readers.idx import load_idx
 
 SETTINGS: dict[str, Check] = {"download": boolean, "url": of_type("text", str)}
 
@@ -29,11 +30,12 @@ _IDX_FILES = (
 
 @dataclass(frozen=True)
 class Release:
-    """Where a data set is published, its files' checksums, and the subfolders that other tools unpack it to."""
+    """Where a data set is published, its files' checksums, and the subfolders where it is kept, its own first."""
 
     url: str
     checksums: Mapping[str, str]
     subfolders: tuple[str, ...]
+    unpacked_checksums: Mapping[str, str] = field(default_factory=dict)
 
 
 def _idx_checksums(*md5: str) -> dict[str, str]:
@@ -44,7 +46,7 @@ RELEASES = {
     "cifar10": Release(
         "https://www.cs.toronto.edu/~kriz/",
         {_CIFAR_ARCHIVE: "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
-        ("cifar-10-batches-bin",),
+        ("", "cifar-10-batches-bin"),
     ),
     "mnist": Release(
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
@@ -54,7 +56,13 @@ RELEASES = {
             "9fb629c4189551a2d022fa330f9573f3",
             "ec29112dd5afa0611ce80d1b7f02629c",
         ),
-        ("raw", "MNIST/raw"),
+        ("MNIST/raw", "", "raw"),
+        _idx_checksums(
+            "6bbc9ace898e44ae57da46a324031adb",
+            "a25bea736e30d166cdddb491f175f624",
+            "2646ac647ad5339dbf082846283269ea",
+            "27ae3e4e09519cfbb04c329615203637",
+        ),
     ),
     "fashion_mnist": Release(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -64,7 +72,13 @@ RELEASES = {
             "bef4ecab320f06d8554ea6380940ec79",
             "bb300cfdad3c16e7a12a480ee83cd310",
         ),
-        ("raw", "FashionMNIST/raw"),
+        ("FashionMNIST/raw", "", "raw"),
+        _idx_checksums(
+            "f4a8712d7a061bf5bd6d2ca38dc4d50a",
+            "9018921c3c673c538a1fc5bad174d6f9",
+            "8181f5470baa50b63fa0f6fddb340f0a",
+            "15d484375f8d13e6eb1aabb0c3f46965",
+        ),
     ),
 }
 
@@ -78,7 +92,7 @@ def cache_folder(kind: str) -> Path:
 def read_official(kind: str, folder: Path, download: bool = False, url: str | None = None) -> Contents:
     """Read a data set from a folder. With `download`, missing or damaged files are fetched into it first."""
     if download:
-        _download(RELEASES[kind], folder, url)
+        _download(kind, folder, url)
     try:
         contents = _read_cifar(folder) if kind == "cifar10" else _read_idx_set(kind, folder)
     except (EOFError, gzip.BadGzipFile, tarfile.TarError, zlib.error) as error:
@@ -93,26 +107,44 @@ def read_official(kind: str, folder: Path, download: bool = False, url: str | No
     return contents
 
 
-def _download(release: Release, folder: Path, url: str | None) -> None:
+def _download(kind: str, folder: Path, url: str | None) -> None:
+    """Into the data set's own subfolder, since MNIST and Fashion-MNIST give their files the same names."""
     import pooch
 
+    release = RELEASES[kind]
     for name, checksum in release.checksums.items():
+        if any(_is_published(kind, name, path) for path in _find(kind, folder, *_spellings(name))):
+            continue
         source = f"{(url or release.url).rstrip('/')}/{name}"
         try:
             # pooch moves a file into place only after its checksum matches.
-            pooch.retrieve(source, checksum, fname=name, path=folder)
+            pooch.retrieve(source, checksum, fname=name, path=folder / release.subfolders[0])
         except (OSError, ValueError) as error:
             raise DataError(f"downloading {source} failed: {' '.join(str(error).split())}") from None
 
 
-def _find(kind: str, folder: Path, *names: str) -> Path | None:
-    places = (folder / sub / name for sub in ("", *RELEASES[kind].subfolders) for name in names)
-    return next((place for place in places if place.is_file()), None)
+def _find(kind: str, folder: Path, *names: str) -> list[Path]:
+    places = (folder / sub / name for sub in RELEASES[kind].subfolders for name in names)
+    return [place for place in places if place.is_file()]
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    """Browsers and archivers unpack the files, some to train-images.idx3-ubyte."""
+    return name, name.removesuffix(".gz"), name.removesuffix(".gz").replace("-idx", ".idx")
+
+
+def _is_published(kind: str, name: str, path: Path) -> bool:
+    """Whether `path` holds that file of that data set, packed or not."""
+    release = RELEASES[kind]
+    if not (checksum := (release.checksums if path.suffix == ".gz" else release.unpacked_checksums).get(name)):
+        return False
+    algorithm, _, digest = checksum.rpartition(":")
+    return hashlib.new(algorithm or "sha256", path.read_bytes(), usedforsecurity=False).hexdigest() == digest
 
 
 def _read_cifar(folder: Path) -> Contents | None:
     names = (*_CIFAR_BATCHES, _CIFAR_TEST)
-    batches = {name: path.read_bytes() for name in names if (path := _find("cifar10", folder, name))}
+    batches = {name: paths[0].read_bytes() for name in names if (paths := _find("cifar10", folder, name))}
     archive = folder if folder.is_file() else folder / _CIFAR_ARCHIVE
     if len(batches) < len(names) and archive.is_file():
         # Members are read into memory, so no path in the archive is ever written to.
@@ -136,20 +168,25 @@ def _read_cifar(folder: Path) -> Contents | None:
 
 
 def _read_idx_set(kind: str, folder: Path) -> Contents | None:
-    arrays = []
-    for name, dimensions in zip(_IDX_FILES, (3, 1, 3, 1), strict=True):
-        # Browsers and archivers unpack the files, some to train-images.idx3-ubyte.
-        path = _find(kind, folder, name, name.removesuffix(".gz"), name.removesuffix(".gz").replace("-idx", ".idx"))
-        arrays.append(None if path is None else _read_idx(path, dimensions))
+    """Published files are preferred, and another data set's are never read."""
+    arrays: list[Array | None] = []
+    unknown = []
+    for name in _IDX_FILES:
+        paths = _find(kind, folder, *_spellings(name))
+        path = next((path for path in paths if _is_published(kind, name, path)), None)
+        if paths and path is None:
+            owners = {path: other for path in paths for other in RELEASES if _is_published(other, name, path)}
+            if (path := next((path for path in paths if path not in owners), None)) is None:
+                raise DataError(
+                    f"{paths[0]} is a file of {owners[paths[0]]}, by its checksum: give another folder, or set "
+                    f"download:true to fetch {kind} into {folder / RELEASES[kind].subfolders[0]}"
+                )
+            unknown.append(path)
+        arrays.append(None if path is None else load_idx(path))
     images, labels, test_images, test_labels = arrays
-    return None if images is None else Contents(images, labels, test_images, test_labels)
-
-
-def _read_idx(path: Path, dimensions: int) -> Array:
-    """Two zero bytes, 8 for unsigned bytes, the number of dimensions, each size in 4 big-endian bytes, the values."""
-    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    start = 4 + 4 * dimensions
-    shape = [int.from_bytes(data[offset : offset + 4]) for offset in range(4, start, 4)]
-    if data[:4] != bytes([0, 0, 8, dimensions]) or len(data) != start + math.prod(shape):
-        raise DataError(f"{path} is damaged or cut short: it is not an idx file of {dimensions} dimensions")
-    return np.frombuffer(data, np.uint8, offset=start).reshape(shape)
+    if images is None:
+        return None
+    warnings = [
+        f"{path} is read, but lacks the checksum of {kind}'s file: download:true fetches that one" for path in unknown
+    ]
+    return Contents(images, labels, test_images, test_labels, warnings=tuple(warnings[:1]))

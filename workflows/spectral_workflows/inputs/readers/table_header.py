@@ -1,11 +1,12 @@
 """Find where a table's samples start, and the names of its columns."""
 
 import itertools
-import re
 from collections.abc import Sequence
 
 from spectral_workflows.inputs.dataset import DataError
+from spectral_workflows.inputs.readers.table_columns import is_usual_name
 from spectral_workflows.inputs.readers.table_lines import (
+    SAMPLE_LINES,
     TableRow,
     column_cells,
     is_missing,
@@ -15,17 +16,13 @@ from spectral_workflows.inputs.readers.table_lines import (
     usual_width,
 )
 
-INDEX_NAME = re.compile(r"|#|unnamed: ?0(\.\d+)?|index|idx|row([._ ]?names?)?|(\w+[._ ])?id|sample|name", re.IGNORECASE)
-LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]label", re.IGNORECASE)
 # A sample of this many features hardly ever rises from each to the next.
 _LONG_RISE = 10
 
 
-def is_usual_name(name: str) -> bool:
-    return bool(name and (LABEL_NAME.fullmatch(name) or INDEX_NAME.fullmatch(name)))
-
-
-def split_header(head: list[TableRow], mark: str, header: bool | None) -> tuple[list[str], list[TableRow]]:
+def split_header(
+    head: list[TableRow], mark: str, header: bool | None, first_line: int | None
+) -> tuple[list[str], list[TableRow]]:
     """The names, or [] without a header, and the lines of samples. Titles are dropped."""
     numeric = [line for line in head if any(number(cell, mark) is not None for cell in _filled(line))]
     if not numeric:
@@ -35,17 +32,28 @@ def split_header(head: list[TableRow], mark: str, header: bool | None) -> tuple[
 
     def is_title(line: TableRow) -> bool:
         cells = _filled(line)
+        # Word vectors and scikit-learn's files open with the numbers of samples and of features.
+        if not header and line is head[0] and width > 2 and cells[1:2] in ([str(width)], [str(width - 1)]):
+            counts = cells[0].isdecimal() and int(cells[0]) >= len(head) - 1 and all(map(is_word, cells[2:]))
+            if counts and len(list(filter(None, line.cells))) == len(cells) and sum(numbers) > 2:
+                return True
         return 0 < len(cells) < usual and 2 * len(cells) <= width and is_word(cells[0])
 
     def is_names(line: TableRow) -> bool:
         cells = [cell for cell in itertools.compress(line.cells, numbers) if not is_missing(cell)]
         return all(number(c, mark) is None for c in cells) and any(map(_is_name, cells))
 
-    lines = list(itertools.dropwhile(is_title, head))
-    headings = [] if header is False else list(itertools.takewhile(is_names, lines))
-    if not headings and (header or (header is None and _is_numbered_header(lines[0], lines[1:], numbers))):
-        headings = lines[:1]
-    body = lines[len(headings) :]
+    if first_line:
+        if not (body := [line for line in head if line.number >= first_line]):
+            raise DataError(f"first_line must be one of its first {SAMPLE_LINES} lines, not {first_line}")
+        above = [] if header is False else head[: -len(body)]
+        headings = [line for line in above if width - 1 <= len(line.cells) <= width and not is_title(line)]
+    else:
+        lines = list(itertools.dropwhile(is_title, head))
+        headings = [] if header is False else list(itertools.takewhile(is_names, lines))
+        if not headings and (header or (header is None and _is_numbered_header(lines[0], lines[1:], numbers))):
+            headings = lines[:1]
+        body = lines[len(headings) :]
     if not headings:
         return [], body
     if not body:
@@ -62,6 +70,13 @@ def split_header(head: list[TableRow], mark: str, header: bool | None) -> tuple[
     return [*names, *[""] * width][:width], body
 
 
+def may_be_names(names: Sequence[str], body: Sequence[TableRow]) -> bool:
+    """Whether the first sample may be pandas' header: a second level under names that repeat, or a lone column's 0."""
+    cells, named = body[0].cells, list(filter(None, names))
+    tells_apart = len(set(named)) < len(named) and len(set(zip(names, cells, strict=False))) == len(cells)
+    return len(body) > 1 and (tells_apart or (not names and cells == ["0"]))
+
+
 def _filled(line: TableRow) -> list[str]:
     return [cell for cell in line.cells if not is_missing(cell)]
 
@@ -73,6 +88,8 @@ def _is_name(cell: str) -> bool:
 
 def _is_numbered_header(first: TableRow, rest: Sequence[TableRow], numbers: Sequence[bool]) -> bool:
     """Whether a first line that has numbers in it names the columns all the same."""
+    if not rest or first.cells == ["", "0"]:
+        return bool(rest)
     if any(is_usual_name(cell) and cell not in column_cells(rest, c) for c, cell in enumerate(first.cells)):
         return True
     cells = [cell for cell in itertools.compress(first.cells, numbers) if not is_missing(cell)]

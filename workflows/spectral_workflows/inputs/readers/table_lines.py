@@ -1,6 +1,7 @@
 """Split a delimited text file into cells, and read numbers from them."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spectral_workflows.inputs.dataset import DataError
+from spectral_workflows.inputs.readers.files import check_unpacked_size, open_unpacked
 
 # The layout of a table is judged from this many lines.
 SAMPLE_LINES = 200
@@ -16,8 +18,11 @@ SAMPLE_LINES = 200
 # A comma may be a decimal mark, and a space may pad any of the others, so these two come last.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?", "-"})
-# 1,234.5, (7), $3, 5% and 12 kg are numbers that we can't read. Dates and times are words.
-_ALMOST_NUMBER = re.compile(r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}-\d\d|\d+:\d\d)[-+−(<>~$€£' ]*[.,]?\d")
+# 1,234.5, (7), $3, 5% and 12 kg are numbers that we can't read. Dates, times and classes such as '-1' are words.
+_ALMOST_NUMBER = re.compile(
+    r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}-\d\d|\d+:\d\d|'[-+]?\d+'$)[-+−(<>~$€£' ]*[.,]?\d"
+)
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]\d+$)")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -33,7 +38,7 @@ def number(cell: str, decimal: str) -> float | None:
     if decimal == "," and "." in cell:
         return None
     try:
-        return float(cell.replace(decimal, ".").replace("−", "-"))
+        return float(_FORTRAN_EXPONENT.sub("e", cell.replace(decimal, ".").replace("−", "-")))
     except ValueError:
         return None
 
@@ -57,33 +62,57 @@ def is_text(lines: Sequence[TableRow], column: int) -> bool:
     return 2 * sum(map(is_word, cells)) > len(cells)
 
 
-def read_lines(path: Path) -> Iterator[TableRow]:
-    """The lines that have any content. Comments are left out, unless one heads the columns as numpy.savetxt's does."""
-    with path.open(encoding="utf-8-sig") as file:
+def read_lines(path: Path, comments: bool | None, unusual: dict[str, list[int]]) -> Iterator[TableRow]:
+    """The lines that have any content. `unusual` gains the numbers of those left out or joined, under the reason."""
+    check_unpacked_size(path)
+    with io.TextIOWrapper(open_unpacked(path), encoding="utf-8-sig") as file:
         texts = ((count, text) for count, text in enumerate(file, start=1) if text.strip())
         head = list(itertools.islice(texts, SAMPLE_LINES))
-        delimiter = _delimiter([text for _, text in head if not _is_comment(text)])
-        comments: list[tuple[int, str]] = []
-        count = 0
+        last = ([text for _, text in head if not _is_comment(text)] or [text for _, text in head])[-20:]
+        delimiter, count, heading, started = _delimiter(last), 0, TableRow(0, []), False
 
-        def content() -> Iterator[str]:
-            nonlocal count
-            for count, text in itertools.chain(head, texts):
-                if _is_comment(text):
-                    comments.append((count, text.lstrip("# ")))
-                else:
-                    yield text
+        def split(text: str, quote: str | None = '"') -> list[str]:
+            """The last cell ends in a newline if a quote is left open."""
+            line = (text.strip(" \t\n") if delimiter == " " else text.rstrip("\n")) + "\n"
+            return next(csv.reader([line], delimiter=delimiter, quotechar=quote, skipinitialspace=True))
+
+        def is_sample(text: str) -> bool:
+            forms = (split(text), split(text, None))
+            return any(len(cells) == width and _has_number(cells) for cells in forms)
 
         try:
-            records = (cells for cells in _split(content(), delimiter) if any(cells))
-            for index, cells in enumerate(records):
-                if index == 0 and comments and any(number(cell, ".") is not None for cell in cells if cell):
-                    names = next(_split([comments[-1][1]], delimiter), [])
-                    if len(names) == len(cells) and all(map(is_word, names)):
-                        yield TableRow(comments[-1][0], names)
+            width = usual_width([TableRow(0, split(text)) for text in last] or [heading])
+            lines = itertools.pairwise(itertools.chain(head, texts, [(0, "")]))
+            for (count, text), (_, following) in lines:
+                if _is_comment(text) and (comments is not False or not is_sample(text)):
+                    unusual["named with #" if comments is None and is_sample(text) else "comment"].append(count)
+                    heading = TableRow(count, [cell.strip() for cell in split(text.lstrip("# "))])
+                    continue
+                if (cells := split(text))[-1].endswith("\n"):
+                    # Between two whole samples a quote is a letter, as in word vectors.
+                    if is_sample(text) and (not following or is_sample(following)):
+                        cells = split(text, None)
+                    else:
+                        unusual["joined"].append(count)
+                while cells[-1].endswith("\n"):
+                    if not following:
+                        raise csv.Error("its quote is never closed")
+                    cells, following = split(text := text + following), next(lines)[1][1]
+                if not any(cells := [cell.strip() for cell in cells]):
+                    unusual["line of empty cells"].append(count)
+                    continue
+                # A comment may head the columns, as numpy.savetxt's does.
+                names = [] if started else heading.cells
+                if len(names) == len(cells) and all(map(is_word, names)) and _has_number(cells):
+                    yield heading
+                started = True
                 yield TableRow(count, cells)
         except csv.Error as error:
-            raise DataError(f"line {count} can't be split into cells ({error})") from None
+            raise DataError(f"line {count or head[0][0]} can't be split into cells ({error})") from None
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(number(cell.strip().replace(",", "."), ".") is not None for cell in cells if cell)
 
 
 def _is_comment(text: str) -> bool:
@@ -91,15 +120,9 @@ def _is_comment(text: str) -> bool:
     return text.startswith("#") and not re.match(r"#([,;\t]|N/A|[A-Z/0]+[!?])", text)
 
 
-def _split(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    lines = map(str.strip, texts) if delimiter == " " else texts
-    for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-        yield list(map(str.strip, cells))
-
-
 def _delimiter(texts: Sequence[str]) -> str:
     """The first that most lines have outside quotes."""
-    lines = [re.sub(r'"[^"]*"', "x", text).strip() for text in texts[-20:]]
+    lines = [re.sub(r'"[^"]*"', "x", text).strip() for text in texts]
     return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)), ",")
 
 

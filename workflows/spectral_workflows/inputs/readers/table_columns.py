@@ -1,0 +1,163 @@
+"""Tell a table's features from its index and its labels, and say where that isn't plain."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spectral_workflows.checks import Check, of_type
+from spectral_workflows.inputs import selection
+from spectral_workflows.inputs.dataset import Array, Column, Contents, DataError, check_size, listing
+from spectral_workflows.inputs.readers.table_doubts import doubts_about, refusal_of
+from spectral_workflows.inputs.selection import Columns, positions
+
+_column = of_type("a column's name or position", str, int)
+SETTINGS: dict[str, Check] = {"index_column": _column, "label_column": _column, **selection.SETTINGS}
+
+_INDEX_NAME = re.compile(
+    r"(?i:#|unnamed: ?0(\.\d+)?|index|idx|row([._ ]?names?)?|(\w+[._ ])?id|sample|name)|\w*[a-z]I[dD]"
+)
+_LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]label", re.IGNORECASE)
+_TRUTH = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "nan", "?"), np.nan)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`names` is empty without a header. `values` has NaN for a cell that is missing or no number.
+
+    By position, `texts` has the columns of words, `faults` a message about any other that has a word in it, and
+    `indices` those that the file itself declares to be its index.
+    """
+
+    names: Sequence[str]
+    values: Array
+    texts: Mapping[int, list[str]]
+    lines: Sequence[int] | None = None
+    faults: Mapping[int, str] = field(default_factory=dict)
+    indices: Collection[int] = ()
+
+    def column(self, position: int) -> Column:
+        return Column(position, self.names[position] if self.names else "")
+
+
+def is_usual_name(name: str) -> bool:
+    return bool(_LABEL_NAME.fullmatch(name) or _INDEX_NAME.fullmatch(name))
+
+
+def position(column: str | int | None, names: Sequence[str], width: int) -> int | None:
+    if column is None or column == "none":
+        return None
+    if len(found := positions([column], names, width)) > 1:
+        raise DataError(f"it has {len(found)} columns called {column!r}: give the position of one, from 0")
+    return found[0]
+
+
+def choose_columns(
+    table: Table,
+    index_column: str | int | None = None,
+    label_column: str | int | None = None,
+    feature_columns: Columns = (),
+    skip_columns: Columns = (),
+) -> Contents:
+    """A column is a name, a position from 0 (or from -1 at the end), or "none". What isn't given is worked out."""
+    names, values, width = table.names, table.values, table.values.shape[1]
+    index, label = position(index_column, names, width), position(label_column, names, width)
+    chosen, skipped = (set(positions(each, names, width)) for each in (feature_columns, skip_columns))
+    truths = {c for c, cells in table.texts.items() if any(cells) and {w.lower() for w in set(cells)} <= _TRUTH.keys()}
+    for c in truths:
+        values[:, c] = [_TRUTH[cell.lower()] for cell in table.texts[c]]
+    words = table.texts.keys() - truths
+
+    # Spreadsheets write empty columns around a table.
+    empty = np.isnan(values).all(axis=0)
+    used = [c for c in range(width) if c in words or c in table.faults or not empty[c] or table.column(c).name]
+    free = [c for c in used if c not in (index, label) and c not in skipped and c not in chosen]
+    if index_column is None and len(used) > 1:
+        free = [c for c in free if not _is_index(table, c, used[0])]
+    named = [c for c in free if _is_label_name(names, c)]
+    if label_column is None:
+        label = _find_label(table, named, free, truths)
+    # True and False under a label's name aren't a feature, even when they aren't wanted as labels.
+    features = sorted(chosen - skipped or set(free) - words - (truths & set(named)) - {label})
+    if not features:
+        raise DataError("it has no column of numbers" + " besides those left out" * (len(free) < len(used)))
+    for c in features:
+        if c in words or c in (index, label):
+            role = "text" if c in words else "the labels" if c == label else "the index"
+            raise DataError(f"{table.column(c)} holds {role}: leave it out of feature_columns")
+    for c, fault in table.faults.items():
+        if c in features or c == label:
+            raise DataError(f"{fault}, or leave the column out with skip_columns:{c}")
+
+    x = values.take(features, axis=1)
+    sums = len(x) > 4 and len(features) > 1 and np.isfinite(x).all()
+    if table.lines and sums and np.allclose(x[:-1].sum(axis=0), x[-1], rtol=1e-3, atol=0):
+        raise DataError(f"line {table.lines[-1]} holds the totals of the others: delete it, or move it up if a sample")
+    notes = [f"{_several(table, left)} left out"] if (left := sorted(set(used) - {label, *features})) else []
+    notes += (
+        [f"True and False in {_several(table, flags)} read as 1 and 0"] if (flags := truths & set(features)) else []
+    )
+    notes += [] if label is None else [f"labels from {table.column(label)}"]
+    labels = None if label is None else _words(table.texts[label]) if label in table.texts else values[:, label]
+
+    guessed = [] if chosen else [table.column(c) for c in features if c not in truths]
+    may_be_first = index_column is None and features[0] == used[0]
+    return Contents(
+        x,
+        labels,
+        lines=table.lines,
+        columns=[table.column(c) for c in features],
+        notes=tuple(notes),
+        doubts=doubts_about(values, guessed, index_column != "none", label_column is None and not named),
+        refusal=refusal_of(values, guessed, may_be_first, label_column is None and label is None),
+    )
+
+
+def _several(table: Table, columns: Collection[int]) -> str:
+    if len(columns) == 1:
+        return str(table.column(*columns))
+    return "columns " + listing([repr(table.column(c).name or c) for c in sorted(columns)])
+
+
+def _is_label_name(names: Sequence[str], column: int) -> bool:
+    """Beside a column x, y is a coordinate."""
+    name = names[column].lower() if names else ""
+    return bool(_LABEL_NAME.fullmatch(name)) and not (name == "y" and "x" in map(str.lower, names))
+
+
+def _is_index(table: Table, column: int, first: int) -> bool:
+    name, values = table.names[column] if table.names else None, table.values[:, column]
+    if column in table.indices or (name and _LABEL_NAME.fullmatch(name)):
+        return column in table.indices
+    # pandas leaves each level of an index unnamed.
+    level = name == "" and not any(table.names[:column]) and any(table.names[column:-1])
+    if (level or (name and _INDEX_NAME.fullmatch(name))) and not (values > np.floor(values)).any():
+        return True
+    counts = len(values) > 3 and values[0] in (0, 1) and bool((values[1:] == values[:-1] + 1).all())
+    return (column == first and name == "") or (counts and (column == first or name == ""))
+
+
+def _find_label(table: Table, named: list[int], free: Sequence[int], truths: set[int]) -> int | None:
+    """The column with a usual name, or else the column of words that repeat, or else the only one of True and False."""
+    filled = {c: list(filter(None, table.texts[c])) for c in free if c in table.texts}
+    repeating = [c for c, cells in filled.items() if 1 < len(set(cells)) < len(cells)]
+    found = named or [c for c in repeating if c not in truths or len(repeating) == 1]
+    if len(found) > 1:
+        first, second = map(table.column, found[:2])
+        raise DataError(f"both {first} and {second} may hold labels: set label_column to one, or to none")
+    return found[0] if found else None
+
+
+def _words(cells: Sequence[str]) -> Array:
+    """Labels that are text. Single letters may differ in case alone, as those of handwriting do."""
+    check_size(4 * len(cells) * max(map(len, cells)))
+    if all(re.fullmatch(r"'[-+]?\d+'", cell) for cell in cells):
+        return np.array([float(cell.strip("'")) for cell in cells])
+    labels = [unicodedata.normalize("NFKC", cell) for cell in cells]
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if len(label) > 1 and (other := seen.setdefault(label.casefold().rstrip("."), label)) != label:
+            raise DataError(f"labels {other!r} and {label!r} may be one class: correct one, or use label_column:none")
+    return np.array(labels)

@@ -1,0 +1,71 @@
+"""Find the columns of whole numbers that may be classes or record numbers rather than features."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spectral_workflows.inputs.dataset import MOST_UNNUMBERED_CLASSES, Array, Column, spaced_rows
+from spectral_workflows.inputs.readers.table_lines import SAMPLE_LINES
+
+
+def doubts_about(table: Array, features: Sequence[Column], records: bool, classes: bool) -> dict[Column, str]:
+    """Classes take few values, and record numbers many or rising ones. Either must be unlike most other features."""
+    x = spaced_rows(table)[:, [column.position for column in features]]
+    x = x[np.isfinite(x).all(axis=1)]
+    if len(x) < 4 or len(features) < 2:
+        return {}
+    ordered = np.sort(x, axis=0)
+    low, high, distinct = ordered[0], ordered[-1], 1 + (ordered[1:] > ordered[:-1]).sum(axis=0)
+    whole = (x == x.round()).all(axis=0)
+    few = whole & (distinct <= len(x) / 2) & (distinct > 1)
+    few &= (distinct <= MOST_UNNUMBERED_CLASSES) | ((low >= 0) & (low <= 1) & (high <= 1.1 * distinct))
+    # Pixels at the edge of an image are nearly always 0, and take few values only because they are rare.
+    few &= ((x == 0).mean(axis=0) < 0.9) | (high == 1)
+    many = whole & (distinct >= 0.9 * len(x))
+    rising = whole & (distinct > 2) & (x[1:] >= x[:-1]).all(axis=0) & (len(x) >= 8)
+
+    def unlike(column: int, kind: Array) -> bool:
+        if column not in (0, len(features) - 1):
+            return bool(2 * whole.sum() <= len(features))
+        others = np.delete(x, column, axis=1)
+        overlap = _within(others, x[:, column]), _within(x[:, column], others)
+        return bool(2 * kind.sum() <= len(features) + 1 or min(overlap) < (0.85 if kind is few else 0.5))
+
+    like_class = [c for c in np.flatnonzero(few).tolist() if classes and unlike(c, few)]
+    like_record = [c for c in np.flatnonzero(many | rising).tolist() if records and (rising[c] or unlike(c, many))]
+    return {
+        features[c]: f"looks like a record number, but is read as a feature: set skip_columns:{features[c].position} "
+        "to leave it out, or list it in feature_columns"
+        for c in like_record
+    } | {
+        features[c]: f"looks like a class, but is read as a feature: set label_column:{features[c].position} "
+        "if it holds the labels, or else label_column:none"
+        for c in like_class[::-1]
+    }
+
+
+def refusal_of(table: Array, features: Sequence[Column], may_be_index: bool, may_be_label: bool) -> str:
+    """Where the doubt about the first or last column is so strong that a run must not start; or else ""."""
+    for column in (features[0], features[-1]) if len(features) > 2 else ():
+        values, others = table[:, column.position], table[:SAMPLE_LINES, [each.position for each in features[1:-1]]]
+        if not (np.isfinite(values).all() and np.isfinite(others).all() and (values == values.round()).all()):
+            continue
+        distinct = np.unique(values)
+        fractional = bool((others != others.round()).any(axis=0).mean() > 0.5)
+        like_classes = 1 < len(distinct) < len(values) and distinct[0] >= -1 and distinct[-1] <= 2 * len(distinct) + 8
+        balanced = (values == 0).mean() < 0.9 and others.max() > 4 * distinct[-1]
+        if may_be_label and like_classes and (fractional or balanced):
+            role, setting = "labels", "label_column"
+        elif may_be_index and column == features[0] and len(distinct) == len(values) > 3 and fractional:
+            role, setting = "an index", "index_column"
+        else:
+            continue
+        return (
+            f"{column} may hold {role} or a feature: set {setting}:{column.position} or {setting}:none, "
+            f"as in {{path:FILE,{setting}:{column.position}}}"
+        )
+    return ""
+
+
+def _within(values: Array, others: Array) -> float:
+    return float(((values >= others.min()) & (values <= others.max())).mean())
