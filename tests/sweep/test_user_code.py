@@ -121,3 +121,19 @@ def test_a_library_of_another_environment_is_not_the_users_code(tmp_path):
     """Following a function into all of NumPy would never end."""
     assert not user_code.is_users_file(str(tmp_path / "lib/python3.11/site-packages/numpy/__init__.py"))
     assert user_code.is_users_file(str(tmp_path / "project/mine.py"))
+
+
+@pytest.mark.parametrize("folder", ["modules/lib/site-packages", "target"])
+def test_a_library_on_pythonpath_is_not_the_users_code(folder, tmp_path, monkeypatch):
+    """Else all of NumPy would be hashed, and sent to the workers, with each function that uses it."""
+    from spectral_workflows.user_code import is_users_file
+
+    library = tmp_path / folder
+    (library / "some_dist-1.dist-info").mkdir(parents=True)
+    if folder == "target":
+        (library / "some_dist-1.dist-info/RECORD").write_text("package/a.py,,\nsingle.py,,\n../../bin/tool,,\n")
+    monkeypatch.syspath_prepend(library)
+    assert not is_users_file(str(library / "package/a.py"))
+    assert not is_users_file(str(library / "single.py"))
+    assert is_users_file(str(library / "mine.py")) == (folder == "target")
+    assert is_users_file(str(tmp_path / "mine.py"))
