@@ -50,7 +50,7 @@ def open_batch(settings: BatchSettings) -> Iterator[Cluster]:
     example_script(settings)  # Refuses bad options before anything is created.
     _, address = choose_interface(settings)
     tls = uses_tls(settings, address)
-    folder = _run_folder(settings.directory)
+    folder = run_folder(settings.directory)
     with _credentials(folder, tls) as security, dask.config.set(DASK_CONFIG):
         options = {"host": address, "port": 0, "protocol": "tls" if tls else "tcp", "security": security}
         spec = {"cls": Scheduler, "options": {**options, **NO_DASHBOARD}}
@@ -65,7 +65,7 @@ def open_batch(settings: BatchSettings) -> Iterator[Cluster]:
                 cluster.cancel_jobs()
 
 
-def _run_folder(directory: Path) -> Path:
+def run_folder(directory: Path) -> Path:
     """A new folder for this run's logs and key, which only its owner can enter."""
     try:
         directory.mkdir(parents=True, exist_ok=True)

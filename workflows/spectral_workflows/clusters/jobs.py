@@ -1,66 +1,34 @@
 """One batch job of workers. dask-jobqueue writes its script, submits it and cancels it."""
 
-import asyncio
 import inspect
 import math
+import re
 import shlex
 import signal
-import subprocess
-import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from spectral_workflows.checks import known_keys
+from spectral_workflows.clusters import slurm
 from spectral_workflows.clusters.base import thread_variables
+from spectral_workflows.clusters.commands import CommandError, no_job_id, run_command
 from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
 
 # Importing dask-jobqueue makes Ctrl-C exit at once with status 0, as if the sweep had finished.
 _on_ctrl_c = signal.getsignal(signal.SIGINT)
-from dask_jobqueue import core, htcondor, lsf, pbs, sge, slurm  # noqa: E402
+from dask_jobqueue import core, htcondor, lsf, pbs, sge  # noqa: E402
+from dask_jobqueue.slurm import SLURMJob  # noqa: E402
 
 signal.signal(signal.SIGINT, _on_ctrl_c)
 
-_JOB_CLASSES = {
-    "slurm": slurm.SLURMJob,
-    "pbs": pbs.PBSJob,
-    "sge": sge.SGEJob,
-    "lsf": lsf.LSFJob,
-    "htcondor": htcondor.HTCondorJob,
-}
 # The arguments of dask-jobqueue that our own settings don't decide.
 _OPTIONS = {"death_timeout", "job_directives_skip", "job_name", "local_directory", "shebang", "job_cpu", "job_mem"}
-_OPTIONS |= {"resource_spec", "ncpus", "mem", "lsf_units", "use_stdin", "disk", "submit_command_extra"}
+_OPTIONS |= {"resource_spec", "ncpus", "mem", "lsf_units", "use_stdin", "disk"}
+_OPTIONS |= {"submit_command_extra", "cancel_command_extra"}
 CERTIFICATE_FILE, KEY_FILE = "tls.crt", "tls.key"
-_COMMAND_SECONDS = 120
-
-
-class CommandError(RuntimeError):
-    """A batch system's command failed. The message is its own, on one line."""
-
-
-async def run_command(command: list[str], stdin: str = "") -> str:
-    try:
-        done = await asyncio.to_thread(
-            subprocess.run,
-            command,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_COMMAND_SECONDS,
-            # Out of Ctrl-C's reach: a submission cut short could leave a job whose id we never learn.
-            start_new_session=True,
-        )
-    except FileNotFoundError:
-        raise CommandError(f"{command[0]} is not on the PATH; run this on a node that can submit jobs") from None
-    except subprocess.TimeoutExpired:
-        raise CommandError(f"{command[0]} gave no answer in {_COMMAND_SECONDS} s") from None
-    if done.returncode:
-        message = " ".join(f"{done.stderr} {done.stdout}".split())
-        raise CommandError(message or f"{command[0]} exited with status {done.returncode}")
-    return done.stdout
 
 
 class _Adjustments:
@@ -69,6 +37,7 @@ class _Adjustments:
     # A worker runs one cell at a time, and its cores go to BLAS.
     worker_process_threads = 1
     submit_command: str
+    id_pattern: str
     _call = staticmethod(run_command)
 
     async def _submit_job(self, script: str) -> str:
@@ -76,6 +45,66 @@ class _Adjustments:
         if getattr(self, "use_stdin", False):  # dask-jobqueue would discard bsub's error message.
             return await run_command(command, Path(script).read_text())
         return await run_command([*command, script])
+
+    def _job_id_from_submit_output(self, output: str) -> str:
+        """dask-jobqueue takes the first digits, which may be those of a site's greeting."""
+        if match := re.search(self.id_pattern, output, re.MULTILINE):
+            return match[1]
+        raise no_job_id(output)
+
+
+class _SlurmJob(_Adjustments, SLURMJob):  # type: ignore[misc]
+    id_pattern = r"(\d+)"
+    submitted: slurm.SlurmJob | None = None
+
+    async def _submit_job(self, script: str) -> str:
+        self.submitted = await slurm.submit(Path(script))
+        return self.submitted.id
+
+    async def close(self) -> None:
+        if self.submitted:
+            with suppress(CommandError):  # It has ended already.
+                await slurm.cancel(self.submitted)
+
+
+class _PbsJob(_Adjustments, pbs.PBSJob):  # type: ignore[misc]
+    # The id names its server, which need not be the default one.
+    id_pattern = r"^(\d+(?:\.\S+)?)\s*$"
+
+
+class _GridEngineJob(_Adjustments, sge.SGEJob):  # type: ignore[misc]
+    # The second form is that of -terse.
+    id_pattern = r"(?:Your job |^(?=\d+$))(\d+)"
+
+
+class _LsfJob(_Adjustments, lsf.LSFJob):  # type: ignore[misc]
+    id_pattern = r"Job <(\d+)>"
+
+
+class _HtCondorJob(_Adjustments, htcondor.HTCondorJob):  # type: ignore[misc]
+    """Its script is a list of settings, and all the shell code is one argument on one line."""
+
+    id_pattern = r"submitted to cluster (\d+)"
+    executable = "/bin/bash"
+
+    def __init__(self, scheduler: str, job_script_prologue: list[str], **arguments: Any) -> None:
+        skipped = [_condor_name(name) for name in arguments.pop("job_directives_skip", ())]
+        # Joined by semicolons, the lines could hold no comment, no `then` and no `&`.
+        code = "\n".join(job_script_prologue).replace("\\", r"\\").replace("'", r"\'").replace("\n", r"\n")
+        super().__init__(scheduler, job_script_prologue=[f"eval $'{code}'"], job_directives_skip=[], **arguments)
+        # HTCondor would take $(hostname) for a macro of its own.
+        self._command_template: str = re.sub(r"\$(?=\w*\()", "$(DOLLAR)", self._command_template)
+        for name in self.job_header_dict.keys() - self.job_extra_directives.keys():
+            if any(part in _condor_name(name) for part in skipped):
+                del self.job_header_dict[name]
+
+
+def _condor_name(name: str) -> str:
+    """request_memory and RequestMemory are one setting."""
+    return name.lower().replace("_", "")
+
+
+_JOB_CLASSES = {"slurm": _SlurmJob, "pbs": _PbsJob, "sge": _GridEngineJob, "lsf": _LsfJob, "htcondor": _HtCondorJob}
 
 
 def log_path(folder: Path, name: str) -> Path:
@@ -91,16 +120,16 @@ def make_job(settings: BatchSettings, scheduler: str, folder: Path, name: str) -
         "cores": settings.workers * settings.threads,
         "processes": settings.workers,
         "memory": settings.memory,
-        "python": shlex.quote(settings.python or sys.executable),
+        "python": settings.python,
         "worker_command": "spectral_workflows.clusters.worker",
         "worker_extra_args": [shlex.quote(word) for word in _worker_flags(settings, scheduler, folder)],
         "job_script_prologue": [*settings.prologue, f"export {exports}"],
         **_header_arguments(settings, log_path(folder, name)),
     }
-    base = _JOB_CLASSES[settings.system]
-    parameters = {*inspect.signature(base).parameters, *inspect.signature(core.Job).parameters}
+    job_class = _JOB_CLASSES[settings.system]
+    parameters = {*inspect.signature(job_class.__bases__[-1]).parameters, *inspect.signature(core.Job).parameters}
     known_keys("cluster.options.", settings.options, sorted(parameters & _OPTIONS))
-    return type(base.__name__, (_Adjustments, base), {})(scheduler, **{**arguments, **settings.options})
+    return job_class(scheduler, **{**arguments, **settings.options})
 
 
 def example_script(settings: BatchSettings) -> str:
@@ -147,9 +176,9 @@ def _header_arguments(settings: BatchSettings, log: Path) -> dict[str, Any]:
                 "job_extra_directives": ["-S /bin/bash", output, *settings.directives],
             }
         case "lsf":
-            minutes = math.ceil(settings.walltime / 60)
+            minutes, queues = math.ceil(settings.walltime / 60), (settings.queue or "").split(",")
             return {
-                **common,
+                "queue": f'"{" ".join(queues)}"' if len(queues) > 1 else settings.queue,
                 "walltime": f"{minutes // 60:02}:{minutes % 60:02}",
                 "project": settings.account,
                 "job_extra_directives": [output, *settings.directives],
@@ -158,12 +187,5 @@ def _header_arguments(settings: BatchSettings, log: Path) -> dict[str, Any]:
             commands = {"Output": str(log.with_suffix(".out")), "Error": str(log)}
             if settings.account:
                 commands["accounting_group"] = settings.account
-            pairs = (line.split("=", 1) for line in settings.directives)
+            pairs = (line.split("=", 1) for line in settings.directives if not line.startswith("#"))
             return {"disk": "1GB", "job_extra_directives": commands | {k.strip(): v.strip() for k, v in pairs}}
-
-
-async def slurm_states() -> dict[str, str]:
-    """This user's unfinished Slurm jobs by id, each with its state, and its reason while pending."""
-    listing = await run_command(["squeue", "--me", "--all", "--noheader", "--format=%i|%T|%r"])
-    jobs = (line.strip().split("|", 2) for line in listing.splitlines() if line.count("|") >= 2)
-    return {job: state.lower() + ("" if reason == "None" else f" ({reason})") for job, state, reason in jobs}

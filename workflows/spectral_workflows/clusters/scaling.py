@@ -17,7 +17,9 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from distributed.scheduler import WorkerState
 
-from spectral_workflows.clusters.jobs import CommandError, log_path, make_job, slurm_states
+from spectral_workflows.clusters import slurm
+from spectral_workflows.clusters.commands import CommandError
+from spectral_workflows.clusters.jobs import log_path, make_job
 from spectral_workflows.clusters.nannies import NannyMonitor
 from spectral_workflows.clusters.settings import BATCH_SYSTEMS, BatchSettings
 from spectral_workflows.errors import UsageError
@@ -116,11 +118,11 @@ class JobScaler(SchedulerPlugin):
             return []
         self._next_query = time.monotonic() + _QUEUE_QUERY_SECONDS
         try:
-            states = await slurm_states()
+            states = await slurm.states([job.handle.submitted for job in starting])
         except CommandError:  # A busy controller says nothing about the jobs.
             return []
         for job in starting:
-            job.state = states.get(job.handle.job_id, "")
+            job.state = states.get(job.handle.submitted, "")
         return [job for job in starting if not job.state and not job.nannies]
 
     async def _scale(self) -> None:

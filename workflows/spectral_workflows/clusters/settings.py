@@ -1,17 +1,21 @@
 """The settings of each kind of cluster, checked before any work starts. ``conf/cluster/`` documents the keys."""
 
 import importlib.util
+import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from spectral_workflows.checks import at_least, boolean, build, mapping, require
+from spectral_workflows.clusters.directives import checked_directives
 from spectral_workflows.clusters.values import (
     duration,
     existing_file,
     job_folder,
     lines,
+    python_command,
     scheduler_address,
     size,
     text,
@@ -75,7 +79,8 @@ class BatchSettings(SchedulerSettings):
     account: Annotated[str | None, word] = None
     prologue: Annotated[tuple[str, ...], lines] = ()
     directives: Annotated[tuple[str, ...], lines] = ()
-    python: Annotated[str | None, text()] = None
+    #: Shell code, to which Python's arguments are added.
+    python: Annotated[str, python_command] = shlex.quote(sys.executable)
     worker_interface: Annotated[str | None, word] = None
     options: Annotated[Mapping[str, Any], mapping] = field(default_factory=dict)
 
@@ -142,7 +147,10 @@ def _address_settings(values: Mapping[str, Any]) -> AddressSettings:
 
 def _batch_settings(system: str, values: Mapping[str, Any]) -> BatchSettings:
     no_queue: dict[str, Any] = {"queue": None} if system == "htcondor" else {}
+    if system == "lsf" and isinstance(queues := values.get("queue"), str):
+        values = {**values, "queue": queues.replace(",", " ").split()}  # LSF's own lists have spaces.
     settings = build(BatchSettings, "cluster.", values, system=system, **no_queue)
+    require(system != "pbs" or "," not in (settings.queue or ""), "cluster.queue", "one queue on PBS", settings.queue)
     # The margin covers the job's start-up, and the hand-over of results at its end.
     latest = settings.walltime - min(settings.walltime // 4, 300)
     allowed = f"at most {latest}s, to end inside a cluster.walltime of {settings.walltime}s"
@@ -150,11 +158,5 @@ def _batch_settings(system: str, values: Mapping[str, Any]) -> BatchSettings:
     # dask-jobqueue would take each letter of a text for a directive to skip.
     skipped = settings.options.get("job_directives_skip", [])
     require(isinstance(skipped, list), "cluster.options.job_directives_skip", "a list, such as [--mem]", skipped)
-    directives, cores = list(settings.directives), settings.workers * settings.threads
-    if system == "htcondor":
-        allowed = "a list of lines of the form 'name = value'"
-        require(all("=" in line for line in directives), "cluster.directives", allowed, directives)
-    if system == "sge" and cores > 1:
-        allowed = f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'"
-        require(any(line.startswith("-pe ") for line in directives), "cluster.directives", allowed, directives)
-    return replace(settings, lifetime=settings.lifetime or latest)
+    directives = checked_directives(system, settings.directives, settings.workers * settings.threads)
+    return replace(settings, lifetime=settings.lifetime or latest, directives=directives)

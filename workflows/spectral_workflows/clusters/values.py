@@ -1,10 +1,13 @@
 """Checks of the values that only ``cluster`` settings take: names for job headers, paths, sizes and times."""
 
+import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
 from spectral_workflows.checks import Check, require
+from spectral_workflows.errors import UsageError
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 _WITH_UNIT = re.compile(r"(\d+(?:\.\d+)?) ?([smhd])")
@@ -16,7 +19,7 @@ def text(allowed: str = "one line of text", pattern: str = r".*\S.*") -> Check:
     def check(setting: str, value: Any) -> str:
         if isinstance(value, list) and all(isinstance(part, str) for part in value):
             value = ",".join(value)  # The command line reads queue=short,long as a list.
-        # An account or queue may be all digits, which YAML reads as a number.
+        # A stored config may have an account or queue of digits as a number.
         require(type(value) in (str, int) and re.fullmatch(pattern, str(value)), setting, allowed, value)
         return str(value)
 
@@ -34,8 +37,37 @@ scheduler_address = text(
 def lines(setting: str, value: Any) -> tuple[str, ...]:
     found = [value] if isinstance(value, str) else value
     are_lines = isinstance(found, list | tuple) and all(isinstance(line, str) for line in found)
-    require(are_lines, setting, "a list of lines of text", value)
+    require(are_lines, setting, "a list of lines of text, with quotes round any that has a comma, # or ': '", value)
     return tuple(found)
+
+
+def python_command(setting: str, value: Any) -> str:
+    """Shell code that starts Python: a command as it is, or a path in the quotes that it needs."""
+    command = text()(setting, value).strip()
+    if _is_one_path(command):
+        home = "".join(re.findall(r"^~[\w.-]*/", command))  # The shell expands it only outside quotes.
+        has_variable = "$" in command and not os.path.exists(os.path.expanduser(command))
+        return home + (f'"{command[len(home) :]}"' if has_variable else shlex.quote(command[len(home) :]))
+    try:
+        shlex.split(command)
+    except ValueError:
+        raise UsageError(f"{setting}: a quote is left open in {command}") from None
+    return command
+
+
+def _is_one_path(command: str) -> bool:
+    """A path with spaces that only the nodes have, such as /opt/my env/bin/python, is known by its form."""
+    first, *others = command.split()
+    if os.path.exists(os.path.expanduser(command)):
+        return True
+    if '"' in command or command.startswith("'"):
+        return False
+    return not others or (
+        first.startswith(("/", "~", "./", "$"))
+        and not os.path.isfile(os.path.expanduser(first))
+        and not any(re.match(r"[/~$']|-[-\w]", word) for word in others)
+        and "/" in others[-1]
+    )
 
 
 def existing_file(setting: str, value: Any) -> Path:
@@ -63,7 +95,7 @@ def size(setting: str, value: Any) -> int:
 def duration(setting: str, value: Any) -> int:
     """Seconds. 30 and 30:00 are refused: they are minutes to one batch system, seconds or hours to another."""
     seconds = 0
-    if type(value) is int and value >= 3600:  # YAML reads an unquoted 12:00:00 as 43200.
+    if type(value) is int and value >= 3600:  # An earlier version stored an unquoted 12:00:00 as 43200.
         seconds = value
     elif clock := _CLOCK.fullmatch(str(value)):
         seconds = sum(int(part or 0) * _UNIT_SECONDS[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))

@@ -1,6 +1,5 @@
 """Compose the YAML files with Hydra, once, and apply the overrides."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -11,21 +10,19 @@ from typing import Any, cast
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
 from spectral_workflows.checks import one_of
-from spectral_workflows.config.grammar import names_a_file, parse_path, parse_value
+from spectral_workflows.config.grammar import names_a_file, parse_path, parse_shell_lines, parse_value
+from spectral_workflows.config.spelling import SINGLE, last_key, literal, sparing_shell_variables
+from spectral_workflows.config.yaml_files import CONF_DIR, UsersFolder, read_yaml, top_settings
 from spectral_workflows.errors import UsageError
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the folder inside the package, and a checkout at its top.
-CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-
-_PATH_SETTINGS = ("store", "figures", "grid.input.path", "grid.input.folder")
 _OTHER_SIZE = {"grid.gamma": "grid.width", "grid.width": "grid.gamma"}
-_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError)
+_CONFIG_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -78,8 +75,7 @@ def _compose(
 
 def _restore(config: DictConfig, stored: Mapping[str, Any], kept: Collection[str]) -> None:
     # Its interpolations were resolved when it ran, so what looks like one now is text.
-    escaped = json.loads(json.dumps(stored).replace("${", r"\\${"))
-    for key, value in escaped.items():
+    for key, value in literal(dict(stored)).items():
         if key not in kept:
             config[key] = {**config.grid, **value} if key == "grid" else value
 
@@ -108,7 +104,7 @@ def option_file(folders: Sequence[Path], group: str, option: str) -> Path:
 def read_option(folders: Sequence[Path], group: str, option: str) -> dict[str, Any]:
     path = option_file(folders, group, option)
     try:
-        return dict(cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(path), resolve=True)))
+        return dict(cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(read_yaml(path)), resolve=True)))
     except (*_CONFIG_ERRORS, TypeError) as error:
         raise UsageError(f"can't read {path}: {_one_line(error)}") from None
 
@@ -136,7 +132,8 @@ def _compose_files(folders: Sequence[Path], choices: dict[str, str]) -> DictConf
     overrides = [
         f"{'' if group in ('sweep', 'cluster') else '+'}{group}={_quoted(option)}" for group, option in choices.items()
     ]
-    overrides += [f"hydra.searchpath=[{_quoted(f'file://{folder}')}]" for folder in folders[1:]]
+    overrides += [f"hydra.searchpath=[{_quoted(f'{UsersFolder.scheme()}://{folder}')}]" for folder in folders[1:]]
+    Plugins.instance().register(UsersFolder)
     # The caller may be a Hydra application itself: the context manager puts its state back.
     context_before = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
@@ -158,7 +155,7 @@ def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
             OmegaConf.update(config, _OTHER_SIZE[key], None)
         parent, _, parameter = key.rpartition(".")
         if parent in ("grid.input", "grid.activation"):
-            key, value = parent, _with_parameter(OmegaConf.select(config, parent), parameter, value)
+            key, value = parent, _with_parameter(_resolved(config, parent), parameter, value)
         elif parent and OmegaConf.is_list(OmegaConf.select(config, parent)):
             raise UsageError(f"can't set {key}: {parent} is a list, so give the whole of it")
         OmegaConf.update(config, key, value, merge=key in ("grid", "cluster"), force_add=True)
@@ -166,17 +163,30 @@ def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
 
 def _read(key: str, text: str) -> Any:
     if key == "grid.input" and text and names_a_file(text):
-        return text.replace("${", r"\${")
-    return parse_path(text) if key in _PATH_SETTINGS else parse_value(text)
+        return literal(text)
+    keys = key.split(".")
+    if last_key(keys) in SINGLE:
+        value = parse_path(text)
+    elif key == "cluster.prologue":
+        value = parse_shell_lines(key, text)
+    else:
+        value = parse_value(text, key)
+    return sparing_shell_variables(value, keys, top_settings())
+
+
+def _resolved(config: DictConfig, key: str) -> Any:
+    """Plain data that can go back into the config unchanged."""
+    value = OmegaConf.select(config, key)
+    return literal(OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value)
 
 
 def _with_parameter(entry: Any, parameter: str, value: Any) -> Any:
     """``grid.input.dof=3`` gives the parameter to each entry of the axis."""
-    if OmegaConf.is_list(entry):
+    if isinstance(entry, list):
         return [_with_parameter(item, parameter, value) for item in entry]
     if parameter in ("name", "path", "function"):
         return {parameter: value}
-    return {**(entry if OmegaConf.is_dict(entry) else {"name": entry}), parameter: value}
+    return {**(entry if isinstance(entry, dict) else {"name": entry}), parameter: value}
 
 
 def _quoted(text: str) -> str:
@@ -184,4 +194,7 @@ def _quoted(text: str) -> str:
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split("Config search path")[0].split())
+    message = " ".join(str(error).split("Config search path")[0].split())
+    if isinstance(error, InterpolationKeyError) and (variable := re.search(r"key '([A-Z_\d]+)'", message)):
+        return f"{message}; for a variable of the environment, write ${{oc.env:{variable[1]}}}"
+    return message

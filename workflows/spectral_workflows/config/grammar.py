@@ -3,6 +3,8 @@
 import math
 import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,22 @@ from hydra.errors import HydraException
 
 from spectral_workflows.activation_names import WITH_PARAMETERS
 from spectral_workflows.checks import Spaced
+from spectral_workflows.config.spelling import is_text
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.limits import MAX_CELLS
 
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _RANGE = r"(range|linspace|geomspace|logspace)\(([^()]*)\)"
-# Text between separators. Brackets inside it, as in run[1].csv, are its own.
-_WORD = r"[^\s\[\]{},](?:[^\[\]{},]|\[[^\[\]]*\])*"
+# Text between separators. Brackets inside it, as in run[1].csv or ${HOME}/bin, are its own.
+_WORD = r"(?:\$\{[^{}]*\}|[^\s\[\]{},])(?:\$\{[^{}]*\}|[^\[\]{},]|\[[^\[\]]*\])*"
 _KEY = r"(?<=[{,])\s*\w+\s*:"
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str, setting: str = "") -> Any:
     """The scalar, list or mapping that ``text`` spells. ``a,b`` is a list. A range stays text: see `expand_range`.
 
-    Text that fits no grammar is returned as it is, for the setting's own check to judge.
+    Text that fits no grammar is returned as it is, for the setting's own check to judge. Where ``setting``, or
+    a key inside it, is one that holds text, what looks like a number keeps its spelling.
     """
     # An activation's name as the store has it, such as elu(alpha=2), would read as a call.
     if re.search(WITH_PARAMETERS, text):
@@ -35,11 +39,22 @@ def parse_value(text: str) -> Any:
             text,
         )
     for attempt in (re.sub(rf"{_QUOTED}|(?<![\w./]){_RANGE}(?![\w./])", _quote_range, text), _quote_words(text)):
-        try:
-            return _parse(attempt)
-        except HydraException:
-            continue
+        with suppress(HydraException):
+            return _respelled(_parse(attempt), text, setting.split("."))
     return text
+
+
+def parse_shell_lines(setting: str, text: str) -> Any:
+    """A list in brackets, or else one line as it is typed."""
+    if "," not in text and not text.startswith("["):
+        return parse_path(text)
+    value = parse_value(text, setting)
+    if isinstance(value, list) and not text.startswith("[") and not all(" " in str(line) for line in value):
+        raise UsageError(
+            f"{setting}: a comma may end a line or be part of one, so put each line in quotes: "
+            f"\"{setting}=['export A=0,1','module purge']\""
+        )
+    return value
 
 
 def parse_path(text: str) -> Any:
@@ -85,6 +100,23 @@ def _parse(text: str) -> Any:
     return _plain(OverridesParser.create().parse_override(f"key={text}")._value)
 
 
+def _respelled(value: Any, text: str, keys: Sequence[str]) -> Any:
+    """The value, with its text settings taken from a second reading in which every word is in quotes."""
+
+    def choose(value: Any, spelled: Any, keys: Sequence[str]) -> Any:
+        if isinstance(value, dict) and isinstance(spelled, dict):
+            return {key: choose(item, spelled.get(key), (*keys, key)) for key, item in value.items()}
+        if isinstance(value, list) and isinstance(spelled, list) and len(value) == len(spelled):
+            return [choose(*pair, keys) for pair in zip(value, spelled, strict=True)]
+        is_guessed = isinstance(value, int | float) and isinstance(spelled, str)
+        return spelled if is_guessed and is_text(keys, spelled) else value
+
+    try:
+        return choose(value, _parse(_quote_words(text, every=True)), keys)
+    except HydraException:
+        return value
+
+
 def _plain(value: Any) -> Any:
     match value:
         case QuotedString():
@@ -110,15 +142,15 @@ def _quote_name(match: re.Match[str]) -> str:
     return f"{match['key'] or ''}'{match['name']}'" if match["name"] else match[0]
 
 
-def _quote_words(text: str) -> str:
-    """Quote each word that Hydra's grammar rejects."""
+def _quote_words(text: str, every: bool = False) -> str:
+    """Quote each word that Hydra's grammar rejects, or ``every`` word."""
 
     def quote(match: re.Match[str]) -> str:
         if match["kept"]:
             return match[0]
-        if match["range"] is None and re.fullmatch(r"[\w.+-]+\s*", match[0], re.ASCII):
+        if not every and match["range"] is None and re.fullmatch(r"[\w.+-]+\s*", match[0], re.ASCII):
             return match[0]
         return "'" + match[0].strip().replace("'", r"\'") + "'"
 
-    kept = f"{_QUOTED}|{_KEY}" if "{" in text else _QUOTED
+    kept = f"{_QUOTED}|{_KEY}" if re.search(r"(?<!\$)\{", text) else _QUOTED
     return re.sub(rf"(?P<kept>{kept})|(?P<range>{_RANGE})(?![\w./])|{_WORD}", quote, text)

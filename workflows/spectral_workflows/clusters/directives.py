@@ -1,0 +1,47 @@
+"""Checks of ``cluster.directives``, the lines that a user adds to a job's header."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from spectral_workflows.checks import require
+from spectral_workflows.errors import UsageError
+
+_SETTING = "cluster.directives"
+# The option that makes a job array. sbatch also takes a prefix of a long option, and short ones run together.
+_ARRAY = {
+    "slurm": r"--ar(r(ay?)?)?(=.*)?|-[HOQsvW]*a(\d.*)?",
+    "pbs": r"-[Jt](\d.*)?",
+    "sge": r"-t",
+    "lsf": r"-J.*\[\d.*\].*",
+}
+
+
+def checked_directives(system: str, given: Sequence[str], cores: int) -> tuple[str, ...]:
+    directives: list[str] = []
+    for line in filter(None, (line.strip() for entry in given for line in entry.splitlines())):
+        require(not re.match(r"#(SBATCH|PBS|BSUB|\$)\s", line), f"each of {_SETTING}", "without its prefix", line)
+        if line.startswith("#") or ("=" in line if system == "htcondor" else line.startswith("-")):
+            directives.append(line)
+        else:
+            allowed = "of the form 'name = value'" if system == "htcondor" else "an option, which starts with -"
+            require(directives, f"each of {_SETTING}", allowed, line)
+            directives[-1] += f",{line}"  # A list in brackets cuts --mail-type=BEGIN,END in two.
+    for line in directives:
+        if system in _ARRAY and any(re.fullmatch(_ARRAY[system], option) for option in _options(line)):
+            cure = "use kernel-spectra submit" if system == "slurm" else "give each task kernel-spectra run shard=I/N"
+            raise UsageError(
+                f"{_SETTING}: {line} asks for a job array; to run a sweep as one, {cure} (see docs/arrays.md)"
+            )
+    if system == "sge" and cores > 1:
+        allowed = f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'"
+        require(any("-pe" in line.split() for line in directives), _SETTING, allowed, directives)
+    return tuple(directives)
+
+
+def _options(line: str) -> list[str]:
+    """The line's words. LSF's -J has its value attached, since it is the job's name that makes an array."""
+    try:
+        return shlex.split(re.sub(r"(?<!\S)-J\s+", "-J", line), comments=True)
+    except ValueError:
+        raise UsageError(f"{_SETTING}: a quote is left open in {line}") from None
