@@ -9,7 +9,7 @@ NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 WITH_PARAMETERS = rf"[\w.:]+\((?:\s*\w+\s*=\s*{NUMBER}\s*,?)+\s*\)"
 
 # A name leaves these out, so they are part of the store's format.
-_UNWRITTEN = {"leaky_relu": {"slope": 0.01}, "elu": {"alpha": 1.0}}
+UNWRITTEN = {"leaky_relu": {"slope": 0.01}, "elu": {"alpha": 1.0}}
 
 
 def join_name(function: str, parameters: Mapping[str, float]) -> str:
@@ -27,7 +27,7 @@ def split_name(name: str) -> tuple[str, dict[str, float]]:
 def meaning(text: str) -> list[tuple[str, dict[str, float]]]:
     """Each layer's function and parameters, the same however they are spelled."""
     layers = [split_name(name.strip()) for name in re.split(r",(?![^()]*\))", text)]
-    return [(function.replace(":", "."), _UNWRITTEN.get(function, {}) | given) for function, given in layers]
+    return [(function.replace(":", "."), UNWRITTEN.get(function, {}) | given) for function, given in layers]
 
 
 @lru_cache(maxsize=1024)

@@ -11,16 +11,27 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spectral_workflows.activation_names import NUMBER, meaning
+from spectral_workflows.activation_names import NUMBER, UNWRITTEN, WITH_PARAMETERS, meaning
 from spectral_workflows.errors import UsageError
 
-_FILTER = re.compile(r"\s*([A-Za-z][\w.-]*)\s*(==|!=|<=|>=|=|<|>|~)\s*(.*?)\s*", re.DOTALL)
+_OPERATOR = "==|!=|<=|>=|=|<|>|~"
+_FILTER = re.compile(rf"\s*([A-Za-z][\w.-]*)\s*({_OPERATOR})\s*(.*?)\s*", re.DOTALL)
+_PREFIXED = r"^(activation|input|train)\."
+_ENTRY = r"\{(?=.*\b(?:name|function):\s*([\w.:]+)).*\}"
+_LISTS = ("widths", "gammas", "actual_widths")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _WORDS = {"true": 1, "false": 0}
 
 # Tables print six digits, so a number copied from one is off by up to 5e-6 of itself.
 TYPED_TOLERANCE = 5.1e-6
 ROUND_OFF = 1e-12
+
+#: What report/filters.js takes from here. It follows this module function for function, and a test compares the two.
+GRAMMAR = {
+    **{"operator": _OPERATOR, "filter": _FILTER.pattern, "prefixed": _PREFIXED, "entry": _ENTRY, "number": NUMBER},
+    **{"withParameters": WITH_PARAMETERS, "unwritten": UNWRITTEN, "lists": _LISTS, "words": _WORDS},
+    **{"typedTolerance": TYPED_TOLERANCE, "roundOff": ROUND_OFF},
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +60,7 @@ class Filter:
         wanted = {_plain(part) for part in _alternatives(self.value)}
         if self.column == "activation":
             wanted |= {text for name in wanted for text in _activations_named(name, stored)}
-        if not wanted.intersection(stored) or self.column in ("widths", "gammas", "actual_widths"):
+        if not wanted.intersection(stored) or self.column in _LISTS:
             wanted.add(_plain(self.value))
         return [text in wanted for text in stored]
 
@@ -83,6 +94,11 @@ def parse_filters(filters: Filters) -> tuple[Filter, ...]:
     return tuple(_parse(each) for each in ([filters] if isinstance(filters, str) else filters))
 
 
+def column_named(setting: str) -> str:
+    """A column may be named as its setting is, such as `grid.activation.slope`."""
+    return re.sub(_PREFIXED, r"\1_", setting.removeprefix("grid."))
+
+
 def check_column(name: str, columns: Sequence[str]) -> None:
     if name not in columns:
         close = [each for each in columns if each.endswith(f"_{name}")] or get_close_matches(name, columns, n=1)
@@ -97,11 +113,7 @@ def _parse(text: str | Filter) -> Filter:
     if match is None:
         raise UsageError(f"can't read the filter {text!r}; write activation=tanh, or 'n>=200' in quotes")
     column, symbol, value = match.groups()
-    return Filter(
-        re.sub(r"^(activation|input|train)\.", r"\1_", column.removeprefix("grid.")),
-        "=" if symbol == "==" else symbol,
-        value,
-    )
+    return Filter(column_named(column), "=" if symbol == "==" else symbol, value)
 
 
 def _equal(numbers: NDArray[Any], typed: float) -> NDArray[np.bool_]:
@@ -115,7 +127,7 @@ def _equal(numbers: NDArray[Any], typed: float) -> NDArray[np.bool_]:
 
 def _activations_named(name: str, stored: Sequence[str]) -> list[str]:
     """The stored names that `name` spells another way, as a setting does; or else those that add parameters to it."""
-    if entry := re.fullmatch(r"\{(?=.*\b(?:name|function):\s*([\w.:]+)).*\}", name):
+    if entry := re.fullmatch(_ENTRY, name):
         parameters = [f"{key}={value}" for key, value in re.findall(rf"(\w+):\s*({NUMBER})\s*[,}}]", name)]
         name = entry[1] + (f"({','.join(parameters)})" if parameters else "")
     wanted = meaning(name)

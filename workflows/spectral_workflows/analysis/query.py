@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from spectral_workflows.analysis.across import COUNTERS
 from spectral_workflows.analysis.filters import Filters, parse_filters
 from spectral_workflows.analysis.pooling import pool_copies
 from spectral_workflows.analysis.rates import at_fixed_ratio, group_rates
@@ -100,6 +101,8 @@ def summarise(
     """
     conditions = parse_filters(filters)
     values = list(dict.fromkeys(values or distances_of(store.frame(conditions, distances_in(store.columns)))))
+    if rates and across == "n":
+        raise UsageError("--across n: a rate spans all n, so choose another axis")
     apart = [across] if across else []
     over_n = rates or across == "n"
     rows, axes, remarks = rows_to_average(store, conditions, values, [*(by or ()), *apart], over_n=over_n)
@@ -109,6 +112,9 @@ def summarise(
         remarks.append(f"groups mix rows of different {', '.join(mixed)}")
     if both := [name for name in values if name in groups]:
         raise UsageError(f"--columns: {both[0]} tells the groups apart, so it has no mean; see --group-by")
+    made = [*COUNTERS, *(f"{name}_{part}" for name in values for part in ("sem", "count") if not rates)]
+    if clash := [name for name in (*groups, *values) if name in made]:
+        raise UsageError(f"the result would have two columns named {clash[0]}; leave the store's out, or use Python")
     if not rates:
         return group_means(rows, groups, values), remarks
     fits = group_rates(rows, groups, values)

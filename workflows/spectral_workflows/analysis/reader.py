@@ -114,6 +114,10 @@ class Store:
         """Every column, with one line for each row. A row meets a filter on an array if one of its points does."""
         return self.snapshot.frame(self.columns, self._rows(filters))
 
+    def row_numbers(self, filters: Filters = ()) -> NDArray[np.intp]:
+        """Those of the rows that meet all the filters, ascending."""
+        return self._rows(filters)
+
     def dimensions_of(self, name: str) -> tuple[str, ...]:
         """Those that an array runs along, or the one that has this name."""
         return dimensions_of(self.snapshot.layout, name)

@@ -41,6 +41,31 @@ def swept(rows: pd.DataFrame, names: Iterable[str]) -> list[str]:
     return [name for name in varying(rows, names) if not follows(name)]
 
 
+def printable(text: str) -> str:
+    """The text on one line, with nothing in it that a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def setting_texts(column: pd.Series, least_digits: int = 3) -> list[str]:
+    """Each value as text, empty where it doesn't apply. A long number is cut to the digits that tell it apart."""
+    if column.dtype.kind == "b":
+        return ["true" if value else "false" for value in column]
+    if column.dtype.kind != "f":
+        return ["" if value == -1 else str(value) for value in column.tolist()]
+    distinct = column.dropna().unique().tolist()
+    for digits in range(least_digits, 18):
+        texts = {
+            value: short if float(short := f"{value:.6g}") == value else _to_digits(value, digits) for value in distinct
+        }
+        if len(set(texts.values())) == len(texts):
+            break
+    return [texts.get(value, "") for value in column.tolist()]
+
+
+def _to_digits(value: float, digits: int) -> str:
+    return f"{float(f'{value:.{digits}g}'):.{max(digits, 6)}g}"
+
+
 def stale_warning(rows: pd.DataFrame, parameters: Iterable[str]) -> str:
     """A warning if rows of one input and activation come from different data, code or numerics, or a measure's do."""
     sources = ["activation", *(name for name in parameters if name.partition("_")[0] == "input")]

@@ -8,13 +8,10 @@ from typing import Any, TextIO
 
 import pandas as pd
 
+from spectral_workflows.analysis.summary import printable as printable
+
 # Spreadsheets skip leading white space, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
-
-
-def printable(text: str) -> str:
-    """The text on one line, with nothing in it that a terminal would obey."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def write_table(rows: pd.DataFrame, out: TextIO) -> None:

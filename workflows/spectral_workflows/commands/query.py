@@ -2,13 +2,21 @@
 
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
 from spectral_workflows.errors import UsageError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from spectral_workflows.analysis.reader import Store
+
 TABLE_LIMIT = 200
+# About what a column of a paper takes: in 7-point type, and on one page.
+COLUMN_CHARACTERS, COLUMN_LINES = 75, 50
 
 
-def _names(text: str) -> list[str]:
+def column_names(text: str) -> list[str]:
     names = [name.strip() for name in text.split(",")]
     if not all(names):
         raise argparse.ArgumentTypeError("give column names with commas between them")
@@ -20,18 +28,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "filters", metavar="FILTER", nargs="*", help="such as activation=tanh,relu 'n>=200' layer=last error~memory"
     )
-    parser.add_argument("--columns", type=_names, metavar="A,B", help="columns to show (or all), to average or to fit")
+    parser.add_argument(
+        "--columns", type=column_names, metavar="A,B", help="columns to show (or all), to average or to fit"
+    )
     summary = parser.add_mutually_exclusive_group()
     summary.add_argument("--mean", action="store_true", help="mean and standard error over seeds")
     summary.add_argument("--rates", action="store_true", help="slope of log(mean over seeds) against log(n)")
-    parser.add_argument("--group-by", type=_names, metavar="A,B", help="keep only these apart; implies --mean")
-    parser.add_argument("--sort", type=_names, metavar="A,B", default=[], help="sort by these columns")
+    parser.add_argument("--group-by", type=column_names, metavar="A,B", help="keep only these apart; implies --mean")
+    parser.add_argument("--across", metavar="AXIS", help="a column for each value of this axis; implies --mean")
+    parser.add_argument("--sort", type=column_names, metavar="A,B", default=[], help="sort by these columns")
     parser.add_argument("--descending", action="store_true", help="sort from the largest down")
     parser.add_argument("--limit", type=int, metavar="N", help=f"print N rows, or 0 for all (a table: {TABLE_LIMIT})")
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
+    parser.add_argument("--format", choices=("table", "csv", "json", "latex", "markdown"), default="table")
 
 
 def main(args: argparse.Namespace) -> int:
+    from spectral_workflows.analysis.across import sorting_columns, spread
+    from spectral_workflows.analysis.filters import column_named
     from spectral_workflows.analysis.query import explain_no_rows, list_rows, summarise
     from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.commands.output import WRITERS
@@ -41,22 +54,51 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("--limit: give a number of rows, or 0 for all")
     if args.descending and not args.sort:
         raise UsageError("--descending needs --sort, such as --sort w1")
-    store = open_store(args.store)
-    if args.mean or args.rates or args.group_by:
-        rows, remarks = summarise(store, args.filters, args.columns, args.group_by, rates=args.rates)
+    store, across = open_store(args.store), args.across and column_named(args.across)
+    if summary := bool(args.mean or args.rates or args.group_by or args.across):
+        rows, remarks = summarise(store, args.filters, args.columns, args.group_by, rates=args.rates, across=across)
     else:
         rows, remarks = list_rows(store, args.filters, args.columns, args.sort), []
-    if unknown := [name for name in args.sort if name not in rows]:
-        raise UsageError(f"--sort: the result has no column {unknown[0]!r}; it has {', '.join(rows)}")
+    if args.across and len(rows):
+        rows = spread(rows, across)
     if args.sort:
-        rows = rows.sort_values(args.sort, ascending=not args.descending, kind="stable")
+        rows = rows.sort_values(sorting_columns(rows, args.sort), ascending=not args.descending, kind="stable")
     if rows.empty:
         remarks.append(explain_no_rows(store, args.filters))
     if 0 < limit < len(rows):
         remarks.append(f"showing {limit} of {len(rows)} rows; --limit 0 shows all")
         rows = rows.head(limit)
 
-    WRITERS[args.format](rows, sys.stdout)
+    if args.format in WRITERS:
+        WRITERS[args.format](rows, sys.stdout)
+    else:
+        remarks += _write_for_a_paper(rows, store, args, summary=summary)
     for remark in remarks:
         print(remark, file=sys.stderr)
     return 0
+
+
+def _write_for_a_paper(rows: "pd.DataFrame", store: "Store", args: argparse.Namespace, *, summary: bool) -> list[str]:
+    from spectral_workflows.analysis.across import labels_of
+    from spectral_workflows.analysis.paper.latex import to_latex
+    from spectral_workflows.analysis.paper.layout import lay_out
+    from spectral_workflows.analysis.paper.markdown import to_markdown, width_of
+    from spectral_workflows.analysis.query import axes_of
+
+    if summary:
+        labels, named = labels_of(rows), args.group_by or ()
+    else:
+        named = args.columns or ()
+        rows = rows if "spectrum" in named else rows.drop(columns="spectrum", errors="ignore")
+        places = [*axes_of(store), "status"]
+        labels = [name for name in rows if name in places or store.dimensions_of(name) == (name,)]
+    table = lay_out(rows, labels, named, summary=summary)
+    sys.stdout.write((to_latex if args.format == "latex" else to_markdown)(table))
+    remarks = {
+        "the table is wide, and will be hard to read in one column; use fewer --columns, filters or a table*": (
+            width_of(table) > COLUMN_CHARACTERS
+        ),
+        f"a table of {len(rows)} lines may not fit on a page; use filters, --mean or --across": len(rows)
+        > COLUMN_LINES,
+    }
+    return [remark for remark, applies in remarks.items() if applies and args.format == "latex"]

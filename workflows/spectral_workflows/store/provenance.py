@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shlex
 import socket
 from collections.abc import Mapping
 from contextlib import suppress
@@ -29,6 +30,8 @@ def stamp(provenance: Mapping[str, Any]) -> dict[str, Any]:
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    with suppress(FileNotFoundError):  # The working folder may have been removed.
+        provenance = {"directory": os.getcwd(), **provenance}
     return {
         **redact(provenance),
         "run": f"{now:%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
@@ -36,6 +39,28 @@ def stamp(provenance: Mapping[str, Any]) -> dict[str, Any]:
         "host": socket.gethostname(),
         "versions": versions,
     }
+
+
+def command_line(record: Mapping[str, Any], location: str) -> str:
+    """The shell line that does what a run did, from its `directory`. Empty if its record doesn't say.
+
+    `location` stands for the store where the record doesn't name it.
+    """
+    first, *rest = overrides = record.get("overrides") or [""]
+    config_dir = ["--config-dir", record["config_dir"]] if record.get("config_dir") else []
+    if "command" in record:
+        words = record["command"]
+    elif "merged" in record:
+        words = ["merge", *record["merged"], "--out", location]
+    elif first == "measure":
+        words = [first, location, *rest]
+    elif first == "extend":
+        words = [first, record["config"]["store"], *rest, *config_dir]
+    elif "config" in record and "overrides" in record:
+        words = ["run", *filter(None, overrides), *config_dir]
+    else:
+        return ""
+    return shlex.join(["kernel-spectra", *map(str, words)])
 
 
 def redact(value: Any) -> Any:

@@ -1,0 +1,78 @@
+"""A store's rows as a Parquet file, in which each of a row's arrays is one cell."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from spectral_workflows.analysis.coordinates import arrays_by_dimensions, coordinate_of
+from spectral_workflows.analysis.filters import Filters, check_column
+from spectral_workflows.analysis.query import axes_of, explain_no_rows
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.layout import ROWS, count_name
+
+#: The key in the file's metadata that has the runs' provenance, as JSON.
+RUNS = b"kernel-spectra.runs"
+# About how many numbers are in memory at once.
+_BATCH_VALUES = 2**22
+
+
+def export_rows(store: Store, filters: Filters, names: Sequence[str] | None, path: Path) -> int:
+    """Write the rows that meet the filters, and return how many they are. `names` chooses among their results."""
+    rows = store.row_numbers(filters)
+    if not len(rows):
+        raise UsageError(f"there is nothing to export: {explain_no_rows(store, filters)}")
+    names = [*store.columns, *store.arrays] if names is None else _with_what_places_them(store, names)
+    descriptions = {name: store.description_of(name) for name in (ROWS, *names)}
+    metadata = {
+        b"PANDAS_ATTRS": json.dumps({"descriptions": descriptions}),  # pandas reads this into DataFrame.attrs.
+        RUNS: json.dumps(list(store.runs.values())),
+    }
+    schema = pa.schema([(name, _values(store, name, rows[:1]).type) for name in descriptions], metadata)
+    texts = [field.name for field in schema if field.type == pa.string()]
+    with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=texts) as writer:
+        for batch in _batches(store, rows, names):
+            writer.write_table(pa.table([_values(store, name, batch) for name in descriptions], schema=schema))
+    return len(rows)
+
+
+def is_export(path: Path) -> bool:
+    try:
+        return RUNS in (pq.read_schema(path).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
+
+
+def _with_what_places_them(store: Store, names: Sequence[str]) -> list[str]:
+    """The parameters and the status come with any choice, and an array with the points that it runs along."""
+    chosen, layout = [*axes_of(store), "status"], store.snapshot.layout
+    for name in names:
+        if name == ROWS:
+            continue
+        name = coordinate_of(layout, name) or name
+        check_column(name, [*store.columns, *store.arrays])
+        beside = next((arrays for arrays in arrays_by_dimensions(layout).values() if name in arrays), [])
+        chosen += [*(each for each in beside if store.described[each].coordinate), name]
+    return list(dict.fromkeys(chosen))
+
+
+def _batches(store: Store, rows: NDArray[np.intp], names: Sequence[str]) -> Iterator[NDArray[np.intp]]:
+    sizes = np.full(len(rows), len(names))
+    for name in set(names).intersection(store.arrays):
+        sizes += store.snapshot.take(count_name(name), rows)
+    yield from np.split(rows, np.flatnonzero(np.diff(np.cumsum(sizes) // _BATCH_VALUES)) + 1)
+
+
+def _values(store: Store, name: str, rows: NDArray[np.intp]) -> pa.Array:
+    if name not in store.arrays:
+        return pa.array(rows if name == ROWS else store.snapshot.take(name, rows))
+    offsets = store.snapshot.offsets(name)
+    starts, counts = offsets[rows], offsets[rows + 1] - offsets[rows]
+    ends = np.cumsum(counts)
+    places = np.arange(ends[-1]) + np.repeat(starts - (ends - counts), counts)
+    return pa.ListArray.from_arrays(np.append(0, ends), store.snapshot.take(name, places))

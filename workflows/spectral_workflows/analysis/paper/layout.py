@@ -1,0 +1,121 @@
+"""A query's result as the headings, cells and notes of a table in a paper."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from spectral_workflows.activation_names import NUMBER
+from spectral_workflows.analysis.across import COUNTERS, split_column
+from spectral_workflows.analysis.paper.numbers import Number, exact, rounded
+from spectral_workflows.analysis.summary import owner_of, setting_texts
+
+#: Text is shown as it is. None is a value that is missing, or doesn't apply.
+Cell = str | Number | None
+
+_WORDS = {"ks": "KS", "w1": "W1", "gcv": "GCV", "gamma": "γ", "gammas": "γ", "gamma0": "γ₀"}
+_KERNELS = {"ck": "CK", "ntk": "NTK"}
+_ROUTES = ("predicted", "simulated")
+
+
+class PaperColumn(NamedTuple):
+    heading: Cell
+    cells: list[Cell]
+    numeric: bool
+    #: A heading above, which it shares with its neighbours.
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    columns: list[PaperColumn]
+    #: Sentences for a caption: what the numbers are, and the settings that all lines share.
+    notes: list[str]
+
+    @property
+    def lines(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], *, summary: bool) -> PaperTable:
+    """`labels` are the columns that say which line is which. Those that add nothing go, unless they are `named`.
+
+    A `summary` is a table of means or rates, whose errors join their values and whose counts become a note.
+    """
+    results = [name for name in table if name not in labels]
+    errors = {name: error for name in results if summary and (error := _error_of(name, table))}
+    counts = [name for name in results if summary and name not in errors and name not in errors.values()]
+    values = list(errors) if summary else results
+    if any(split_column(name)[1] for name in values):
+        order = [split_column(name)[0] for name in values]
+        values = sorted(values, key=lambda name: order.index(split_column(name)[0]))
+        values = [name for name in values if table[name].notna().any()] or values
+
+    optional = [name for name in labels if name not in named and len(table)]
+    shared = [name for name in optional if table[name].nunique(dropna=False) == 1]
+    in_the_name = [name for name in optional if owner_of(name) == "activation" and "activation" in labels]
+    columns = [
+        PaperColumn(_title(name), _settings(name, table[name]), table[name].dtype.kind in "iuf")
+        for name in labels
+        if name not in (*shared, *in_the_name)
+    ]
+    columns += [_result_column(table, name, errors.get(name), values) for name in values]
+    settings = [f"{name} = {text}" for name in shared if (text := setting_texts(table[name].head(1))[0])]
+    notes = [_count_note(table[counts])] if summary else []
+    return PaperTable(
+        columns, [*filter(None, notes), *([f"All lines have {', '.join(settings)}."] if settings else [])]
+    )
+
+
+def _error_of(name: str, table: pd.DataFrame) -> str | None:
+    result, at, place = name.partition("@")
+    stems = [f"{result}_sem", f"{result.removesuffix('_slope')}_stderr" * result.endswith("_slope")]
+    return next((error for stem in stems if (error := f"{stem}{at}{place}") in table), None)
+
+
+def _result_column(table: pd.DataFrame, name: str, error: str | None, values: Sequence[str]) -> PaperColumn:
+    result, axis, value = split_column(name)
+    numeric = table[name].dtype.kind in "iuf"
+    cells = _settings(name, table[name])
+    if table[name].dtype.kind == "f":
+        pairs = zip(table[name], table[error] if error else [math.nan] * len(table), strict=True)
+        cells = [None if math.isnan(mean) else rounded(mean, spread) for mean, spread in pairs]
+    if axis:
+        return PaperColumn(
+            _setting(axis, value, _is_number(value)), cells, numeric, f"{_title(result)} by {_title(axis)}"
+        )
+    stem, _, route = result.rpartition("_")
+    if route in _ROUTES and all(f"{stem}_{each}" in values for each in _ROUTES):
+        return PaperColumn(route, cells, numeric, _title(stem))
+    return PaperColumn(_title(name), cells, numeric)
+
+
+def _settings(name: str, column: pd.Series) -> list[Cell]:
+    return [_setting(name, text, column.dtype.kind in "iuf") for text in setting_texts(column)]
+
+
+def _setting(name: str, text: str, numeric: bool) -> Cell:
+    if not text:
+        return None
+    return exact(text) if numeric else _KERNELS.get(text, text) if name == "kernel" else text
+
+
+def _is_number(text: str) -> bool:
+    return text == "inf" or re.fullmatch(NUMBER, text) is not None
+
+
+def _title(name: str) -> str:
+    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
+
+
+def _count_note(counts: pd.DataFrame) -> str:
+    found = counts.to_numpy()[counts.to_numpy() > 0]
+    if not found.size:
+        return ""
+    extent = f"{found.min()}" if found.min() == found.max() else f"{found.min()} to {found.max()}"
+    if split_column(counts.columns[0])[0] == COUNTERS[1]:
+        return f"Slope of log(mean) against log(n) ± its standard error, at {extent} values of n."
+    return "Each number is from one row." if extent == "1" else f"Mean ± standard error of {extent} rows."
