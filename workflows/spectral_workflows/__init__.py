@@ -10,15 +10,17 @@ from spectral_workflows import aliases as aliases
 
 if TYPE_CHECKING:
     from spectral_workflows.analysis.reader import open_store
+    from spectral_workflows.driver.compare import compare
     from spectral_workflows.driver.rerun import rerun
     from spectral_workflows.driver.sweep import run_sweep
     from spectral_workflows.errors import UsageError
     from spectral_workflows.figures.interface import plot, plot_law
 
-__all__ = ["UsageError", "open_store", "plot", "plot_law", "rerun", "run_sweep"]
+__all__ = ["UsageError", "compare", "open_store", "plot", "plot_law", "rerun", "run_sweep"]
 
 _HOMES = {
     "UsageError": "errors",
+    "compare": "driver.compare",
     "open_store": "analysis.reader",
     "plot": "figures.interface",
     "plot_law": "figures.interface",

@@ -8,6 +8,7 @@ from spectral_workflows.analysis.reader import Store
 from spectral_workflows.config.compose import compose_config
 from spectral_workflows.config.measures import read_measures
 from spectral_workflows.config.settings import read_execution
+from spectral_workflows.driver.compared_rows import is_compared, measuring_jobs
 from spectral_workflows.driver.execute import fill_store, plan_work
 from spectral_workflows.driver.missing import StoredCells, Work, lacking_measures, named_for_store, warn_of_replacements
 from spectral_workflows.driver.refusals import check_labels
@@ -83,6 +84,9 @@ def _unmeasured(
     grids: dict[str, dict[str, Cell]] = {}
     for key in stored.positions:
         rows = stored.rows_of(key)
+        if is_compared(store, rows[-1].number):
+            work.jobs += measuring_jobs(store, rows, measures)
+            continue
         job = Job(None, key, rows[-1].cell, unmeasured=tuple(lacking_measures(rows, measures)))
         if job.needs & ~Needs.EIGENVALUES:
             run = snapshot.variable("run")[rows[-1].number]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import spectral_core as sc
 from spectral_workflows.analysis.reader import Store, open_store
 from spectral_workflows.config.settings import read_request
+from spectral_workflows.driver.compared_rows import is_compared
 from spectral_workflows.driver.missing import Work, named_for_store
 from spectral_workflows.driver.stored_runs import cells_of, config_of, folder_of, sweep_record
 from spectral_workflows.errors import UsageError
@@ -56,6 +57,10 @@ def rerun(store: Store | str | os.PathLike[str], row: "RowName") -> Rerun:
     found = store.frame([f"spectrum={row}"], ["key", "basis", "run", "kernel", "layer", "epoch", "measured"])
     if found.empty:
         raise UsageError(f"{store.location} has no current row {row}")
+    if is_compared(store, row):
+        raise UsageError(
+            f"row {row} compares a model of your own, so it has no network to run again: give its array to compare"
+        )
     stored = found.iloc[0]
     failed_simulation = decode_records(stored.measured).get(SIMULATION)
     record = sweep_record(store, failed_simulation.run if failed_simulation else stored.run)

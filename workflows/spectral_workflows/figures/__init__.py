@@ -1,12 +1,14 @@
 """Figures drawn from a store and nothing else."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from spectral_workflows.analysis.filters import Filters
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.figures import (
+    compared,
     conditioning,
     convergence,
     heatmap,
@@ -30,6 +32,7 @@ __all__ = ["KINDS", "Options", "build_figures", "draw_figures", "flagged", "rend
 
 # Each kind yields the figures that the rows allow, or none. The most particular comes first, as the headline.
 KINDS: dict[str, Callable[[View], Iterator[Plot]]] = {
+    "compared": compared.compared,
     "inner-products": inner_products.inner_products,
     "images": images.images,
     "training": training.training,
@@ -56,12 +59,14 @@ def build_figures(
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
     view = view_of(store, read_rows(store, selection.numbers) if selection else store.rows(filters), filters, options)
-    if view.rows.empty:
-        return
-    look = view.options.look
+    look, of_users = view.options.look, view.rows.index.isin(view.having("model").index)
     for kind in kinds or KINDS:
+        # A user's own kernels are never drawn as simulations, nor pooled with them.
+        part = replace(view, rows=view.rows[of_users == (kind == "compared")])
+        if part.rows.empty:
+            continue
         with styled(look.style, pgf=pgf) as own_keys:
-            plots = [flagged(plot, view.stale, selection) for plot in KINDS[kind](view)]
+            plots = [flagged(plot, view.stale, selection) for plot in KINDS[kind](part)]
             for plot in plots:
                 finish(plot.figure, look, own_keys)
         yield from plots

@@ -1,6 +1,6 @@
 """Everything that is measured on a row, ours and users' alike. Each is listed once, here."""
 
-from spectral_workflows.measures import agreement, examples, learning, outliers, regression, samples, training
+from spectral_workflows.measures import agreement, compared, examples, learning, outliers, regression, samples, training
 
 #: Taken on every row where they apply, in this order.
 STANDARD = (
@@ -13,6 +13,15 @@ STANDARD = (
     training.SCORES,
     training.ESCAPED,
 )
+#: The same for a user's own kernel, at whatever epoch.
+COMPARED = (
+    agreement.COMPARISON,
+    agreement.ASSUMPTIONS,
+    agreement.STABILITY,
+    agreement.CONDITIONING,
+    training.ESCAPED,
+    compared.BESIDE_RANDOM,
+)
 #: What `extras=` takes.
 EXTRAS = {each.name: each for each in (samples.INNER_PRODUCTS, samples.IMAGES)}
 #: What `measures=` takes by name alone. They are written as a user's would be.
@@ -20,6 +29,7 @@ EXAMPLES = {each.__name__: each for each in (examples.effective_rank, examples.a
 
 BUILT_IN = (
     *STANDARD,
+    compared.BESIDE_RANDOM,
     *EXTRAS.values(),
     outliers.OUTLIERS,
     regression.REGRESSION,

@@ -24,6 +24,10 @@ class Needs(Flag):
     EIGENVECTORS = auto()  # Of the samples, and of the kernel if the network is needed too.
     HELD_OUT = auto()  # The samples' labels; and if the network is needed too, as many more samples through it.
 
+    @property
+    def beyond_the_store(self) -> bool:
+        return bool(self & ~Needs.EIGENVALUES)
+
 
 #: What a user's function may ask for, besides parameters. `tasks/ingredients.py` makes each.
 PUBLIC_INGREDIENTS = {
@@ -45,6 +49,7 @@ INGREDIENTS = PUBLIC_INGREDIENTS | {
     "network": Needs.LAW,
     "sample_orthonormality": Needs.SAMPLES,
     "memo": Needs.LAW,
+    "random_spectra": Needs.LAW | Needs.SAMPLES,
     "predicted_learner": Needs.LAW | Needs.HELD_OUT,
     "measured_learner": Needs.NETWORK | Needs.HELD_OUT,
 }

@@ -10,6 +10,7 @@ import cloudpickle
 from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, InputSpec
 from spectral_workflows.store.row import Row
+from spectral_workflows.tasks.compared import ComparedExperiment
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.job import Job
 from spectral_workflows.tasks.rows import cause_of, failed_rows
@@ -58,7 +59,7 @@ class BatchRun:
         try:
             cell = job.cell
             experiment = Experiment(cell, self._datasets.get(cell.input), job.kernels, self._laws) if cell else None
-            return self.batch.compute(job, experiment)
+            return self.batch.compute(job, ComparedExperiment(job.compared) if job.compared else experiment)
         except BaseException as error:
             return failed_rows(job, cause_of(error))
 

@@ -102,7 +102,7 @@ class Experiment:
 
     def law(self, key: LawKey) -> SolvedLaw:
         if key not in self._laws:
-            self._laws[key] = solve_law(key, self._input_law, self.network)
+            self._laws[key] = solve_law(key, self.input_law, self.network)
         return self._laws[key]
 
     @property
@@ -110,7 +110,7 @@ class Experiment:
         return found if isinstance(found := surrogate_or_reason(self.network), str) else ""
 
     @lazy
-    def _input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
+    def input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
         cell = self.cell
         return input_law(cell.input, cell.gamma0, cell.remove_pcs) or sc.Empirical(self.input_gram.eigenvalues())
 

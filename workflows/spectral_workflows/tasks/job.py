@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from spectral_workflows.grid.cell import Cell, LawKey, Slot
 from spectral_workflows.measures.base import Measure, Needs, Place
+
+if TYPE_CHECKING:
+    from spectral_workflows.tasks.compared import Compared
 
 
 class Unmeasured(NamedTuple):
@@ -37,6 +40,8 @@ class Job(NamedTuple):
     #: The numbers of those of them that are stored with the theory alone.
     bases: Mapping[Slot, int] = {}
     unmeasured: tuple[Unmeasured, ...] = ()
+    #: In the place of a cell, where the row is that of a user's own kernel.
+    compared: "Compared | None" = None
 
     @property
     def needs(self) -> Needs:
@@ -59,7 +64,7 @@ class Job(NamedTuple):
 
     def trimmed(self) -> "Job":
         """Without its cell if that isn't needed, so that no data goes to the workers for it."""
-        return self if self.slots or self.needs & ~Needs.EIGENVALUES else self._replace(cell=None)
+        return self if self.slots or self.needs.beyond_the_store else self._replace(cell=None)
 
     def with_failed(self, name: str | None, cause: str) -> "Job | None":
         """To run again without that measure, or with None without any. None if it has no such measure left."""

@@ -13,6 +13,7 @@ from spectral_workflows.measures import STANDARD
 from spectral_workflows.measures.base import Measure, Place, Results
 from spectral_workflows.store.columns import COLUMNS, ROW_VERSION, Column
 from spectral_workflows.store.row import SIMULATION, Record, Row
+from spectral_workflows.tasks.compared import ComparedExperiment, ComparedIngredients
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.ingredients import Ingredients
 from spectral_workflows.tasks.job import Job, Unmeasured
@@ -82,15 +83,16 @@ def _new_row(job: Job, experiment: Experiment, place: Place, solved: SolvedLaw, 
     elif simulated:
         columns["note"] = _joined([solved.note, experiment.why_no_matrix(place)])
     measures = [each for each in (*STANDARD, *job.measures) if each.applies(place)]
-    return _with_measures(columns, arrays, measures, ingredients, job.bases.get((place.kernel, place.layer)), raising)
+    return with_measures(columns, arrays, measures, ingredients, job.bases.get((place.kernel, place.layer)), raising)
 
 
 def _measured_row(row: Unmeasured, experiment: Experiment | None, raising: bool) -> Row:
-    ingredients = Ingredients(experiment, row.place, row.simulated, row.columns, row.eigenvalues)
-    return _with_measures({}, {}, row.measures, ingredients, row.number, raising)
+    kind = ComparedIngredients if isinstance(experiment, ComparedExperiment) else Ingredients
+    ingredients = kind(experiment, row.place, row.simulated, row.columns, row.eigenvalues)
+    return with_measures({}, {}, row.measures, ingredients, row.number, raising)
 
 
-def _with_measures(
+def with_measures(
     columns: dict[str, Any],
     arrays: dict[str, Any],
     measures: Sequence[Measure],

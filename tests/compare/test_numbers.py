@@ -1,0 +1,227 @@
+"""`compare` from Python: its numbers by independent routes, and its words on arrays that are not as described."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from own_models import he_relu_features, linear_tanh_model, samples
+from spectral_workflows import UsageError, compare
+
+N, D0, WIDTH = 120, 80, 60
+X = samples(N, D0)
+FEATURES = he_relu_features(X, WIDTH)
+KERNEL = FEATURES @ FEATURES.T / WIDTH
+SPECTRUM = np.linalg.eigvalsh(KERNEL)
+HE = {"activation": "relu", "parametrisation": "he", "depth": 1, "draws": 0}
+SIZED = HE | {"width": WIDTH}
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return compare(FEATURES, X, **HE)
+
+
+def test_the_distances_are_those_from_marchenko_and_pasturs_formula():
+    """One linear layer on orthonormal samples gives a Wishart matrix."""
+    n, width = 100, 200
+    features, gamma = samples(n, width), n / width
+    found = compare(features, np.eye(n), activation="identity", depth=1, draws=0)
+
+    eigenvalues = np.linalg.svd(features, compute_uv=False) ** 2 / width
+    low, high = (1 - gamma**0.5) ** 2, (1 + gamma**0.5) ** 2
+    grid = np.linspace(low, high, 20_001)
+    density = np.sqrt(((high - grid) * (grid - low)).clip(0)) / (2 * np.pi * gamma * grid)
+    cdf = integrate.cumulative_trapezoid(density, grid, initial=0)
+    np.testing.assert_allclose(found.eigenvalues, eigenvalues[::-1], rtol=1e-10)
+    # The trapezoids lose about 1e-6 at the square-root edges.
+    assert found.ks == pytest.approx(stats.kstest(eigenvalues, lambda t: np.interp(t, grid, cdf)).statistic, abs=1e-5)
+    assert found.w1 == pytest.approx(stats.wasserstein_distance(eigenvalues, grid, v_weights=density), abs=1e-5)
+
+
+def test_the_law_is_that_of_the_very_inputs_at_their_own_scale(clean):
+    """ReLU without biases is homogeneous, and its mean square is half its input's."""
+    assert clean.law.mean() + clean.law.overlap == pytest.approx(np.mean(X**2), rel=1e-9)
+    tripled = compare(3 * FEATURES, 3 * X, **HE)
+    assert tripled.law.mean() == pytest.approx(9 * clean.law.mean(), rel=1e-9)
+    assert (tripled.ks, tripled.w1) == pytest.approx((clean.ks, clean.w1), abs=1e-7)
+    np.testing.assert_allclose(
+        clean.arrays["input_eigenvalues"], np.linalg.eigvalsh(X @ X.T) / np.mean(X**2) / D0, atol=1e-10
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", [0.5, 2.0])
+def test_a_librarys_ck_and_ntk_fit_as_random_networks_do_at_any_scale_of_the_inputs(scale):
+    x, widths = scale * samples(200, 150), [400, 300]
+    layers, ntk = linear_tanh_model(x, widths)
+    network = {"activation": "tanh", "parametrisation": "pytorch", "width": widths}
+    for values, place in [(layers[0], {"layer": 1}), (layers[1], {}), (ntk, {"kernel": "ntk"})]:
+        found = compare(values, x, **network, **place)
+        # One network's trace scatters by 1% for the CK and 3% for the NTK. A law for unit scale is off by over 30%.
+        assert found.eigenvalues.mean() == pytest.approx(found.law.mean() + found.law.overlap, rel=0.08)
+        assert found.w1 < 2.5 * found.columns["w1_random"] < 0.2
+        assert not found.new_outliers.size
+
+
+def to_bfloat16(values):
+    return values.astype(ml_dtypes.bfloat16)
+
+
+FORMS = {
+    "kernel": KERNEL,
+    "float32 kernel": FEATURES.astype("f") @ FEATURES.astype("f").T / WIDTH,
+    "bfloat16 kernel": to_bfloat16(KERNEL),
+    "bfloat16 features": to_bfloat16(FEATURES),
+    "descending": SPECTRUM[::-1],
+    "a column": SPECTRUM[:, None],
+    "a list": SPECTRUM.tolist(),
+    "complex": SPECTRUM.astype(complex),
+    "without zeros": SPECTRUM[-WIDTH:],
+    "float32, by their size": np.abs(np.linalg.eigvalsh(KERNEL.astype("f"))),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_result_and_keeps_the_atom(form, clean):
+    found = compare(FORMS[form], X, **SIZED)
+    assert np.count_nonzero(found.eigenvalues) == WIDTH
+    # Rounding to bfloat16 moves an eigenvalue by about 0.01, and so at most one of them past a given point.
+    assert (found.ks, found.w1) == pytest.approx((clean.ks, clean.w1), abs=1 / N if "bfloat16" in form else 1e-5)
+    assert found.ks < 0.05
+
+
+def test_small_eigenvalues_that_are_no_round_off_stay():
+    assert compare(KERNEL + 1e-3 * np.eye(N), X, **SIZED).eigenvalues[0] == pytest.approx(1e-3)
+
+
+def test_a_covariances_surplus_zeros_are_dropped():
+    features = he_relu_features(X, 200)
+    found = compare(np.linalg.eigvalsh(features.T @ features / 200), X, **HE, width=200)
+    np.testing.assert_allclose(found.eigenvalues, np.linalg.eigvalsh(features @ features.T / 200), atol=1e-10)
+
+
+def test_a_learnt_direction_is_told_from_the_means_spike_and_the_datas_own():
+    n, d0, width, rng = 200, 200, 300, np.random.default_rng(5)
+    x = samples(n, d0) + 0.3 * np.outer(rng.choice([-1, 1], n), rng.normal(size=d0))
+    features = he_relu_features(x, width)
+    settings = HE | {"draws": 5, "gamma0": 1, "input": {"name": "mixture", "spike": 0.09 * d0}}
+    before = compare(features, **settings)
+    assert len(before.escaped) == len(before.arrays["random_outliers"]) == 2 and not before.new_outliers.size
+
+    learnt = np.linalg.qr(np.column_stack([np.ones(n), np.linalg.svd(x)[0][:, 0], rng.normal(size=n)]))[0][:, -1]
+    after = compare(features @ features.T / width + 25 * np.outer(learnt, learnt), **settings, width=width)
+    assert len(after.escaped) == 3
+    # The new direction also takes its share of the bulk, whose mean is 0.7.
+    assert after.new_outliers == pytest.approx([25.7], abs=0.5)
+    assert f"new: {after.new_outliers[0]:.3g}\n" in str(after)
+
+
+@pytest.mark.parametrize(
+    ("values", "name", "factor"),
+    [
+        (KERNEL * WIDTH, "width", 1 / WIDTH),
+        (FEATURES / np.sqrt(WIDTH), "1/width", WIDTH),
+        (SPECTRUM / N, "1/n", N),
+        (KERNEL * np.sqrt(WIDTH), "√width", WIDTH**-0.5),
+        (SPECTRUM * WIDTH / N, "width/n", N / WIDTH),
+    ],
+)
+def test_a_wrong_scale_is_named_and_the_advice_mends_it(values, name, factor, clean):
+    with pytest.warns(UserWarning, match=f"the scale looks wrong.* about {name}\\. .*factor={factor:.6g}"):
+        compare(values, X, **SIZED)
+    assert compare(values, X, **SIZED, factor=factor).ks == pytest.approx(clean.ks)
+
+
+@pytest.mark.parametrize(
+    ("values", "x", "settings", "message"),
+    [
+        (np.linalg.svd(FEATURES, compute_uv=False), X, SIZED, "singular values"),
+        (FEATURES / np.sqrt(D0), X / np.sqrt(D0), HE, "If your model took √80 times these"),
+        (he_relu_features(X, 30).T, None, HE | {"gamma0": N / D0}, "orientation looks wrong.*set grid.n=120"),
+        (FEATURES, None, HE, "took their defaults: grid.gamma0=3"),
+        (SPECTRUM[-WIDTH:], X, HE, "60 eigenvalues for 120 samples, so that was taken as the width"),
+        (SPECTRUM[-WIDTH:], None, SIZED | {"gamma0": 1}, "If they lack the zeros, set grid.n"),
+    ],
+)
+def test_doubts_are_voiced(values, x, settings, message):
+    with pytest.warns(UserWarning) as caught:
+        compare(values, x, **settings)
+    assert any(re.search(message, str(each.message)) for each in caught)
+
+
+@pytest.mark.parametrize("known", [{"x": X}, {"n": N}, {"width": WIDTH}, {"gamma": 2}])
+def test_transposed_features_are_turned_where_a_size_tells(known, clean):
+    with pytest.warns(UserWarning, match="were transposed"):
+        found = compare(FEATURES.T, **HE, **known, gamma0=N / D0)
+    np.testing.assert_array_equal(found.eigenvalues, clean.eigenvalues)
+
+
+@pytest.mark.parametrize(
+    ("values", "x", "settings", "message"),
+    [
+        (he_relu_features(X, N), X, HE, "square, but no kernel.*holds=features"),
+        (KERNEL - np.eye(N), X, SIZED, "no negative eigenvalue"),
+        (FEATURES.T @ FEATURES, X, SIZED, "60 rows, but there are 120 samples"),
+        (FEATURES[:100], X, HE, "give just those that you used"),
+        (FEATURES, X.T, HE, "a row is a sample: transpose it"),
+        (FEATURES, X, HE | {"width": 61}, "a width of 61 at layer 1"),
+        (FEATURES, X, HE | {"n": 100}, "the input has 120 samples"),
+        (SPECTRUM[-10:], X, SIZED, "need them all"),
+        (SPECTRUM[-WIDTH:], X[:30], SIZED, "60 eigenvalues above 0"),
+        (np.stack([FEATURES] * 2), X, HE, "one layer of one checkpoint"),
+        (np.where(FEATURES > 4, np.nan, FEATURES), X, HE, "a NaN"),
+        (0 * FEATURES, X, HE, "largest entry"),
+        (FEATURES + 1j, X, HE, "real numbers"),
+        ("features.npy", X, HE, "real numbers"),
+        (FEATURES, X, HE | {"layer": 2}, "layer=2 doesn't suit"),
+        (FEATURES, X, HE | {"seed": [0, 1]}, "one network"),
+        (FEATURES, X, HE | {"widths": [60]}, "did you mean width"),
+        (FEATURES, X, HE | {"train": {"epochs": 1}}, "trains nothing"),
+        (FEATURES, X, {"activation": "relu", "depth": 1}, "centred activation.*parametrisation=pytorch"),
+        (SPECTRUM, X, SIZED | {"measures": "localisation"}, "only the eigenvalues were given"),
+        (FEATURES, None, HE | {"measures": "alignment"}, "given as a distribution"),
+        (FEATURES, X, HE | {"measures": "test_error"}, "held-out"),
+    ],
+)
+def test_what_cannot_be_compared_is_refused_with_its_cause(values, x, settings, message):
+    with pytest.raises(UsageError, match=message):
+        compare(values, x, **settings)
+
+
+def test_measures_get_the_users_own_matrix_and_labels():
+    y = X[:, 0]
+    found = compare(FEATURES, X, y, **HE, measures=["alignment"], ridges=0.5)
+    assert found.columns["alignment"] == pytest.approx(y @ KERNEL @ y / np.linalg.norm(KERNEL) / (y @ y))
+    assert found.arrays["log_determinant_simulated"] == pytest.approx(np.linalg.slogdet(KERNEL + 0.5 * np.eye(N))[1])
+
+
+@pytest.mark.slow
+def test_tensors_and_the_ntk_of_several_outputs_as_pytorch_gives_them():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(40, 200, bias=False), torch.nn.Tanh(), torch.nn.Linear(200, 2, bias=False)
+    )
+    torch.nn.init.normal_(model[0].weight), torch.nn.init.normal_(model[2].weight)
+    x = torch.randn(60, 40) / 40**0.5
+    network = {"activation": "tanh", "normalize": False, "depth": 1, "width": torch.tensor(200), "draws": 0}
+    features = model[:2](x)
+    assert features.requires_grad
+    # bfloat16 has 8 bits.
+    np.testing.assert_allclose(
+        *(compare(each, x, **network).eigenvalues for each in (features, features.bfloat16())), rtol=0.02
+    )
+
+    def output(parameters, sample):
+        return torch.func.functional_call(model, parameters, sample) / 200**0.5
+
+    gradients = torch.func.vmap(torch.func.jacrev(output), (None, 0))(dict(model.named_parameters()), x)
+    jacobian = torch.cat([each.flatten(2) for each in gradients.values()], 2)
+    found = compare(torch.einsum("naf,mbf->nmab", jacobian, jacobian), x, kernel="ntk", **network)
+    flat = compare(jacobian.flatten(0, 1), x, kernel="ntk", outputs=2, **network)
+    assert (found.columns["n"], found.columns["outputs"]) == (60, 2)
+    np.testing.assert_allclose(found.eigenvalues, flat.eigenvalues, atol=1e-5)  # float32
+    assert found.w1 < 0.15  # Random networks of this size have about 0.06.

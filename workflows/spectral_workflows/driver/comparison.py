@@ -1,0 +1,104 @@
+"""What `compare` found, and its summary."""
+
+from dataclasses import dataclass
+from math import nan
+from typing import Any
+
+import numpy as np
+
+import spectral_core as sc
+from spectral_core.arrays import Floats
+from spectral_workflows.inputs import InputSpec
+from spectral_workflows.store.row import Row
+from spectral_workflows.tasks.compared import Compared
+
+_MOST_LISTED = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """How far a kernel of your own is from a random network's, as `compare` returns it. Print it for a summary.
+
+    Attributes:
+        ks: The Kolmogorov-Smirnov distance from the eigenvalues to the law. NaN if there is no law.
+        w1: The Wasserstein-1 distance, over the law's mean.
+        escaped: The eigenvalues that lie clearly outside the law, ascending.
+        new_outliers: Those of them that lie where the random networks have none. None if none were drawn.
+        eigenvalues: All of the kernel's, ascending.
+        law: The limit law of the random network. None if none is known, and then a warning says why.
+        warnings: What looks wrong, and what was assumed.
+        columns: The row's columns, as a store has them. `ks_random` and `w1_random` are the random networks' distances.
+        arrays: The row's arrays, as a store has them.
+        row: The row's number in the store, if one was given.
+    """
+
+    ks: float
+    w1: float
+    escaped: Floats
+    new_outliers: Floats | None
+    eigenvalues: Floats
+    law: sc.LimitLaw | None
+    warnings: tuple[str, ...]
+    columns: dict[str, Any]
+    arrays: dict[str, Floats]
+    row: int | None
+    _heading: str
+
+    @classmethod
+    def of(
+        cls, row: Row, compared: Compared, law: sc.LimitLaw | None, spec: InputSpec, number: int | None = None
+    ) -> "Comparison":
+        """From a row that has just been computed.
+
+        :meta private:
+        """
+        columns, arrays = dict(row.stamped("").columns), dict(row.arrays)
+        notes = [*str(columns["note"]).split("; "), *[f"failed: {columns.get('error')}"] * bool(columns.get("error"))]
+        ks, w1 = (float(columns.get(name, nan)) for name in ("ks", "w1"))  # type: ignore[arg-type]
+        escaped, new = arrays.get("escaped_eigenvalues", np.empty(0)), arrays.get("new_outliers")
+        warnings, heading = tuple(filter(None, notes)), _heading(compared, spec)
+        return cls(ks, w1, escaped, new, arrays["eigenvalues"], law, warnings, columns, arrays, number, heading)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Comparison of {self.columns['model']}: KS {self.ks:.3g}, W1 {self.w1:.3g}, {len(self.escaped)} escaped>"
+        )
+
+    def __str__(self) -> str:
+        if self.law is None:
+            return f"{self._heading}\nThis network has no law to compare with."
+        lines = [self._heading]
+        for name, label in {"ks": "KS distance", "w1": "W1 / mean"}.items():
+            random = f" (random networks: {self.columns[key]:.3g})" if (key := f"{name}_random") in self.columns else ""
+            lines.append(f"{label}: {getattr(self, name):.3g}{random}")
+        if "outlier_count" not in self.columns:
+            return "\n".join(lines)
+        lines.append(
+            f"Eigenvalues outside the law, which ends at {self.columns['initial_edge']:.3g}: {_listed(self.escaped)}"
+        )
+        if self.new_outliers is not None:
+            if self.escaped.size:
+                lines.append(f"  new: {_listed(self.new_outliers)}")
+                lines.append(
+                    f"  as in a random network: {_listed(self.escaped[~np.isin(self.escaped, self.new_outliers)])}"
+                )
+            lines.append(f"Those of a typical random network: {_listed(self.arrays['random_outliers'])}")
+        if (spike := self.columns["n"] * self.law.overlap) > self.columns["initial_edge"]:
+            lines.append(f"The mean that all samples share gives a random network one near {spike:.3g}.")
+        return "\n".join(lines)
+
+
+def _heading(compared: Compared, spec: InputSpec) -> str:
+    cell, (kernel, layer, epoch) = compared.cell, compared.place
+    model = compared.model + f" at epoch {epoch}" * (epoch >= 0)
+    subject = f"the CK of layer {layer}" if kernel == "ck" else "the NTK"
+    samples = f"{cell.n} samples of {cell.d0} features" + f" from {spec.name}" * (spec.synthetic or bool(spec.source))
+    left_out = ("input", "gamma0", "n", "seed")
+    settings = [f"{name}={value}" for name, value in cell.parameters().items() if name.split("_")[0] not in left_out]
+    return f"{model}: {subject}, on {samples}\nRandom network: {' '.join(settings)}{', centred' * cell.normalize}"
+
+
+def _listed(values: Floats) -> str:
+    """The largest first."""
+    texts = [f"{value:.3g}" for value in values[::-1][:_MOST_LISTED]]
+    return ", ".join(texts) + f" and {len(values) - len(texts)} more" * (len(values) > len(texts)) or "none"

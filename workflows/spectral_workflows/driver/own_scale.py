@@ -1,0 +1,81 @@
+"""Say when the scale of a user's kernel, or of their inputs, looks like a slip."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+import spectral_core as sc
+from spectral_core.arrays import Floats
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.tasks.compared import Compared
+
+# A bulk that is off by this factor is worth a word, and so is one that is off by less but by a known factor.
+_FAR, _NEAR = 3.0, 1.4
+# How far a centred network's samples may be from a mean squared norm of 1, besides their own scatter.
+_NORM_TOLERANCE = 0.05
+
+
+def input_warnings(cell: Cell, x: Floats, input_norm: float) -> Iterator[str]:
+    """`x` are the samples as the theory takes them."""
+    square, d0 = input_norm**2 * np.vdot(x, x) / len(x), cell.d0
+    if cell.parametrisation == "ntk":
+        size = f"the inputs' mean squared norm is {square:.3g}, where grid.parametrisation=ntk takes about 1"
+        advice = f"If your first layer divides by √{d0}, divide the inputs by that"
+        suspect = square > max(math.sqrt(d0), _FAR)
+    else:
+        size = f"the mean square of the inputs' entries is {square:.3g}, where a library's network takes about 1"
+        advice = f"If your model took √{d0} times these, give those"
+        suspect = square * d0 < _FAR < math.sqrt(d0)
+    if cell.normalize and abs(square - 1) > _NORM_TOLERANCE + 4 / math.sqrt(x.size):
+        raise UsageError(
+            f"{size}, and a centred activation has a law for no other. {f'{advice}. ' * bool(suspect)}If your "
+            "activation is used as it is, set grid.normalize=false, or grid.parametrisation=pytorch for nn.Linear"
+        )
+    if suspect:
+        yield f"{size}. The law is that for these very inputs. {advice}"
+
+
+def scale_warnings(
+    compared: Compared, holds: str, factor: float, law: sc.LimitLaw, eigenvalues: Floats
+) -> Iterator[str]:
+    """By the median of what the law has above 0, which outliers don't move."""
+    level = (1 + law.cdf(0.0)) / 2
+    median = float(np.quantile(eigenvalues, level))
+    if median <= 0 or level == 1:
+        return
+    ratio = median / law.ppf(level)
+    if holds == "eigenvalues":
+        plain, squared = (sc.ks_distance(law, (eigenvalues / median) ** power * law.ppf(level)) for power in (1, 2))
+        if squared < plain / _FAR:
+            yield (
+                "the squares of these values have the law's shape, as those of singular values would. The CK's "
+                "eigenvalues are the squares of the features' singular values, over the width"
+            )
+            return
+    off = abs(math.log(ratio))
+    misses = {name: abs(math.log(ratio / value)) for name, value in _slips(compared, holds).items()}
+    # Training moves the bulk too, so the further off it is, the less closely a factor need match.
+    likely = [name for name in sorted(misses, key=misses.__getitem__) if misses[name] < off / 4]
+    if off < math.log(_NEAR if likely else _FAR):
+        return
+    found = f"the scale looks wrong: the bulk of the eigenvalues is {ratio:.3g} times the law's"
+    if likely:
+        value = _slips(compared, holds)[likely[0]]
+        names = " or ".join(name for name in likely if misses[name] < misses[likely[0]] + 0.1)
+        found += f", which is about {names}. To undo that, set factor={factor / value:.6g}"
+    else:
+        found += ". Training can do that, and so can other weights than grid.parametrisation describes"
+    if holds != "features" and compared.place.kernel == "ck" and ratio > 1:
+        found += ". If it is an NTK, set kernel=ntk"
+    yield found
+
+
+def _slips(compared: Compared, holds: str) -> dict[str, float]:
+    """The factors by which conventions differ."""
+    n, width = compared.cell.n, compared.cell.actual_widths[compared.place.layer - 1]
+    sizes = {"width": width, "n": n, "√width": math.sqrt(width), "√n": math.sqrt(n), "width²": width**2}
+    slips = {**sizes, **{f"1/{name}": 1 / size for name, size in sizes.items()}}
+    # A covariance is a mean over the samples, where the CK is one over the neurons.
+    return slips if holds == "features" else slips | {"width/n": width / n}

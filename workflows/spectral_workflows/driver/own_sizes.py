@@ -1,0 +1,116 @@
+"""Fit the shape of a user's array to the network that they describe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from spectral_workflows.config.comparison import Comparing, read_cell
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell, each_layer
+from spectral_workflows.inputs import InputSpec
+from spectral_workflows.measures.base import Place
+from spectral_workflows.tasks.own_array import OwnArray
+
+
+@dataclass(frozen=True)
+class Sizes:
+    #: With what the array's shape adds to the user's.
+    grid: dict[str, Any]
+    cell: Cell
+    place: Place
+    #: Whether features have a column for each sample. None if nothing tells.
+    transposed: bool | None
+    warnings: tuple[str, ...]
+
+    @property
+    def order(self) -> int:
+        return self.cell.n * (self.cell.outputs if self.place.kernel == "ntk" else 1)
+
+
+def fit_sizes(own: OwnArray, asked: Comparing, spec: InputSpec) -> Sizes:
+    grid, options, warnings = dict(asked.grid), asked.options, []
+    described = read_cell(grid, spec, asked.folders)
+    place = Place(options.kernel, options.layer or described.depth, options.epoch)
+    if place.layer > described.depth or (place.kernel == "ntk" and place.layer < described.depth):
+        raise UsageError(
+            f"layer={place.layer} doesn't suit grid.depth={described.depth}: a CK belongs to one of the hidden layers, "
+            "and an NTK to all of them"
+        )
+    n = described.n if "n" in grid else None
+    if not spec.synthetic:
+        if n not in (None, spec.samples):
+            raise UsageError(f"grid.n is {n}, but the input has {spec.samples} samples: give just those that you used")
+        n = spec.samples
+
+    is_ck, sized, shape = place.kernel == "ck", "width" in grid or "gamma" in grid, own.numbers.shape
+    if own.outputs and is_ck:
+        raise UsageError("an array with axes for the outputs is an NTK: set kernel=ntk")
+    outputs = 1 if is_ck else own.outputs or described.outputs
+    transposed: bool | None = False
+    if own.holds == "features":
+        known = described if is_ck and sized else None
+        transposed = _is_transposed(shape, n and n * outputs, known, place.layer, spec)
+        if transposed:
+            warnings.append(f"the features of shape {shape} have a column for each sample, so they were transposed")
+            shape = shape[::-1]
+        if is_ck and not sized:
+            grid["width"] = shape[1]
+    elif own.holds == "kernel" and n and shape[0] != n * outputs:
+        raise UsageError(
+            f"the kernel has {shape[0]} rows, but there are {n} samples{_input_hint(shape, spec)}. It must have a row "
+            "for each sample, not for each neuron. An NTK of several outputs needs kernel=ntk and grid.outputs"
+        )
+    elif own.holds == "eigenvalues" and is_ck and n and shape[0] < n and not sized:
+        grid["width"] = shape[0]
+        warnings.append(f"there are {shape[0]} eigenvalues for {n} samples, so that was taken as the width")
+    if n is None and (shape[0] % outputs or shape[0] < 2 * outputs):
+        raise UsageError(f"an array of shape {shape} can't be that of 2 or more samples with {outputs} output(s) each")
+    grid |= {"n": n or shape[0] // outputs} | ({"outputs": outputs} if own.outputs else {})
+
+    cell = read_cell(grid, spec, asked.folders)
+    if own.holds == "eigenvalues" and is_ck and n is None and cell.width and _fits(cell, place.layer, cell.n, cell.n):
+        warnings.append(f"n was taken as {cell.n}, the number of eigenvalues. If they lack the zeros, set grid.n")
+    return Sizes(grid, cell, place, transposed, (*warnings, *_assumed(grid, cell)))
+
+
+def _is_transposed(
+    shape: tuple[int, ...], n: int | None, cell: Cell | None, layer: int, spec: InputSpec
+) -> bool | None:
+    """`n` and `cell` are None where the number of samples, or the width, is not known."""
+    if n is None and cell is None:
+        return None
+    for transposed, (rows, columns) in {False: shape, True: shape[::-1]}.items():
+        if n in (None, rows) and (cell is None or _fits(cell, layer, rows, columns)):
+            return transposed
+    wanted = [f"{n} samples{_input_hint(shape, spec)}"] if n else []
+    if cell:
+        size = each_layer(cell.width or cell.gamma or (), cell.depth)[layer - 1]
+        wanted.append(f"{'a width' if cell.width else 'n / width'} of {size:g} at layer {layer}")
+    raise UsageError(f"features of shape {shape} don't fit {' and '.join(wanted)}, even when transposed")
+
+
+def _fits(cell: Cell, layer: int, n: int, width: int) -> bool:
+    if cell.width:
+        return cell.actual_widths[layer - 1] == width
+    # A typed ratio is rounded.
+    return abs(n / each_layer(cell.ratios, cell.depth)[layer - 1] - width) <= max(0.5, 0.01 * width)
+
+
+def _input_hint(shape: tuple[int, ...], spec: InputSpec) -> str:
+    if spec.synthetic:
+        return ""
+    advice = "transpose it" if spec.features in shape else "give just those that you used, in their order"
+    return f" (the input has {spec.samples} rows of {spec.features}, and a row is a sample: {advice})"
+
+
+def _assumed(grid: Mapping[str, Any], cell: Cell) -> list[str]:
+    """A sweep's defaults are seldom those of someone's model."""
+    by_layer = any(isinstance(value, list) and any(isinstance(each, list) for each in value) for value in grid.values())
+    needed = {
+        "activation": cell.activation[0].name,
+        "depth": None if by_layer else cell.depth,
+        "gamma": None if "width" in grid else cell.ratios[0],
+        "gamma0": cell.gamma0,
+    }
+    missing = [f"grid.{name}={value}" for name, value in needed.items() if value and name not in grid]
+    return [f"these were not given, and took their defaults: {' '.join(missing)}"] if missing else []

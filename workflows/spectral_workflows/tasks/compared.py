@@ -1,0 +1,126 @@
+"""A user's own kernel in the place of a simulation."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+import spectral_core as sc
+from spectral_core.arrays import Floats
+from spectral_core.model.network import Network
+from spectral_core.orthonormality import Orthonormality
+from spectral_core.simulation.run import simulate_network
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.cell import Cell
+from spectral_workflows.inputs import Samples
+from spectral_workflows.measures.base import Measure, Needs, Place
+from spectral_workflows.tasks.experiment import Experiment
+from spectral_workflows.tasks.ingredients import Ingredients
+from spectral_workflows.tasks.laws import SolvedLaw
+from spectral_workflows.tasks.lazy import lazy
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Compared:
+    """A user's kernel, and the cell that describes its network and input."""
+
+    cell: Cell
+    place: Place
+    model: str
+    #: Each gives the user's own, or is the reason why that can't be had. Nothing random may stand in for either.
+    matrix: Callable[[], Floats] | str
+    samples: Callable[[], Samples] | str
+    #: Those of the samples' Gram matrix, or None where the input is a distribution.
+    input_eigenvalues: Floats | None = None
+    #: The samples were divided by this, to the norm that the theory takes. The first layer's weights make up for it.
+    input_norm: float = 1.0
+    #: How many random networks to draw for reference.
+    draws: int = 0
+
+    def key(self) -> str:
+        """No sweep's cell has it. A model's layers and epochs share it, as those of a trained cell do."""
+        return hashlib.sha256(f"{self.cell.key()} compared as {self.model}".encode(errors="replace")).hexdigest()[:32]
+
+    def why_not(self, measure: Measure) -> str:
+        """Empty if the measure can have all that it asks for."""
+        if Needs.HELD_OUT in measure.needs:
+            return "it needs the kernel on held-out samples too"
+        lacking = [self.matrix] * (Needs.NETWORK in measure.needs) + [self.samples] * (Needs.SAMPLES in measure.needs)
+        return next((reason for reason in lacking if isinstance(reason, str)), "")
+
+
+class ComparedExperiment(Experiment):
+    """The law is that of the random network. The samples are the user's, or there are none."""
+
+    def __init__(self, compared: Compared) -> None:
+        super().__init__(compared.cell, None, (), {})
+        self.compared = compared
+
+    @lazy
+    def network(self) -> Network:
+        network, norm = self.cell.network(), self.compared.input_norm
+        first, *others = network.layers
+        # In the standard parametrisation the fan-in multiplies the input's Gram matrix in the NTK.
+        fan_in = first.affine.fan_in and first.affine.fan_in * norm**2
+        affine = first.affine._replace(weight_scale=first.affine.weight_scale * norm, fan_in=fan_in)
+        return replace(network, layers=(first._replace(affine=affine), *others))
+
+    @lazy
+    def samples(self) -> Samples:
+        return _fetched(self.compared.samples)
+
+    @lazy
+    def sample_orthonormality(self) -> Orthonormality | None:
+        return None if isinstance(self.compared.samples, str) else self.input_gram.orthonormality()
+
+    @lazy
+    def input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
+        values = self.compared.input_eigenvalues
+        return Experiment(self.cell, None, (), {}).input_law if values is None else sc.Empirical(values)
+
+    @property
+    def solved(self) -> SolvedLaw:
+        return self.law(*self.cell.law_keys([(self.compared.place.kernel, self.compared.place.layer)]))
+
+    @lazy
+    def random_spectra(self) -> Floats | None:
+        """Draws × eigenvalues, of random networks on the user's samples or on new ones from the distribution."""
+        kernel, layer, _ = self.compared.place
+        network, spectra = replace(self.network, layers=self.network.layers[:layer]), []
+        for draw, seed in enumerate(self.cell.label_stream("random networks").spawn(self.compared.draws)):
+            source = Experiment(replace(self.cell, seed=draw), None, (), {}) if self.cell.input.synthetic else self
+            spectra.append(simulate_network(source.samples.x, network, seed, kernels=[kernel]).eigenvalues(kernel))
+        return np.array(spectra) if spectra else None
+
+
+class ComparedIngredients(Ingredients):
+    """The eigenvalues are always given, and no network is drawn or trained."""
+
+    simulation = checkpoint = None
+
+    @lazy
+    def matrix(self) -> Floats:
+        assert isinstance(self.experiment, ComparedExperiment)
+        return _fetched(self.experiment.compared.matrix)
+
+
+def at_unit_norm(samples: Samples, cell: Cell) -> tuple[Samples, float]:
+    """The samples as the theory takes them, and their `input_norm`.
+
+    A library's network takes entries of order 1, which are √d₀ times ours. A centred network has no scale that could
+    make up for another norm, so its samples stay as they are.
+    """
+    x = samples.x if cell.parametrisation == "ntk" or cell.input.unit_norm else samples.x / math.sqrt(cell.d0)
+    norm = 1.0 if cell.normalize else float(np.linalg.norm(x) / math.sqrt(len(x)))
+    return replace(samples, x=x / norm), norm
+
+
+def _fetched(source: Callable[[], T] | str) -> T:
+    if isinstance(source, str):
+        raise UsageError(source)
+    return source()
