@@ -5,7 +5,6 @@ python benchmarks/sweep_overhead.py        (needs the bench group: uv sync --gro
 
 import argparse
 import contextlib
-import functools
 import io
 import itertools
 import os
@@ -22,8 +21,8 @@ from spectral_workflows.config.compose import CONF_DIR, compose_config
 from spectral_workflows.config.settings import read_settings
 from spectral_workflows.driver.execute import fill_store
 from spectral_workflows.driver.missing import missing_work
+from spectral_workflows.driver.selection import Selection
 from spectral_workflows.driver.signals import Interrupts
-from spectral_workflows.grid.expand import expand_grid
 from spectral_workflows.store import Row
 from spectral_workflows.tasks.rows import identity_columns
 
@@ -66,7 +65,11 @@ def ours():
         grid = ["grid.activation=tanh", "grid.depth=1", "grid.n=10", f"grid.seed=range({cells})"]
         overrides = [f"store={name}.zarr", "kernels=ck", "layers=last", "cluster=address", f"cluster.address={address}"]
         settings = read_settings(compose_config(overrides + grid))
-        find_work = functools.partial(missing_work, expand_grid(settings.grid), settings.request)
+        selection = Selection(settings.grid, settings.request)
+
+        def find_work(snapshot):
+            return missing_work(selection.checked_windows(), settings.request, snapshot)
+
         assert fill_store(settings.execution, find_work, {}, Interrupts(), compute_nothing).computed == cells
 
     with open_cluster(cluster_settings({"kind": "local", "workers": 2, "threads": 1, "memory": None})) as cluster:

@@ -1,24 +1,27 @@
-"""A theory-only sweep of 100,000 cells beside one of 10,000: cost for each cell, the driver's memory, and files.
+"""A theory-only sweep of a million cells, as shards and a merge: time and peak memory of each step.
 
-    python benchmarks/sweep_scale.py
+    python benchmarks/sweep_scale.py                    about 20 minutes of CPU time, and 2 GB of disk
+    python benchmarks/sweep_scale.py --only start-up    a shard of ten million cells, until its first result
 
-Cells have four or five rows, each stored with its law's curve. 25 cells, which differ in n, share their laws: with
---cells-per-law 1 each has its own, and solving them takes several times as long.
+A cell has one row, its last CK, stored with its law's curve. The cells that share a law differ in n. With --all-rows
+a cell has every kernel and layer, which is 4.5 rows.
 """
 
 import argparse
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 COMMAND = [sys.executable, "-m", "spectral_workflows"]
-FEW = 200  # A sweep of this many cells is subtracted as the start-up.
+TEN_MILLION = 10_000_000
 # Runs a command, and fails if it opens a chunk of the eigenvalues or curves.
 WATCHED = """
 import re, sys
@@ -31,50 +34,121 @@ sys.exit(main())
 """
 
 
+class Usage(NamedTuple):
+    seconds: float
+    #: Of the process and all its descendants.
+    cpu: float
+    #: The most that any one of them held, in bytes.
+    peak: int
+    output: str = ""
+
+    def __str__(self):
+        return f"{self.seconds:7.1f} s by the clock, {self.cpu:7.1f} s of CPU, peak {self.peak / 1e6:4.0f} MB"
+
+
 def measure(command):
-    """Seconds by the clock, CPU seconds of all processes, and the peak memory of the first process alone."""
-    started, before, peak = time.perf_counter(), sum(os.times()[2:4]), 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.05)
-    if process.returncode:
+    """The kernel's own accounts, which cover every process that has been waited for."""
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
         sys.exit(f"failed: {command}")
-    return time.perf_counter() - started, sum(os.times()[2:4]) - before, peak
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Usage(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak, output)
 
 
-def sweep(store, cells, sharing):
-    laws = ["grid.activation=tanh,relu", "grid.depth=1,2", f"grid.gamma=geomspace(0.1,10,{cells // (4 * sharing)})"]
-    settings = [f"store={store}", "simulate=false", "figures=false", "grid.seed=0"]
-    return measure([*COMMAND, "run", *settings, *laws, f"grid.n=range(100,{100 + sharing})"])
+def until_first_row(command, store):
+    """From the start of a run to its first stored result. It is then stopped."""
+    started, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while not has_rows(store):
+            if process.poll() is not None:
+                sys.exit(f"failed: {command}")
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.1)
+        seconds, cpu = time.perf_counter() - started, 0
+        for each in (process, *process.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                cpu += sum(each.cpu_times()[:4])
+        process.terminate()
+    return Usage(seconds, cpu, peak)
+
+
+def has_rows(store):
+    found = [*Path().glob(f"{store}/.zmetadata"), *Path().glob(f"{store}.shards/*/.zmetadata")]
+    return any(json.loads(path.read_text())["metadata"]["key/.zarray"]["shape"][0] for path in found)
+
+
+def run(store, args, *settings):
+    rows = [] if args.all_rows else ["kernels=ck", "layers=last"]
+    common = ["simulate=false", "figures=false", "grid.seed=0", f"cluster.workers={args.workers}"]
+    return [*COMMAND, "run", f"store={store}", *common, *rows, *settings]
+
+
+def grid(cells, sharing):
+    gammas = f"grid.gamma=geomspace(0.1,10,{cells // (4 * sharing)})"
+    return ["grid.activation=tanh,relu", "grid.depth=1,2", gammas, f"grid.n=range(100,{100 + sharing})"]
+
+
+def one_cell(store, args):
+    return run(store, args, "grid.activation=tanh", "grid.depth=1", "grid.n=100")
+
+
+def whole_sweep(args):
+    cells, store = args.cells, "all.zarr"
+    sweep = run(store, args, *grid(cells, args.cells_per_law))
+    print(f"{cells:,} cells, of {cells // args.cells_per_law:,} networks", flush=True)
+    steps = {f"shard {index}/{args.shards}": [*sweep, f"shard={index}/{args.shards}"] for index in range(args.shards)}
+    watched = [sys.executable, "-c", WATCHED]
+    steps |= {
+        "status of the shards": [*watched, "status", store],
+        "merge": [*COMMAND, "merge", "--shards-of", store],
+        "status": [*watched, "status", store, "--format=json"],
+        "filtered query": [*watched, "query", store, "activation=tanh", "depth=2", "gamma<0.11"],
+        "unfiltered query": [*watched, "query", store],
+        "a shard again": steps[f"shard 0/{args.shards}"],
+        "the whole sweep again": sweep,
+    }
+    usages = {}
+    for name, command in steps.items():
+        usages[name] = measure(command)
+        print(f"  {name:<22}{usages[name]}", flush=True)
+    if (done := json.loads(usages["status"].output)["done"]) != cells:
+        sys.exit(f"the merged store has {done:,} cells")
+    sizes = [path.stat().st_size for path in Path(store).rglob("*") if path.is_file()]
+    cpu = sum(usage.cpu for name, usage in usages.items() if name.startswith("shard"))
+    print(f"{cpu / cells * 1e3:.2f} ms of CPU a cell; {len(sizes)} files, {sum(sizes) / 1e6:.0f} MB on disk")
+    print(f"peak in any process: {max(usage.peak for usage in usages.values()) / 1e6:.0f} MB (target: under 1000)")
+
+
+def start_up(args):
+    print("until the first result is stored")
+    least = until_first_row(one_cell("one.zarr", args), "one.zarr")
+    print(f"  {'a run of one cell':<36}{least}", flush=True)
+    for count in args.shards_of_ten_million:
+        store = f"{count}.zarr"
+        usage = until_first_row(run(store, args, *grid(TEN_MILLION, args.cells_per_law), f"shard=0/{count}"), store)
+        ratios = f"{usage.seconds / least.seconds:.1f} and {usage.cpu / least.cpu:.1f} times (target: at most 10)"
+        print(f"  {f'shard 0/{count} of ten million cells':<36}{usage}: {ratios}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cells", type=int, default=100_000)
-    parser.add_argument("--cells-per-law", type=int, default=25)
+    parser.add_argument("--only", choices=["sweep", "start-up"])
+    parser.add_argument("--cells", type=int, default=1_000_000)
+    parser.add_argument("--cells-per-law", type=int, default=100)
+    parser.add_argument("--all-rows", action="store_true")
+    parser.add_argument("--shards", type=int, default=4, help="they run one after another")
+    parser.add_argument("--shards-of-ten-million", type=int, nargs="+", default=[1000, 100, 8], metavar="N")
+    parser.add_argument("--workers", type=int, default=1)
     args = parser.parse_args()
-    cells, sharing = args.cells, args.cells_per_law
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        sweep("compile.zarr", FEW, sharing)
-        _, start_up, _ = sweep("start.zarr", FEW, sharing)
-        costs = []
-        for count in (cells // 10, cells):
-            seconds, cpu, peak = sweep(f"{count}.zarr", count, sharing)
-            sizes = [path.stat().st_size for path in Path(f"{count}.zarr").rglob("*") if path.is_file()]
-            costs.append((cpu - start_up) / (count - FEW))
-            print(
-                f"{count:>7,} cells: {seconds:5.0f} s, {costs[-1] * 1e3:.2f} ms of CPU a cell, "
-                f"{peak / 1e6:.0f} MB in the driver, {len(sizes)} files, {sum(sizes) / 1e6:.0f} MB on disk",
-                flush=True,
-            )
-        print(f"cost for each cell: {costs[1] / costs[0]:.2f} times that of the smaller sweep (target: at most 1.5)")
-        seconds, _, peak = sweep(f"{cells}.zarr", cells, sharing)
-        print(f"the same command again: {seconds:.1f} s, {peak / 1e6:.0f} MB")
-        for name, *filters in (["status"], ["query", "activation=tanh", "depth=2", "gamma<0.11"]):
-            seconds, _, peak = measure([sys.executable, "-c", WATCHED, name, f"{cells}.zarr", *filters])
-            print(f"{name}: {seconds:.1f} s, {peak / 1e6:.0f} MB, and no eigenvalues or curves read")
+        measure(one_cell("compile.zarr", args))
+        if args.only != "start-up":
+            whole_sweep(args)
+        if args.only != "sweep":
+            start_up(args)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ from store.rows import cell, row, whole_cells, write
 
 
 @pytest.fixture
-def paths(tmp_path, small_chunks):
+def paths(tmp_path, small_chunks, monkeypatch):
+    monkeypatch.setattr("spectral_workflows.store.merge_choice.ROWS_IN_A_PART", 5)
     return [tmp_path / name for name in ("a", "b", "out")]
 
 
@@ -98,3 +99,33 @@ def test_an_interrupted_merge_leaves_whole_cells_and_resumes(paths, monkeypatch)
     assert 0 < whole_cells(out) < 9
     merge_stores([a], out)
     assert whole_cells(out) == 9
+
+
+def test_cells_that_lie_in_other_orders_in_several_stores_meet_their_rivals(paths):
+    a, b, out = paths
+    write(out, [row(seed=seed, kernel=kernel) for kernel in ("ck", "ntk") for seed in range(30)])
+    write(a, [row(seed=seed, kernel="ntk", simulated=seed % 2, w1=1.0) for seed in range(39, 9, -1)])
+    write(b, [row(seed=seed, kernel="ntk", simulated=seed % 3 == 0, w1=2.0) for seed in range(20, 45)])
+    merged = merge_stores([a, b], out)
+    # Simulated beats theory, and otherwise the first stays.
+    expected = {seed: 1.0 if seed % 2 else np.nan if seed < 30 else 1.0 for seed in range(10, 40)}
+    expected |= dict.fromkeys([24, 30, 36, *range(40, 45)], 2.0)
+    found = open_store(out).frame(["kernel=ntk", "seed>=10"]).set_index("seed").w1
+    np.testing.assert_array_equal(found.sort_index(), [expected[seed] for seed in range(10, 45)])
+    assert (merged.added, merged.added + merged.skipped) == (found.notna().sum(), 55)
+
+
+def test_a_plan_is_followed_through_merges_while_its_run_goes_on(paths):
+    a, _, out = paths
+
+    def to_do():
+        merge_stores([a], out)
+        return open_store(out).progress.to_do
+
+    with open_writer(a, {}) as writer:
+        assert to_do() == 0
+        writer.plan("abc")
+        assert (to_do(), to_do()) == (3, 3)
+        writer.plan("d")
+        writer.commit([row(cell="a")])
+        assert to_do() == 3

@@ -1,9 +1,15 @@
 import hashlib
+import itertools
+import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import spectral_core
+from spectral_workflows.errors import UsageError
+from spectral_workflows.grid.expand import Combinations, expand_grid
+from spectral_workflows.grid.sample import Sample
 
 
 def column(cells, name):
@@ -98,3 +104,46 @@ def test_exclude_sees_the_depth_that_a_list_sets(cells_of):
 def test_integer_axes_round_spaced_ranges_and_follow_the_scale(cells_of):
     cells = cells_of("grid.n=geomspace(100,1000,3)", "grid.width=50", "scale=0.5")
     assert (column(cells, "n"), column(cells, "width")) == ([50, 158, 500], [25] * 3)
+
+
+def test_each_cell_comes_once_however_many_combinations_describe_it(settings_of):
+    """Against the keys of one-combination grids, on random grids of values that overlap in every known way."""
+    np.save("x.npy", np.random.default_rng(0).normal(size=(30, 7)))
+    pool = settings_of(
+        *["grid.input=x.npy,gaussian,{name:student_t,dof:5},student_t", "grid.gamma0=1,2", "grid.depth=1,2,3"],
+        *["grid.normalize=true,false", "grid.parametrisation=ntk,he,pytorch", "grid.weight_scale=[1,2,[2,2]]"],
+        *["grid.bias_scale=0,1", "grid.gamma=[1,2,[1,1],[1,2],[1,1,1],[2]]", "grid.skip=[0,0.5,[0,0.5],[0,0]]"],
+        *["grid.teacher=none,linear", "grid.label_noise=0,1", "grid.seed=0,1"],
+    ).grid
+    rng, repeats = random.Random(0), 0
+    for _ in range(400):
+        axes = {name: values[:1] for name, values in pool.axes.items()}
+        swept = rng.sample([name for name, values in pool.axes.items() if len(values) > 1], 4)
+        axes |= {name: tuple(rng.choices(pool.axes[name], k=3)) for name in swept}
+        groups = rng.choice([[swept[:2], swept[2:]], [swept[:2], swept[2:3], swept[3:]], [[name] for name in swept]])
+        keys = []
+        try:
+            for choice in itertools.product(range(3), repeat=len(groups)):
+                one = {
+                    name: axes[name][at : at + 1] for group, at in zip(groups, choice, strict=True) for name in group
+                }
+                keys += expand_grid(replace(pool, axes=axes | one))
+        except UsageError:  # Lists for two depths.
+            continue
+        grid = replace(pool, axes=axes, zipped=tuple(tuple(group) for group in groups))
+        assert sorted(cell.key() for cell in Combinations(grid).cells()) == sorted(set(keys))
+        repeats += len(keys) - len(set(keys))
+    assert repeats > 1000
+
+
+def test_a_sample_represents_each_combination_by_a_near_one(settings_of, monkeypatch):
+    monkeypatch.setattr("spectral_workflows.grid.sample._MOST_COMBINATIONS", 100)
+    combinations = Combinations(settings_of("grid.depth=1,2", "grid.n=range(10,51)", "grid.outputs=range(1,24)").grid)
+    sample = Sample(combinations)
+    places = sample.places(np.arange(combinations.count))
+    assert np.bincount(places).tolist() == sample.weights().tolist()
+    spacing = 40 / (sample.shape[1] - 1)
+    for cell, place in zip(combinations.cells(), places, strict=True):
+        # Half the spacing, and one for rounding the representatives to entries.
+        assert cell.depth == sample.cells[place].depth and abs(cell.n - sample.cells[place].n) <= spacing / 2 + 1
+    assert {10, 50} <= {cell.n for cell in sample.cells}

@@ -7,7 +7,7 @@ import spectral_core as sc
 from drawn import drawn, only_plot
 from spectral_workflows import open_store, rerun
 from spectral_workflows.analysis.query import list_rows, summarise
-from spectral_workflows.driver.plan import make_plan
+from spectral_workflows.driver.plan import Plan
 from spectral_workflows.driver.refusals import check_cells
 from spectral_workflows.errors import UsageError
 from spectral_workflows.measures.request import Request
@@ -59,7 +59,7 @@ def test_an_ntks_law_is_not_shared_across_what_it_depends_on(overrides, cells_of
 def test_memory_is_estimated_for_the_network_that_will_run(cells_of):
     def peak(*overrides):
         ((key, cell),) = cells_of("grid.n=100", "grid.width=20000", *overrides).items()
-        return make_plan([Job(cell, key, "", (("ck", 2), ("ntk", 2)))], None).tasks[0].bytes
+        return Plan([Job(cell, key, "", (("ck", 2), ("ntk", 2)))]).peak
 
     assert peak("grid.skip=0.5") == sc.estimate_cost(100, 33, [20000] * 2, kernels=["ck", "ntk"], skip=0.5).bytes
     assert peak("grid.skip=0.5") != peak()

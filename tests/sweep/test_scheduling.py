@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from spectral_workflows.driver.missing import missing_work
-from spectral_workflows.driver.plan import make_plan
 from spectral_workflows.driver.queue import TaskQueue
 from spectral_workflows.driver.results import ResultBuffer
+from spectral_workflows.grid.expand import in_windows
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store import Row, open_store, open_writer
 from spectral_workflows.tasks.rows import compute_rows
@@ -19,7 +19,7 @@ from spectral_workflows.tasks.rows import compute_rows
 @pytest.fixture
 def plan_of(cells_of):
     def plan(*overrides):
-        return make_plan(missing_work(cells_of(*overrides), Request(), None).jobs, None)
+        return missing_work(in_windows(cells_of(*overrides).values()), Request(), None).plan
 
     return plan
 
@@ -33,9 +33,13 @@ def play(plan, slots, pool=None):
             yield *taken, list(out)
         task = rng.choice(list(out))
         line.finish(task, dict.fromkeys(out.pop(task).wanted, b"law"))
+    assert not (line._held or line._users or line._shared), "the queue keeps something of tasks that have ended"
 
 
-def test_big_cells_start_first_and_alone_and_tiny_ones_are_batched(plan_of):
+@pytest.mark.parametrize("window", [1000, 45])
+def test_big_cells_start_first_and_alone_and_tiny_ones_are_batched(window, plan_of, monkeypatch):
+    monkeypatch.setattr("spectral_workflows.grid.expand._CELLS_IN_A_WINDOW", window)
+    monkeypatch.setattr("spectral_workflows.driver.spill._MOST_BYTES_IN_MEMORY", 100)
     started = [task for task, _, _ in play(plan_of("grid.n=10,2000,1000", "grid.seed=range(30)"), 2) if task.jobs]
     assert [job.cell.n for task in started for job in task.jobs] == [2000] * 30 + [1000] * 30 + [10] * 30
     assert len(started[0].jobs) == 1 and len(started) < 65
@@ -43,7 +47,7 @@ def test_big_cells_start_first_and_alone_and_tiny_ones_are_batched(plan_of):
 
 def test_big_cells_do_not_share_memory_that_they_cannot_both_have(plan_of):
     plan = plan_of("grid.n=500,2000", "grid.seed=range(6)")
-    pool = int(1.5 * plan.tasks[0].bytes)
+    pool = int(1.5 * plan.peak)
     together = [out for _, _, out in play(plan, 4, pool)]
     assert max(sum(sorted(task.bytes for task in out)[-4:]) for out in together) <= pool
     assert max(map(len, together)) >= 4
@@ -53,7 +57,7 @@ def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
     plan = plan_of("grid.gamma=linspace(0.1,2,3000)", "simulate=false")
     steps = list(play(plan, 3))
     assert max(len(out) for _, _, out in steps) == 6 < len(steps)
-    assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs}
+    assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs()}
 
 
 def test_rows_that_share_their_arrays_are_committed_by_their_full_size(tmp_path, monkeypatch):

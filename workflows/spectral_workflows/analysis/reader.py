@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_workflows.analysis.coordinates import arrays_by_dimensions, describe_dimension, dimensions_of, lines_of
 from spectral_workflows.analysis.filters import Filter, Filters, check_column, parse_filters
 from spectral_workflows.analysis.law import StoredLaw
+from spectral_workflows.store.codes import coded
 from spectral_workflows.store.columns import ROW_NUMBER, Column
 from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.location import Location
@@ -85,7 +86,7 @@ class Store:
         variables = {}
         for name in dict.fromkeys([*self.columns, *layout.along_rows]):
             attrs = {key: value for key, value in layout.variables[name].attrs.items() if key == "long_name"}
-            variables[name] = xr.Variable(ROWS, self.snapshot.variable(name)[rows], attrs, fastpath=True)
+            variables[name] = xr.Variable(ROWS, self.snapshot.take(name, rows), attrs, fastpath=True)
         return xr.Dataset(variables, coords={ROWS: (ROWS, rows, {"long_name": ROW_NUMBER})}, attrs=layout.attrs)
 
     def frame(self, filters: Filters = (), columns: Iterable[str] | None = None) -> pd.DataFrame:
@@ -216,10 +217,10 @@ class Store:
     def _matches(self, condition: Filter, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
         if condition.column == ROWS:
             return condition.matches(rows)
-        items = self.snapshot.variable(condition.column)[rows]
+        items = self.snapshot.take(condition.column, rows)
         if condition == Filter("layer", "=", "last"):
-            return np.asarray(items == self.snapshot.variable("depth")[rows])
+            return np.asarray(items == self.snapshot.take("depth", rows))
         if condition == Filter("epoch", "=", "last"):
-            last = pd.Series(items).groupby(self.snapshot.variable("key")[rows]).transform("max")
+            last = pd.Series(items).groupby(coded(self.snapshot.pieces("key", rows)).codes).transform("max")
             return np.asarray(items == last)
         return condition.matches(items)

@@ -13,7 +13,8 @@ from spectral_workflows.config.entries import axis_entries, combinations, listed
 from spectral_workflows.config.grammar import names_a_file
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import AXES, Axis
-from spectral_workflows.grid.expand import Grid, Rule, independent_groups
+from spectral_workflows.grid.expand import Grid, Rule
+from spectral_workflows.grid.factor import independent_groups
 from spectral_workflows.grid.limits import MAX_CELLS, MAX_DEPTH
 
 GRID_KEYS = (*AXES, "zip", "exclude")
@@ -65,7 +66,11 @@ def _refuse_unused_scales(axes: Mapping[str, tuple[Any, ...]]) -> None:
 def _entries(setting: str, value: Any) -> list[Any]:
     entries: list[Any] = []
     for entry in axis_entries(setting, value):
-        entries += combinations(setting, entry, whole=["record"]) if isinstance(entry, dict) else [entry]
+        entries += (
+            combinations(setting, entry, whole=["record", "feature_columns", "skip_columns"])
+            if isinstance(entry, dict)
+            else [entry]
+        )
     return entries
 
 

@@ -12,8 +12,9 @@ from spectral_core.arrays import Floats
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.config.comparison import SWEEP, read_cell, read_input
 from spectral_workflows.config.compose import config_folders
-from spectral_workflows.driver.missing import StoredRow, lacking_measures
+from spectral_workflows.driver.missing import lacking_measures
 from spectral_workflows.driver.results import ResultBuffer
+from spectral_workflows.driver.stored_cells import StoredRow
 from spectral_workflows.driver.stored_runs import folder_of
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import PARAMETER_COLUMNS

@@ -25,7 +25,7 @@ from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.batch import Outcome
 from spectral_workflows.tasks.job import Job
 from spectral_workflows.tasks.rows import failed_rows
-from spectral_workflows.tasks.worker import SweepData, run_task
+from spectral_workflows.tasks.worker import SweepData, group_of, run_task
 
 # One death proves nothing: a person or the system may have killed the worker.
 _MOST_DEATHS = 3
@@ -74,6 +74,7 @@ class Dispatcher:
         self._cluster, self._client, self._tasks, self._prepare = cluster, cluster.client, tasks, prepare
         self._numbers = count()
         self._out: dict[str, _Sent] = {}
+        self._groups: set[str] = set()
         self._begun: dict[str, float] = {}
         self._setbacks: Counter[Task] = Counter()
         self._arrivals: queue.SimpleQueue[tuple[str, bytes | BaseException]] = queue.SimpleQueue()
@@ -91,6 +92,7 @@ class Dispatcher:
             batch = replace(batch, jobs=list(map(self._prepare, batch.jobs)))
             arguments = (self.name, str(number), numerics_version(), pickle.dumps(batch))
             future = self._client.submit(run_task, *arguments, key=key, priority=-number)
+            self._drop_old_reports(group_of(str(number)))
             self._out[str(number)] = _Sent(future, task, batch.time_limit)
             assert self._client.loop is not None
             self._client.loop.add_callback(self._fetch, str(number), future)
@@ -126,9 +128,17 @@ class Dispatcher:
         except BaseException as error:
             self._arrivals.put((number, error))
 
-    def _ask(self, *keys: str) -> Any:
-        """What a worker has told the scheduler: see `run_task`."""
-        return self._client.get_metadata([self.name, *keys], default=None)
+    def _ask(self, kind: str, number: str, *keys: str) -> Any:
+        """What a task's worker has told the scheduler: see `run_task`."""
+        return self._client.get_metadata([self.name, group_of(number), kind, number, *keys], default=None)
+
+    def _drop_old_reports(self, group: str) -> None:
+        """When a new group of tasks begins, of those groups that have ended."""
+        if group not in self._groups:
+            running = {group, *map(group_of, self._out)}
+            for ended in self._groups - running:
+                self._client.set_metadata([self.name, ended], {})
+            self._groups = running
 
     def _not_yet_received(self, sent: _Sent, rows: Mapping[int, list[Row]]) -> list[list[Row]]:
         self._setbacks.clear()
@@ -139,7 +149,7 @@ class Dispatcher:
     def _early_rows(self, number: str, sent: _Sent) -> Iterator[list[Row]]:
         while pickled := self._ask("rows", number, report := str(len(sent.reports))):
             sent.reports.add(report)
-            self._client.set_metadata([self.name, "rows", number, report], None)
+            self._client.set_metadata([self.name, group_of(number), "rows", number, report], None)
             yield from self._not_yet_received(sent, pickle.loads(pickled))
 
     def _inquire(self) -> Iterator[list[Row]]:
@@ -147,7 +157,9 @@ class Dispatcher:
         now = time.monotonic()
         if now < self._next_inquiry or all(now - sent.since < _INQUIRY_SECONDS for sent in self._out.values()):
             return
-        overdue = self._ask("overdue") or {}
+        overdue = {}
+        for group in set(map(group_of, self._out)):
+            overdue |= self._client.get_metadata([self.name, group, "overdue"], default={})
         for number, sent in self._out.items():
             task, running = sent.task, dict(overdue.get(number, {}).get("running", ()))
             patience = max(_NAMED_SECONDS, _NAMED_FACTOR * task.seconds)

@@ -12,15 +12,16 @@ from spectral_workflows.clusters import open_cluster, worker_memory
 from spectral_workflows.clusters.settings import LocalSettings
 from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
-from spectral_workflows.driver.missing import Work, with_stored_values
-from spectral_workflows.driver.plan import Plan, make_plan
+from spectral_workflows.driver.missing import Work, consulting, with_stored_values
+from spectral_workflows.driver.plan import Plan
 from spectral_workflows.driver.progress import show_progress
 from spectral_workflows.driver.queue import TaskQueue
 from spectral_workflows.driver.results import ResultBuffer, Tally
 from spectral_workflows.driver.signals import Interrupts, children_deaf_to_ctrl_c
 from spectral_workflows.grid.axes import PARAMETER_COLUMNS
-from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
+from spectral_workflows.inputs import load_dataset
 from spectral_workflows.store.additions import Additions
+from spectral_workflows.store.merge import copy_rows
 from spectral_workflows.store.salvage import check_quickly
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.writer import Writer, open_writer
@@ -34,11 +35,12 @@ FindWork = Callable[[Snapshot | None], Work]
 _TICK_SECONDS = 0.2
 
 
-def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | None) -> tuple[Work, Plan]:
+def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | None) -> Work:
     if snapshot is not None:
         check_quickly(snapshot)
     work = find_work(snapshot)
-    return work, make_plan(work.jobs, worker_memory(execution.cluster))
+    work.plan.check_memory(worker_memory(execution.cluster))
+    return work
 
 
 def fill_store(
@@ -50,19 +52,26 @@ def fill_store(
 ) -> Tally:
     # Planned before the store is made, so that a sweep which is refused leaves nothing behind.
     snapshot = Snapshot.find(execution.store)
-    work, plan = plan_work(execution, find_work, snapshot)
+    work = plan_work(execution, find_work, snapshot)
     seen, snapshot = _state(snapshot), None
-    with open_writer(execution.store, provenance) as writer:
-        if _state(writer.found) != seen:
-            work, plan = plan_work(execution, find_work, writer.snapshot())
-        for remark in work.remarks:
+    with open_writer(
+        execution.store, {**provenance, **({} if work.cells is None else {"cells": work.cells})}
+    ) as writer:
+        for location, rows in work.borrowed.items():
+            with consulting(location, execution.merged_store):
+                copy_rows(Snapshot.open(location), np.concatenate(rows), writer)
+        writer.found = writer.snapshot()
+        if work.borrowed or _state(writer.found) != seen:
+            work = plan_work(execution, find_work, writer.found)
+        for remark in work.remarks():
             print(remark, file=sys.stderr)
         _rename_bases(writer, work.renamed_bases)
         writer.declare(PARAMETER_COLUMNS)
-        writer.plan([job.result_hash for job in plan.jobs])
+        writer.plan(job.result_hash for job in work.plan.jobs())
         results = ResultBuffer(writer, provenance.get("sweep", ""))
-        if plan.tasks:
-            _execute(plan, execution, writer.found, results, interrupts, compute)
+        results.tally.cells = work.cells or 0
+        if work.plan:
+            _execute(work.plan, execution, writer.found, results, interrupts, compute)
     return results.tally
 
 
@@ -75,7 +84,7 @@ def _state(snapshot: Snapshot | None) -> Any:
 
 def _rename_bases(writer: Writer, renamed: Mapping[str, str]) -> None:
     if renamed:
-        bases = writer.found.variable("basis")
+        bases = writer.snapshot().variable("basis")
         numbers = np.flatnonzero(np.isin(bases, list(renamed)))
         bases[numbers] = [renamed[basis] for basis in bases[numbers]]
         writer.append(Additions(amended={"basis": (numbers, bases[numbers])}))
@@ -85,8 +94,8 @@ def _execute(
     plan: Plan, execution: Execution, found: Snapshot, results: ResultBuffer, interrupts: Interrupts, compute: Compute
 ) -> None:
     """However this ends, short of kill -9, what has arrived is committed before the cluster closes."""
-    datasets = _load_datasets(plan)
-    tasks, total, tally = TaskQueue(plan, compute, execution.time_limit), len(plan.jobs), results.tally
+    datasets = {spec: dataset for spec in plan.inputs if (dataset := load_dataset(spec)) is not None}
+    tasks, total, tally = TaskQueue(plan, compute, execution.time_limit), plan.cells, results.tally
     opening = open_cluster(execution.cluster, plan.most_at_once(worker_memory(execution.cluster)))
     with interrupts.deferred(), ExitStack() as stack:
         # Dask can't close a local cluster that is half started. Any other may take long to answer, so it isn't awaited.
@@ -117,13 +126,3 @@ def _execute(
 def _collect(dispatcher: Dispatcher, results: ResultBuffer, timeout: float) -> None:
     for rows in dispatcher.receive(timeout):
         results.add(rows)
-
-
-def _load_datasets(plan: Plan) -> dict[InputSpec, Dataset]:
-    """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
-    datasets = {}
-    for spec in dict.fromkeys(job.cell.input for job in plan.jobs if job.cell):
-        if (dataset := load_dataset(spec)) is not None:
-            print(spec.summary, file=sys.stderr)
-            datasets[spec] = dataset
-    return datasets

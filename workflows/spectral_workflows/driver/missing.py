@@ -1,14 +1,17 @@
 """What a store lacks: rows, and measures on the rows that it has."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_workflows.driver.plan import Plan
+from spectral_workflows.driver.stored_cells import KeyIndex, StoredCells, StoredRow
+from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, Slot
 from spectral_workflows.measures.base import Measure, Needs, Place
 from spectral_workflows.measures.plain import PlainFunction, with_names
@@ -20,52 +23,100 @@ from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.tasks.job import Job, Unmeasured
 
 
-class StoredRow(NamedTuple):
-    number: int
-    kernel: str
-    layer: int
-    epoch: int
-    basis: str
-    cell: str
-    simulated: bool
-    status: str
-    measured: str
-    version: int
-
-
 @dataclass
 class Work:
-    jobs: list[Job] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    """What was found to do, and what else was learnt on the way."""
+
+    plan: Plan = field(default_factory=Plan)
+    #: How many cells of a grid were looked for. None if there is no grid.
+    cells: int | None = None
     #: Bases that a store of format 1 has, each with the name that it goes by now.
     renamed_bases: dict[str, str] = field(default_factory=dict)
+    #: By store, the rows that a shard builds on, and so must copy into its own.
+    borrowed: dict[str, list[NDArray[np.intp]]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    #: How many cells are left as an earlier version stored them; and by measure, how many rows get new values.
+    outdated: int = 0
+    replaced: Counter[str] = field(default_factory=Counter)
+
+    def add(self, jobs: Sequence[Job], snapshot: Snapshot | None) -> None:
+        self.plan.add(jobs)
+        if rows := [row for job in jobs for row in job.unmeasured]:
+            assert snapshot is not None
+            for row, text in zip(rows, snapshot.take("measured", np.array([row.number for row in rows])), strict=True):
+                for measure in row.measures:
+                    old = decode_records(text).get(measure.name)
+                    if old and not old.error and old.version != measure.version:
+                        self.replaced[measure.name] += 1
+
+    def remarks(self) -> Iterator[str]:
+        yield from self.warnings
+        if self.outdated:
+            yield (
+                f"An earlier version stored {self.outdated:,} of these cells, without the NTK's finite law or its "
+                "other new results. They are kept as they are: add refresh=true to compute what they lack."
+            )
+        for name, count in self.replaced.items():
+            yield f"warning: {name} has other code or settings now, so its results on {count:,} rows are replaced"
 
 
-class StoredCells:
-    """Some rows of a store, by key."""
-
-    def __init__(self, snapshot: Snapshot | None, numbers: NDArray[np.intp] | None = None) -> None:
-        self.positions: dict[str, NDArray[np.intp]] = {}
-        if snapshot is not None:
-            rows = snapshot.frame(["key", *StoredRow._fields[1:-1]], snapshot.current if numbers is None else numbers)
-            rows["version"] = snapshot.row_versions()[rows.index]
-            self.positions = rows.groupby("key", sort=False).indices
-            self._columns = [rows.index.tolist(), *(rows[name].tolist() for name in StoredRow._fields[1:])]
-
-    def rows_of(self, key: str) -> list[StoredRow]:
-        positions = self.positions[key].tolist() if key in self.positions else ()
-        return [StoredRow(*[column[position] for column in self._columns]) for position in positions]
+def missing_work(
+    windows: Iterable[Mapping[str, Cell]], request: Request, snapshot: Snapshot | None, others: Sequence[str] = ()
+) -> Work:
+    """`windows` are a grid's cells by key, some at a time. For `others`, see `Survey`."""
+    survey, count = Survey(request, snapshot, others), 0
+    for cells in windows:
+        survey.work.add(survey.jobs_for(cells), snapshot)
+        count += len(cells)
+    return replace(survey.work, cells=count)
 
 
-def missing_work(cells: Mapping[str, Cell], request: Request, snapshot: Snapshot | None) -> Work:
-    """A simulated row also serves a request for the theory alone."""
-    work, stored = Work(), StoredCells(snapshot)
-    request = replace(request, measures=named_for_store(request.measures, snapshot, work))
-    shared_slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
-    outdated = 0
-    for key, cell in cells.items():
+class Survey:
+    """Compares cells with the store that is to be filled.
+
+    A shard also consults `others`: the stores of earlier shards, and last the merged one. Cells that one of them has
+    whole get no job. It holds only one of them at a time.
+    """
+
+    def __init__(self, request: Request, snapshot: Snapshot | None, others: Sequence[str] = ()) -> None:
+        self.work = Work()
+        self._snapshot, self._others, self._index = snapshot, others, KeyIndex()
+        holders = _name_holders(snapshot) if request.measures else {}
+        for location in others if request.measures else ():
+            with consulting(location, self._others[-1]):
+                holders |= _name_holders(Snapshot.find(location))
+        self._request = replace(request, measures=_named(request.measures, holders, self.work))
+        self._slots: dict[tuple[Slot, ...], tuple[Slot, ...]] = {}
+
+    def jobs_for(self, cells: Mapping[str, Cell]) -> list[Job]:
+        stored = self._stored(self._snapshot, cells)
+        jobs = {
+            key: job for key, cell in cells.items() if (job := self._job(key, cell, stored.rows_of(key), self.work))
+        }
+        for location in self._others:
+            with consulting(location, self._others[-1]):
+                self._drop_what_is_in(location, jobs, cells)
+        return list(jobs.values())
+
+    def _stored(self, snapshot: Snapshot | None, keys: Mapping[str, object]) -> StoredCells:
+        return StoredCells(snapshot, None if snapshot is None else self._index.current_rows(snapshot, keys))
+
+    def _drop_what_is_in(self, location: str, jobs: dict[str, Job], cells: Mapping[str, Cell]) -> None:
+        stored, borrowed, unheeded = self._stored(Snapshot.find(location) if jobs else None, jobs), [], Work()
+        for key in stored.positions:
+            rows = stored.rows_of(key)
+            if (left := self._job(key, cells[key], rows, unheeded)) is None:
+                del jobs[key]
+            elif _lacks(jobs[key]) - _lacks(left):
+                borrowed += [row.number for row in rows]
+        if borrowed:
+            self.work.borrowed.setdefault(location, []).append(np.array(borrowed))
+
+    def _job(self, key: str, cell: Cell, found: Sequence[StoredRow], work: Work) -> Job | None:
+        """For what `found`, the cell's rows, lack. A simulated row also serves a request for the theory alone."""
+        request = self._request
         measures, wanted = request.measures_of(cell), request.slots(cell)
-        slots, bases, unmeasured, found = wanted, {}, [], stored.rows_of(key)
+        slots, bases, unmeasured = wanted, {}, []
         if found:
             basis, old_basis = cell.basis(), cell.basis(of_format_1=True)
             if old_basis != basis and any(row.basis == old_basis for row in found):
@@ -78,27 +129,33 @@ def missing_work(cells: Mapping[str, Cell], request: Request, snapshot: Snapshot
             if request.refresh:
                 slots = [slot for slot in wanted if slot in slots or slot in newer]
             elif newer and newer.issuperset(slots):  # Any other missing row shows that this is no mere resumption.
-                slots, outdated = [], outdated + 1
+                slots = []
+                work.outdated += 1
             bases = {slot: valid[slot].number for slot in slots if slot in valid}
             if measures:
                 served = set(wanted).difference(slots)
                 unmeasured = lacking_measures([row for row in found if (row.kernel, row.layer) in served], measures)
                 if cell.train and not request.refresh and any(row.version < 2 for row in valid.values()):
                     unmeasured = _without_regression(unmeasured)
-        if slots or unmeasured:
-            result_hash = cell.result_hash(key) if slots else found[-1].cell
-            rows = shared_slots.setdefault(tuple(slots), tuple(slots))
-            work.jobs.append(Job(cell, key, result_hash, rows, measures, bases or _NONE, tuple(unmeasured)).trimmed())
-    if outdated:
-        work.remarks.append(
-            f"An earlier version stored {outdated:,} of these cells, without the NTK's finite law or its other new "
-            "results. They are kept as they are: add refresh=true to compute what they lack."
-        )
-    warn_of_replacements(work, snapshot)
-    return work
+        if not slots and not unmeasured:
+            return None
+        result_hash = cell.result_hash(key) if slots else found[-1].cell
+        rows = self._slots.setdefault(tuple(slots), tuple(slots))
+        return Job(cell, key, result_hash, rows, measures, bases or _NONE, tuple(unmeasured)).trimmed()
 
 
 _NONE: dict[Slot, int] = {}
+
+
+def consulting(location: str, merged_store: str) -> AbstractContextManager[None]:
+    """A merge may be deleting a shard's store, so errors there are passed over. At worst, cells are computed again."""
+    return nullcontext() if location == merged_store else suppress(UsageError)
+
+
+def _lacks(job: Job) -> set[tuple[Slot, str]]:
+    """The rows that it computes, each with "", and the measures that it takes on each row."""
+    lacks = {(slot, name) for slot in job.slots for name in ("", *(each.name for each in job.measures))}
+    return lacks | {((row.place.kernel, row.place.layer), each.name) for row in job.unmeasured for each in row.measures}
 
 
 def _newer_slots(cell: Cell, wanted: Sequence[Slot], stored: Mapping[Slot, StoredRow]) -> set[Slot]:
@@ -149,33 +206,28 @@ def _lacking(measured: str, simulated: bool, place: Place, measures: tuple[Measu
 
 def named_for_store(measures: tuple[Measure, ...], snapshot: Snapshot | None, work: Work) -> tuple[Measure, ...]:
     """Each under the column that it has in this store, or one that is free there."""
-    holders: dict[str, str] = {}
-    if snapshot is not None and measures:
-        layout = snapshot.layout
-        # A measure that gave no value has a record and no column. One whose rows were all superseded has the reverse.
-        holders = dict.fromkeys(taken_names(layout.variables), "")
-        holders |= {each.measure.lower(): each.identity for each in layout.described.values() if each.measure}
-        holders |= {name.lower(): record.identity for name, record in snapshot.records()}
+    return _named(measures, _name_holders(snapshot) if measures else {}, work)
+
+
+def _name_holders(snapshot: Snapshot | None) -> dict[str, str]:
+    """Each name that is in use, in lower case, with the identity of its measure."""
+    if snapshot is None:
+        return {}
+    layout = snapshot.layout
+    # A measure that gave no value has a record and no column. One whose rows were all superseded may have the reverse.
+    holders = dict.fromkeys(taken_names(layout.variables), "")
+    holders |= {each.measure.lower(): each.identity for each in layout.described.values() if each.measure}
+    records = (each for text in snapshot.distinct("measured") for each in decode_records(text).items())
+    return holders | {name.lower(): record.identity for name, record in records}
+
+
+def _named(measures: tuple[Measure, ...], holders: Mapping[str, str], work: Work) -> tuple[Measure, ...]:
     named = with_names(measures, holders)
     plainest = {each.identity: each.function.own_name for each in measures if isinstance(each.function, PlainFunction)}
     for measure in named:
         if plainest.get(measure.identity, measure.name) != measure.name:
-            work.remarks.append(f"{measure.identity} is stored as {measure.name}")
+            work.warnings.append(f"{measure.identity} is stored as {measure.name}")
     return tuple(named)
-
-
-def warn_of_replacements(work: Work, snapshot: Snapshot | None) -> None:
-    replaced: Counter[str] = Counter()
-    for row in (row for job in work.jobs for row in job.unmeasured):
-        assert snapshot is not None
-        records = decode_records(snapshot.variable("measured")[row.number])
-        for measure in row.measures:
-            if (old := records.get(measure.name)) and not old.error and old.version != measure.version:
-                replaced[measure.name] += 1
-    for name, count in replaced.items():
-        work.remarks.append(
-            f"warning: {name} has other code or settings now, so its results on {count:,} rows are replaced"
-        )
 
 
 def with_stored_values(job: Job, snapshot: Snapshot) -> Job:
@@ -183,9 +235,9 @@ def with_stored_values(job: Job, snapshot: Snapshot) -> Job:
     rows = []
     for row in job.unmeasured:
         names = {"dtype"}.union(*(measure.arguments for measure in row.measures))
-        columns = {name: snapshot.variable(name)[row.number] for name in names.intersection(snapshot.layout.columns)}
-        wanted = (
-            row.needs & (Needs.EIGENVALUES | Needs.NETWORK) and snapshot.variable(count_name("eigenvalues"))[row.number]
+        columns = {name: snapshot.item(name, row.number) for name in names.intersection(snapshot.layout.columns)}
+        wanted = row.needs & (Needs.EIGENVALUES | Needs.NETWORK) and snapshot.item(
+            count_name("eigenvalues"), row.number
         )
         rows.append(
             row._replace(columns=columns, eigenvalues=snapshot.array("eigenvalues", row.number) if wanted else None)

@@ -1,35 +1,27 @@
-"""What is left to do, what it will cost, and how it is cut into tasks."""
+"""What is left to do, cut into tasks."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
 from dask.utils import format_bytes
-from numpy.typing import NDArray
 
-import spectral_core as sc
-from spectral_core.simulation import Cost
+from spectral_workflows.driver.cost import job_cost, law_cost
+from spectral_workflows.driver.spill import Spill
 from spectral_workflows.errors import UsageError
-from spectral_workflows.grid.cell import Cell, LawKey, one_or_each
-from spectral_workflows.measures.base import Needs
+from spectral_workflows.grid.activations import ActivationChoice
+from spectral_workflows.grid.cell import Cell, LawKey
+from spectral_workflows.inputs import InputSpec
+from spectral_workflows.measures.base import Measure
 from spectral_workflows.tasks.job import Job
-
-# One core's pace, for estimates only.
-_LAW_SECONDS = 6e-3
-_LAW_SECONDS_PER_LAYER = 3e-4
-_UNCENTRED_SECONDS_PER_LAYER = {"ck": 0.01, "ntk": 0.1}
-_CELL_SECONDS = 3e-4
-_COMPARISON_SECONDS = 3e-3
-_EIGENVECTOR_SECONDS_PER_CUBE = 2.5e-10
-_SAMPLE_FLOPS_PER_SECOND = 2e10
 
 # A task costs Dask a few milliseconds, and a killed worker loses a whole one. A small sweep is cut finer.
 _TASK_SECONDS = (0.2, 0.5)
 _TASKS_IN_A_SMALL_SWEEP = 64
+_USUAL_LAW_SECONDS = 6e-3
 _MOST_ROWS_IN_A_TASK = 500
-_DRAWS = Needs.SAMPLES | Needs.NETWORK
 
 
 @dataclass(eq=False)
@@ -40,6 +32,8 @@ class Task:
     seconds: float = 0.0
     bytes: int = 0
     ahead: dict[LawKey, Cell] = field(default_factory=dict)
+    #: The hashes of those of its laws that other tasks need too. The first such task has their number, the others 0.
+    shared: dict[int, int] = field(default_factory=dict)
     #: How many workers have died while running it.
     deaths: int = 0
 
@@ -58,137 +52,89 @@ class Task:
         )
 
 
-@dataclass(frozen=True)
 class Plan:
-    tasks: list[Task]
-    #: For each law that several tasks need, by its key's hash, how many do. The keys themselves would fill the driver.
-    shared_laws: dict[int, int]
-    seconds: float
+    """Jobs are added some thousands at a time. Their tasks wait on disk, and only three numbers of each in memory."""
 
-    @property
-    def jobs(self) -> list[Job]:
-        return [job for task in self.tasks for job in task.jobs]
+    def __init__(self, jobs: Sequence[Job] = ()) -> None:
+        #: How many cells have a job, and how many of those lack only measures.
+        self.cells = self.only_measures = 0
+        #: Estimates: the time on one core, and the memory of the largest job.
+        self.seconds, self.peak = 0.0, 0
+        self.inputs: set[InputSpec] = set()
+        self._largest: Job | None = None
+        self._tasks: Spill[Task] = Spill(kept_in_memory=(ActivationChoice, InputSpec, Measure))
+        self._longest, self._bytes = array("d"), array("q")
+        self.add(jobs)
+
+    def __len__(self) -> int:
+        """The number of tasks."""
+        return len(self._tasks)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        """Equal jobs stay in the grid's order, or in the store's if they read from it."""
+        costed = sorted(((*job_cost(job), job) for job in jobs), key=lambda each: (-each[0], _first_stored(each[2])))
+        _, size, largest = max(costed, key=lambda each: each[1], default=(0, 0, None))
+        if size > self.peak:
+            self.peak, self._largest = size, largest
+        self.cells += len(jobs)
+        self.only_measures += sum(not job.slots for job in jobs)
+        self.inputs.update({id(job.cell.input): job.cell.input for job in jobs if job.cell}.values())
+        tasks, seconds = _cut(costed)
+        self.seconds += seconds
+        for task in tasks:
+            self._tasks.append(task)
+            self._longest.append(job_cost(task.jobs[0])[0])
+            self._bytes.append(task.bytes)
+
+    def tasks(self) -> Iterator[Task]:
+        """Big cells come first, so that none is left to run alone at the end."""
+        return (self._tasks[number] for number in np.argsort(np.negative(self._longest), kind="stable"))
+
+    def jobs(self) -> Iterator[Job]:
+        return (job for task in self.tasks() for job in task.jobs)
+
+    def check_memory(self, memory: int | None) -> None:
+        """Refuse a job that a worker can't hold."""
+        if (job := self._largest) and memory is not None and self.peak > memory:
+            cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
+            raise UsageError(
+                f"the cell {job} needs about {format_bytes(self.peak)}, and a worker has "
+                f"{format_bytes(memory)}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
+            )
 
     def most_at_once(self, memory: int | None) -> int:
         """How many tasks could ever run together in that much memory."""
-        totals = np.cumsum(sorted(task.bytes for task in self.tasks))
-        return max(1, len(totals) if memory is None else int((totals <= memory).sum()))
+        return max(1, len(self) if memory is None else int((np.cumsum(np.sort(self._bytes)) <= memory).sum()))
 
 
-def make_plan(jobs: Sequence[Job], memory: int | None) -> Plan:
-    """Big cells come first, so that none is left to run alone at the end. Equal ones stay in the grid's order,
-    or in the store's if they read from it.
-    """
-    costed = sorted(((*_cost(job), job) for job in jobs), key=lambda entry: (-entry[0], _first_stored(entry[2])))
-    _, largest, job = max(costed, key=lambda entry: entry[1], default=(0, 0, None))
-    if job and memory is not None and largest > memory:
-        cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
-        raise UsageError(
-            f"the cell {job} needs about {format_bytes(largest)}, and a worker has "
-            f"{format_bytes(memory)}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
-        )
-    rough_total = sum(seconds + _LAW_SECONDS for seconds, _, _ in costed)
-    target = float(np.clip(rough_total / _TASKS_IN_A_SMALL_SWEEP, *_TASK_SECONDS))
-    tasks, hashes, law_seconds = _cut(costed, target)
-    distinct, first, counts = np.unique(hashes, return_index=True, return_counts=True)
-    shared = dict(zip(distinct[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True))
-    return Plan(tasks, shared, sum(seconds for seconds, _, _ in costed) + float(law_seconds[first].sum()))
-
-
-def law_cost(key: LawKey) -> float:
-    return _LAW_SECONDS + key.depth * (
-        _LAW_SECONDS_PER_LAYER if key.centred else _UNCENTRED_SECONDS_PER_LAYER[key.kernel]
-    )
-
-
-def _cut(
-    costed: Iterable[tuple[float, int, Job]], target: float
-) -> tuple[list[Task], NDArray[np.int64], NDArray[np.float64]]:
-    """The tasks, and the hash and cost of each task's distinct laws."""
+def _cut(costed: Sequence[tuple[float, int, Job]]) -> tuple[list[Task], float]:
+    """The tasks, and their seconds if each law is solved once."""
+    total = sum(seconds for seconds, _, _ in costed)
+    target = float(np.clip((total + _USUAL_LAW_SECONDS * len(costed)) / _TASKS_IN_A_SMALL_SWEEP, *_TASK_SECONDS))
     tasks: list[Task] = []
-    hashes, law_seconds = array("q"), array("d")
-    seen: set[LawKey] = set()
+    # By a law's hash, since the keys themselves are large.
+    users: defaultdict[int, list[Task]] = defaultdict(list)
     rows = 0
     for seconds, size, job in costed:
         if not tasks or tasks[-1].seconds + seconds > target or rows >= _MOST_ROWS_IN_A_TASK:
             tasks.append(Task())
-            seen, rows = set(), 0
+            rows = 0
         task = tasks[-1]
         task.jobs.append(job)
         task.seconds += seconds
         task.bytes = max(task.bytes, size)
         rows += len(job.slots) + len(job.unmeasured)
         for key in job.law_keys():
-            if key not in seen:
-                seen.add(key)
-                hashes.append(hash(key))
-                law_seconds.append(law_cost(key))
-                task.seconds += law_seconds[-1]
-    return tasks, np.asarray(hashes), np.asarray(law_seconds)
+            if not (earlier := users[hash(key)]):
+                total += law_cost(key)
+            if not earlier or earlier[-1] is not task:
+                earlier.append(task)
+                task.seconds += law_cost(key)
+    for law, (first, *others) in users.items():
+        for task in others:
+            first.shared[law], task.shared[law] = 1 + len(others), 0
+    return tasks, total
 
 
 def _first_stored(job: Job) -> int:
     return job.unmeasured[0].number if job.unmeasured else -1
-
-
-def _cost(job: Job) -> tuple[float, int]:
-    """Seconds on one core, less the laws, and peak bytes."""
-    seconds, size = _CELL_SECONDS * (1 + len(job.unmeasured)), 0
-    if (cell := job.cell) is None:
-        return seconds, size
-    needs, rows = job.needs, len(job.slots) + len(job.unmeasured)
-    if Needs.HELD_OUT in needs and (cell.teacher == "none" or cell.has_own_input_law):
-        needs |= Needs.SAMPLES | Needs.EIGENVECTORS
-    if needs & _DRAWS or cell.has_own_input_law:
-        size = 3 * 8 * cell.n * cell.d0
-    if cell.has_own_input_law:
-        small = min(cell.n, cell.d0)
-        seconds += (2 + 2 * bool(cell.remove_pcs)) * small**2 * max(cell.n, cell.d0) / _SAMPLE_FLOPS_PER_SECOND
-    if Needs.NETWORK in needs and cell.train:
-        shape = (cell.n, cell.d0, cell.actual_widths)
-        seconds, size = seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
-        if "ntk" in job.kernels:
-            ntk_seconds, ntk_bytes = cell.train.ntk_cost(*shape, cell.actual_outputs)
-            seconds, size = seconds + ntk_seconds, size + ntk_bytes
-    elif Needs.NETWORK in needs:
-        layers = cell.normalize, cell.parametrisation, cell.skip, cell.layer_norm
-        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype, *layers)
-        seconds += cost.seconds + _COMPARISON_SECONDS * rows
-        size = max(size, cost.bytes)
-        if ("ntk", cell.depth) in job.slots:  # Its finite law, which no other cell shares.
-            seconds += law_cost(LawKey("ntk", cell.depth, (), cell.normalize))
-        if Needs.HELD_OUT in needs:
-            both = _simulation_cost(2 * cell.n, cell.d0, cell.actual_widths, job.kernels, 1, cell.dtype, *layers)
-            seconds, size, needs = seconds + both.seconds, size + both.bytes, needs | Needs.EIGENVECTORS
-    if Needs.EIGENVECTORS in needs:
-        # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
-        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)
-        size += 6 * 8 * cell.n**2
-    return seconds, size
-
-
-@lru_cache(maxsize=4096)
-def _simulation_cost(
-    n: int,
-    d0: int,
-    widths: tuple[int, ...],
-    kernels: tuple[str, ...],
-    outputs: int,
-    dtype: str,
-    normalize: bool,
-    parametrisation: str,
-    skip: tuple[float, ...],
-    layer_norm: tuple[bool, ...],
-) -> Cost:
-    return sc.estimate_cost(
-        n,
-        d0,
-        widths,
-        kernels=kernels,
-        outputs=outputs,
-        dtype=dtype,
-        normalize=normalize,
-        parametrisation=parametrisation,
-        skip=one_or_each(skip),
-        layer_norm=one_or_each(layer_norm),
-    )

@@ -1,9 +1,10 @@
 """Which task may start next. This holds the rules of scheduling, and knows nothing of Dask."""
 
 import heapq
-from collections import deque
+from collections import Counter
 
-from spectral_workflows.driver.plan import Plan, Task, law_cost
+from spectral_workflows.driver.cost import law_cost
+from spectral_workflows.driver.plan import Plan, Task
 from spectral_workflows.grid.cell import LawKey
 from spectral_workflows.tasks.batch import Batch, Compute
 from spectral_workflows.tasks.job import Job
@@ -22,10 +23,12 @@ class TaskQueue:
 
     def __init__(self, plan: Plan, compute: Compute, time_limit: float | None = None) -> None:
         self._compute, self._time_limit = compute, time_limit
-        self._later = deque(plan.tasks)
+        self._later = plan.tasks()
+        self._later_count = len(plan)
         self._front: list[Task] = []
         self._out: set[Task] = set()
-        self._users = dict(plan.shared_laws)
+        #: By the hash of a shared law that has come up, how many tasks still need it.
+        self._users: Counter[int] = Counter()
         self._shared: dict[Task, list[LawKey]] = {}
         self._solving: set[LawKey] = set()
         self._held: dict[LawKey, bytes] = {}
@@ -33,15 +36,16 @@ class TaskQueue:
 
     def __len__(self) -> int:
         """How many tasks have not yet ended."""
-        return len(self._later) + len(self._front) + len(self._out)
+        return self._later_count + len(self._front) + len(self._out)
 
     def take(self, slots: int, pool: int | None) -> tuple[Task, Batch] | None:
         """The next task that may start now, on ``slots`` workers that share ``pool`` bytes (None if they don't)."""
         all_short = all(task.seconds < _SHORT_SECONDS for task in self._out)
         if len(self._out) >= (2 * slots if all_short else slots):
             return None
-        while self._later and len(self._front) < 2 * slots:
-            self._bring_forward(self._later.popleft())
+        while self._later_count and len(self._front) < 2 * slots:
+            self._later_count -= 1
+            self._bring_forward(next(self._later))
         for task in self._front:
             if self._waits(task):
                 continue
@@ -62,7 +66,8 @@ class TaskQueue:
                 self._held_bytes += len(pickled)
         for key in self._shared.pop(task, ()):
             self._users[hash(key)] -= 1
-            if not self._users[hash(key)]:
+            if self._users[hash(key)] <= 0:
+                del self._users[hash(key)]
                 self._held_bytes -= len(self._held.pop(key, b""))
 
     def retry(self, task: Task) -> None:
@@ -84,7 +89,8 @@ class TaskQueue:
         self._front[:0] = parts
 
     def _bring_forward(self, task: Task) -> None:
-        shared = {key: cell for key, cell in task.laws().items() if hash(key) in self._users}
+        self._users.update(task.shared)
+        shared = {key: cell for key, cell in task.laws().items() if hash(key) in task.shared} if task.shared else {}
         self._shared[task] = list(shared)
         # A law of drawn samples is not solved ahead, since drawing them costs more: its first user sends it back.
         ahead = {

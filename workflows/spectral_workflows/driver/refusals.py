@@ -8,7 +8,9 @@ from typing import Any
 from spectral_core.model.settings import build_network
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, each_layer, one_or_each
+from spectral_workflows.grid.expand import NO_CELLS
 from spectral_workflows.grid.limits import MAX_ROWS
+from spectral_workflows.grid.sample import Sample
 from spectral_workflows.inputs import check_draw
 from spectral_workflows.measures.base import Measure, Needs
 from spectral_workflows.measures.learning import BEST_FIT, NOT_AFTER_TRAINING
@@ -17,13 +19,20 @@ from spectral_workflows.tasks.held_out import NO_LABELS
 from spectral_workflows.tasks.job import needs_of
 
 
+def check_sample(sample: Sample, request: Request) -> None:
+    """Finds every fault of a small grid at once, and most of a large one. Planning checks each cell again."""
+    weighted = [(cell, weight) for cell, weight in zip(sample.cells, sample.weights().tolist(), strict=True) if cell]
+    if not weighted and sample.is_whole:
+        raise UsageError(NO_CELLS)
+    if sum(weight * len(request.slots(cell)) for cell, weight in weighted) > MAX_ROWS:
+        raise UsageError(f"the sweep has over {MAX_ROWS:,} rows, which is the limit: set layers=last, or split it")
+    check_cells((cell for cell, _ in weighted), request)
+    if BEST_FIT in request.measures and any(cell.train for cell, _ in weighted):
+        print(NOT_AFTER_TRAINING, file=sys.stderr)
+
+
 def check_cells(cells: Iterable[Cell], request: Request) -> None:
-    rows, trained = 0, False
     for cell in cells:
-        trained |= cell.train is not None
-        rows += len(request.slots(cell))
-        if rows > MAX_ROWS:
-            raise UsageError(f"the sweep has over {MAX_ROWS:,} rows, which is the limit: set layers=last, or split it")
         if request.spikes and request.spikes >= cell.n:
             raise UsageError(f"spikes={request.spikes} must be below grid.n={cell.n}")
         if cell.simulate or cell.has_own_input_law or Needs.SAMPLES in needs_of(request.measures_of(cell), False):
@@ -47,8 +56,6 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
                 "grid.outputs and grid.learning_rates must be 1 with grid.train: "
                 "the labels set the outputs, and grid.train.learning_rate the rate"
             )
-    if trained and BEST_FIT in request.measures:
-        print(NOT_AFTER_TRAINING, file=sys.stderr)
 
 
 def check_labels(cell: Cell, measures: Collection[Measure]) -> None:

@@ -64,7 +64,7 @@ def rerun(store: Store | str | os.PathLike[str], row: "RowName") -> Rerun:
     stored = found.iloc[0]
     failed_simulation = decode_records(stored.measured).get(SIMULATION)
     record = sweep_record(store, failed_simulation.run if failed_simulation else stored.run)
-    if (cell := cells_of(record).get(stored.key)) is None:
+    if (cell := cells_of(record, {stored.key}).get(stored.key)) is None:
         raise UsageError(f"the config of row {row} no longer gives its cell: has its input's YAML changed?")
     with chdir(folder_of(record)):
         request = read_request(config_of(record).values)

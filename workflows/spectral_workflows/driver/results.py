@@ -19,6 +19,8 @@ _REST_FACTOR = 10
 
 @dataclass
 class Tally:
+    #: How many cells the grid, or the shard, has.
+    cells: int = 0
     #: Counts of cells. One whose measure failed counts as failed.
     computed: int = 0
     failed: int = 0

@@ -1,20 +1,22 @@
 """What a run prints: its estimate, or its errors, failures, warnings and figures."""
 
+import re
 import sys
-from collections.abc import Mapping
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from dask.utils import format_bytes, format_time
 
 from spectral_workflows.analysis.reader import open_store
 from spectral_workflows.clusters import job_script, worker_memory
-from spectral_workflows.config.settings import Execution, Settings
+from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.missing import Work
-from spectral_workflows.driver.plan import Plan
 from spectral_workflows.driver.results import Tally
-from spectral_workflows.driver.tables import print_tables, print_test_errors
+from spectral_workflows.driver.stored_cells import KeyIndex
+from spectral_workflows.driver.tables import TEST_ERRORS, print_tables, print_test_errors
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.expand import Grid
@@ -24,26 +26,30 @@ _MOST_MESSAGES = 3
 # Drawing reads every column of every row, which would take more memory than the sweep did.
 _MOST_ROWS_DRAWN = 100_000
 _SELECTED_SHARE = 0.2  # of that, from a larger store
+_MOST_ROWS_IN_A_TABLE = 200_000
+_NUMBER = re.compile(r"-?\d[\d.]*(e[+-]?\d+)?")
 
 
 def print_inputs(grid: Grid) -> None:
+    """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
     for spec in dict.fromkeys(grid.axes["input"]):
         if not spec.synthetic:
             print(spec.summary, file=sys.stderr)
+    for warning in dict.fromkeys(each for spec in grid.axes["input"] for each in spec.warnings):
+        print(f"warning: {warning}", file=sys.stderr)
 
 
-def print_estimate(execution: Execution, cells: int | None, work: Work, plan: Plan) -> None:
-    """`cells` is the size of the grid, if there is one."""
-    to_do, measured = len(work.jobs), sum(not job.slots for job in work.jobs)
+def print_estimate(execution: Execution, work: Work) -> None:
+    cells, plan, to_do = work.cells, work.plan, work.plan.cells
     if cells is None:
         print(f"Dry run in {execution.store}: {_cells(to_do)} to measure.")
     else:
-        counts = f"{cells - to_do:,} done, {to_do:,} to do{_only(measured)}"
+        counts = f"{cells - to_do:,} done, {to_do:,} to do{_only(plan.only_measures)}"
         print(f"Dry run of {_cells(cells)} in {execution.store}: {counts}.")
-    for remark in work.remarks:
+    for remark in work.remarks():
         print(remark, file=sys.stderr)
     if to_do:
-        peak, memory = max(task.bytes for task in plan.tasks), worker_memory(execution.cluster)
+        peak, memory = plan.peak, worker_memory(execution.cluster)
         allowed = "" if memory is None else f", of {format_bytes(memory)} allowed"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
         print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
@@ -51,25 +57,38 @@ def print_estimate(execution: Execution, cells: int | None, work: Work, plan: Pl
         print(f"\nEach job would run:\n\n{redact(script)}")
 
 
-def print_results(location: str, cells: Mapping[str, Cell], tally: Tally) -> None:
-    """Of this sweep's cells only: the store may hold others."""
-    store = open_store(location)
-    rows = store.frame(columns=["key", "basis", "layer", "depth", "simulated", "error", "note"])
-    rows = rows[rows.key.isin(cells.keys())]
-    current = rows.basis == rows.key.map(lambda key: cells[key].basis())
-    stale, rows = int((~current).sum()), rows[current]
-
-    reused = len(cells) - tally.computed - tally.failed
+def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: Tally, *, with_tables: bool) -> None:
+    """Of this sweep's cells only, which come some at a time: the store may hold others."""
+    reused = tally.cells - tally.computed - tally.failed
     print(
-        f"{_cells(len(cells))} in {location}: {tally.computed:,} computed{_only(tally.measured)}, {reused:,} already "
+        f"{_cells(tally.cells)} in {location}: {tally.computed:,} computed{_only(tally.measured)}, {reused:,} already "
         f"done, {tally.failed:,} failed."
     )
     _print_outcomes(tally)
-    if len(simulated := rows.index[(rows.layer == rows.depth) & rows.simulated]):
-        print_tables(store, simulated)
-    print_test_errors(store, rows.index[rows.layer == rows.depth])
     sys.stdout.flush()
-    _print_messages("warning", rows[rows.note != ""], "note", cells)
+
+    store, index = open_store(location), KeyIndex()
+    notes, errors, stale = _Messages("warning", "note"), _Messages("failed", "error"), 0
+    simulated, with_test_error = _TableRows(), _TableRows()
+    test_errors = [name for name in TEST_ERRORS if name in store.columns]
+    for cells in windows:
+        names = ["key", "basis", "layer", "depth", "simulated", "error", "note", *test_errors]
+        rows = store.snapshot.frame(names, index.current_rows(store.snapshot, cells))
+        current = rows.basis == rows.key.map({key: cell.basis() for key, cell in cells.items()})
+        stale, rows = stale + int((~current).sum()), rows[current]
+        notes.add(rows, cells)
+        errors.add(rows, cells)
+        last = rows[rows.layer == rows.depth]
+        simulated.add(last.index[last.simulated])
+        with_test_error.add(last.dropna(subset=test_errors, how="all").index if test_errors else last.index[:0])
+    for print_table, listed in ((print_tables, simulated), (print_test_errors, with_test_error)) if with_tables else ():
+        if listed.count > _MOST_ROWS_IN_A_TABLE:
+            print(f"Over {_MOST_ROWS_IN_A_TABLE:,} rows: for means, use kernel-spectra query STORE FILTER ... --mean")
+            break
+        if listed.count:
+            print_table(store, pd.Index(np.sort(np.concatenate(listed.parts))))
+    sys.stdout.flush()
+    notes.print()
     if stale:
         print(
             f"warning: {stale:,} rows that this run did not ask for were computed from other data, code or settings; "
@@ -77,7 +96,7 @@ def print_results(location: str, cells: Mapping[str, Cell], tally: Tally) -> Non
             file=sys.stderr,
         )
     if tally.failed:
-        _print_failures(rows, cells)
+        _print_failures(errors)
 
 
 def print_measured(location: str, tally: Tally) -> None:
@@ -86,22 +105,24 @@ def print_measured(location: str, tally: Tally) -> None:
     _print_outcomes(tally)
     sys.stdout.flush()
     if tally.failed:
-        _print_failures(open_store(location).frame(["status=ok"], ["key", "error"]), {})
+        errors = _Messages("failed", "error")
+        errors.add(open_store(location).frame(["status=ok", "error!="], ["key", "error"]), {})
+        _print_failures(errors)
 
 
-def print_figures(settings: Settings) -> tuple[Path, ...]:
-    if settings.figures is None:
+def print_figures(location: str, folder: Path | None) -> tuple[Path, ...]:
+    if folder is None:
         return ()
     from spectral_workflows.figures import draw_figures
     from spectral_workflows.figures.selection import select_rows
 
-    store = open_store(settings.execution.store)
+    store = open_store(location)
     selection = None
     if len(store.snapshot.current) > _MOST_ROWS_DRAWN:
         selection = select_rows(store, int(_SELECTED_SHARE * _MOST_ROWS_DRAWN))
         print(f"The figures show {selection.statement}. To choose others: kernel-spectra figures STORE FILTER ...")
     try:
-        paths = tuple(draw_figures(store, settings.figures, selection=selection))
+        paths = tuple(draw_figures(store, folder, selection=selection))
     except (UsageError, OSError) as error:
         print(f"warning: the results are stored, but no figures were drawn: {error}", file=sys.stderr)
         return ()
@@ -126,21 +147,47 @@ def _print_outcomes(tally: Tally) -> None:
         print(", ".join([f"{name}: {tally.outcomes[name, 'measured']:,} rows measured", *others]) + ".")
 
 
-def _print_failures(rows: pd.DataFrame, cells: Mapping[str, Cell]) -> None:
-    _print_messages("failed", rows[rows.error != ""], "error", cells)
+def _print_failures(errors: "_Messages") -> None:
+    errors.print()
     print("The same command tries what failed again.", file=sys.stderr)
 
 
-def _print_messages(heading: str, rows: pd.DataFrame, column: str, cells: Mapping[str, Cell]) -> None:
-    """One line for each kind of message. Those that differ only in their numbers are of one kind."""
-    rows = rows.drop_duplicates(["key", column])
-    kinds = rows.groupby(rows[column].str.replace(r"-?\d[\d.]*(e[+-]?\d+)?", "", regex=True), sort=False)
-    for _, group in islice(kinds, _MOST_MESSAGES):
-        count, first = group.key.nunique(), group.iloc[0]
-        others = f", and {count - 1:,} more" if count > 1 else ""
-        cell = f": {cells[first.key]}" if first.key in cells else ""
-        print(f"{heading}: {first[column]} [row {first.name}{cell}{others}]", file=sys.stderr)
-    if len(kinds) > _MOST_MESSAGES:
-        print(
-            f"{heading}: {len(kinds) - _MOST_MESSAGES} other kinds are in the store's {column} column", file=sys.stderr
-        )
+class _TableRows:
+    """The numbers of the rows for a table, as long as there are few enough for one."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.parts: list[pd.Index] = []
+
+    def add(self, numbers: pd.Index) -> None:
+        self.count += len(numbers)
+        if self.count <= _MOST_ROWS_IN_A_TABLE:
+            self.parts.append(numbers)
+
+
+class _Messages:
+    """The texts of one column, by kind. Those that differ only in their numbers are of one kind."""
+
+    def __init__(self, heading: str, column: str) -> None:
+        self._heading, self._column = heading, column
+        self._cells: Counter[str] = Counter()
+        #: The number, text and cell of each kind's first row.
+        self._first: dict[str, tuple[int, str, str]] = {}
+
+    def add(self, rows: pd.DataFrame, cells: Mapping[str, Cell]) -> None:
+        """All the rows of a cell come at once."""
+        rows = rows[rows[self._column] != ""]
+        kinds = {text: _NUMBER.sub("", text) for text in rows[self._column].unique()}
+        for kind, group in rows.groupby(rows[self._column].map(kinds), sort=False):
+            row = group.iloc[0]
+            first = int(group.index[0]), row[self._column], f": {cells[row.key]}" if row.key in cells else ""
+            self._first[kind] = min(first, self._first.get(kind, first))
+            self._cells[kind] += group.key.nunique()
+
+    def print(self) -> None:
+        for kind in sorted(self._first, key=self._first.__getitem__)[:_MOST_MESSAGES]:
+            number, text, cell = self._first[kind]
+            others = f", and {self._cells[kind] - 1:,} more" if self._cells[kind] > 1 else ""
+            print(f"{self._heading}: {text} [row {number}{cell}{others}]", file=sys.stderr)
+        if (left := len(self._first) - _MOST_MESSAGES) > 0:
+            print(f"{self._heading}: {left} other kinds are in the store's {self._column} column", file=sys.stderr)

@@ -15,7 +15,7 @@ from spectral_workflows.grid.cell import KERNELS
 _MOST_GROUPS = 12
 _MOST_AXES = 3
 _FINITE = "ntk, finite"
-_ROUTES = {"predicted": "predicted", "simulated": "held out"}
+TEST_ERRORS = {"best_ridge_error_predicted": "predicted", "best_ridge_error_simulated": "held out"}
 _SCORES = ("training_score", "test_score", "pc_score")
 
 
@@ -23,9 +23,8 @@ def print_tables(store: Store, rows: pd.Index) -> None:
     """``rows`` are the numbers of the simulated rows at the last layer."""
     scores = [name for name in _SCORES if name in store.columns]
     parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
-    frame = store.frame(columns=[*parameters, "key", "kernel", "epoch", *distances_in(store.columns), *scores]).loc[
-        rows
-    ]
+    names = [*parameters, "key", "kernel", "epoch", *distances_in(store.columns), *scores]
+    frame = store.snapshot.frame(names, rows.to_numpy())
     own = [name for name in parameters if name.startswith("input_")]
     frame["input"] = _input_labels(frame, own)
     parameters = [name for name in parameters if name not in own]
@@ -47,11 +46,9 @@ def print_tables(store: Store, rows: pd.Index) -> None:
 
 def print_test_errors(store: Store, rows: pd.Index) -> None:
     """``rows`` are those at the last layer. Only those that have every column count, so that the means compare."""
-    routes = {f"best_ridge_error_{route}": name for route, name in _ROUTES.items()}
-    if not (routes := {column: name for column, name in routes.items() if column in store.columns}):
-        return
+    routes = {column: name for column, name in TEST_ERRORS.items() if column in store.columns}
     parameters = [name for name in store.parameters if name != "seed" and owner_of(name) != "activation"]
-    frame = store.frame(columns=[*parameters, "kernel", *routes]).loc[rows]
+    frame = store.snapshot.frame([*parameters, "kernel", *routes], rows.to_numpy())
     routes = {column: name for column, name in routes.items() if frame[column].notna().any()}
     if routes and len(frame := frame.dropna(subset=list(routes))):
         axes, averaged = _choose_axes(frame, parameters)

@@ -73,6 +73,19 @@ def additions_of(rows: Sequence[Row], amended: Mapping[int, Row], layout: Layout
     return additions
 
 
+def joined_additions(parts: Sequence[Additions], layout: Layout) -> Additions:
+    """One that appends the items of each in turn. None of them may amend a value or create a variable."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = Additions(sum(part.rows for part in parts))
+    for name in dict.fromkeys(name for part in parts for name in part.items):
+        variable = layout.variables[name]
+        joined.items[name] = np.concatenate(
+            [part.items.get(name, defaults(variable, part.rows * variable.is_column)) for part in parts]
+        )
+    return joined
+
+
 def taken_names(variables: Mapping[str, Variable]) -> set[str]:
     """In lower case: names become folders, and some file systems ignore case."""
     return {name.lower() for other, variable in variables.items() for name in (other, *variable.dimensions)} | {ROWS}

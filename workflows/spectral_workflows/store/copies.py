@@ -4,31 +4,38 @@ A cell's key has its input's path. Its basis and its random streams have the num
 same results, and means and merges must count those once.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from spectral_workflows.store.codes import coded, combined
+from spectral_workflows.store.columns import Scalar
 from spectral_workflows.store.snapshot import Snapshot
 
 
 def file_cells(snapshots: Sequence[Snapshot], rows: Sequence[NDArray[np.intp]]) -> pd.DataFrame:
-    """The key, basis and parameters of each cell on a data file, among some rows of each store."""
+    """The key, basis and parameters of each cell on a data file, among some rows of each store.
+
+    There are none if no file has a copy.
+    """
     defaults = {
         name: column.default
         for snapshot in snapshots
         for name, column in snapshot.layout.described.items()
         if column.parameter or name in ("key", "basis")
     }
+    on_files = [_on_files(snapshot, numbers) for snapshot, numbers in zip(snapshots, rows, strict=True)]
+    if not _has_copies(snapshots, on_files, defaults):  # As a rule, and the frame of a million cells would be large.
+        return pd.DataFrame({name: pd.Series([default]) for name, default in defaults.items()})[:0]
     frames = []
-    for snapshot, numbers in zip(snapshots, rows, strict=True):
-        numbers = numbers[np.isnan(snapshot.take("gamma0", numbers))]
-        if "model" in snapshot.layout.columns:  # A user's own arrays don't follow from the parameters.
-            numbers = numbers[snapshot.take("model", numbers) == ""]
+    for snapshot, numbers in zip(snapshots, on_files, strict=True):
         cells = snapshot.frame(["key", "basis"], numbers).drop_duplicates().query("basis != ''")
         found = snapshot.frame([name for name in defaults if name in snapshot.layout.columns], cells.index.to_numpy())
         frames.append(found.assign(**{name: value for name, value in defaults.items() if name not in found}))
+        snapshot.release()
     return pd.concat(frames, ignore_index=True).drop_duplicates(["key", "basis"])
 
 
@@ -55,6 +62,37 @@ def as_originals(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
         places = found.index.get_indexer(pd.MultiIndex.from_frame(rows[["key", "basis"]]))
         own.loc[places >= 0, :] = found.to_numpy()[places[places >= 0]]
     return own
+
+
+def _on_files(snapshot: Snapshot, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
+    numbers = numbers[np.isnan(snapshot.take("gamma0", numbers))]
+    if "model" in snapshot.layout.columns:  # A user's own arrays don't follow from the parameters.
+        numbers = numbers[snapshot.take("model", numbers) == ""]
+    snapshot.release()
+    return numbers
+
+
+def _has_copies(
+    snapshots: Sequence[Snapshot], rows: Sequence[NDArray[np.intp]], defaults: Mapping[str, Scalar]
+) -> bool:
+    """Whether two paths share a basis; or two keys all their parameters, as they may once a merge has pooled them."""
+
+    def pieces(name: str) -> Iterator[NDArray[Any]]:
+        for snapshot, numbers in zip(snapshots, rows, strict=True):
+            if name in snapshot.layout.columns:
+                yield from snapshot.pieces(name, numbers)
+            elif len(numbers):
+                yield np.full(len(numbers), defaults[name])
+            snapshot.release()
+
+    def splits(names: Iterable[str], last: str) -> bool:
+        """Whether rows that agree in those columns differ in the last."""
+        groups = coded(pieces("basis"))
+        for name in names:
+            groups = coded([combined([groups, coded(pieces(name))])])
+        return len(np.unique(combined([groups, coded(pieces(last))]))) > len(groups.values)
+
+    return any(map(len, rows)) and (splits([], "input") or splits(defaults.keys() - {"key"}, "key"))
 
 
 def _first_paths(cells: pd.DataFrame) -> pd.Series:

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.additions import Additions, convert
-from spectral_workflows.store.columns import COLUMNS, IDENTITY, Column
-from spectral_workflows.store.copies import as_originals, file_cells, originals
+from spectral_workflows.store.additions import Additions, convert, joined_additions
+from spectral_workflows.store.codes import coded, combined
+from spectral_workflows.store.columns import IDENTITY, Column
+from spectral_workflows.store.copies import file_cells, originals
 from spectral_workflows.store.layout import ROWS, Layout, Variable, column_variable, count_name
 from spectral_workflows.store.location import Location
+from spectral_workflows.store.merge_choice import choices
+from spectral_workflows.store.progress import unreached
 from spectral_workflows.store.row import Row
 from spectral_workflows.store.salvage import Salvage
 from spectral_workflows.store.snapshot import Snapshot
@@ -20,7 +24,9 @@ from spectral_workflows.store.union import gains
 from spectral_workflows.store.writer import Writer, open_writer
 
 # About how many numbers one commit copies, which bounds the memory of a merge.
-BATCH_VALUES = 2**24
+BATCH_VALUES = 2**23
+# A value in a column may pass through a Python object, which takes the room of several numbers.
+_WEIGHT_OF_A_COLUMN = 4
 
 
 @dataclass(frozen=True)
@@ -33,58 +39,96 @@ class Merged:
     pooled: tuple[str, ...] = ()  # a sentence for each input that was there under several paths
 
 
-def merge_stores(sources: Sequence[Location], target: Location) -> Merged:
+def merge_stores(sources: Sequence[Location], target: Location, *, of_shards: bool = False) -> Merged:
     """Give `target` the best current row of each key, kernel, layer and epoch, with the measures of all its equals.
 
     The basis of the latest run wins, as it would had all runs shared a store. Within a basis ok beats failed, simulated
     beats theory alone, a refreshed row beats its original, and otherwise the first one stays. The same numbers under
-    several paths become one input, under the first path.
+    several paths become one input, under the first path; but not if the sources are the target's own shards, since
+    their sweep must find each cell under the path that it gave.
     """
-    return merge_snapshots([Snapshot.open(source) for source in sources], target)
+    command = ["merge", "--shards-of", str(target)] if of_shards else None
+    return merge_snapshots([Snapshot.open(source) for source in sources], target, command, pooling=not of_shards)
 
 
-def merge_snapshots(sources: Sequence[Snapshot], target: Location) -> Merged:
-    salvaging = isinstance(sources[0], Salvage)
-    existing = Snapshot.find(target)
-    stores = [*([existing] if existing else []), *sources]
-    _check_agreement(stores)
-    _refuse_other_arrays(stores)
+def merge_snapshots(
+    sources: Sequence[Snapshot], target: Location, command: Sequence[str] | None = None, *, pooling: bool = True
+) -> Merged:
+    """`command` is for the record, if it is not a plain merge."""
     locations = [source.storage.location for source in sources]
-    command = ["verify", *locations, "--salvage"] if salvaging else ["merge", *locations, "--out"]
-    with open_writer(target, {"merged": locations, "command": [*command, str(target)]}) as writer:
-        snapshots = [writer.snapshot(), *sources]
-        started = {run: time for snapshot in snapshots for run, time in snapshot.started.items()}
-        candidates = _candidates(snapshots, started)
-        winners, donors = _choose(candidates)
-        copies, pooled = originals(file_cells(snapshots, [snapshot.current for snapshot in snapshots]))
-        if pooling := len(copies) > 0 and not salvaging:  # A salvage must resume under each row's own path.
-            winners, donors = _choose_among_copies(winners, donors, copies)
-        for position, source in enumerate(sources, 1):
-            passed_over = candidates[(candidates.source == position) & ~candidates.index.isin(winners.index)]
-            _copy_runs_and_variables(source, writer, passed_over)
-        snapshots[0] = writer.snapshot()
-        joined = 0
-        for position, snapshot in enumerate(snapshots):
-            chosen = winners[winners.source == position].sort_values(ROWS)
-            if position == 0:
-                chosen = chosen[chosen.place.isin(donors.place)]
-            for part in _batches(snapshot, chosen):
-                if part.place.isin(donors.place).any():
-                    joined += _join(part, donors[donors.place.isin(part.place)], snapshots, started, writer)
-                else:
-                    additions = _copied(snapshot, part[ROWS].to_numpy(), writer.snapshot().layout)
-                    if pooling:
-                        paths = writer.snapshot().layout.variables["input"]
-                        additions.items["input"] = convert("input", paths, part.input.tolist())
-                    _refuse_if_overtaken(sources)
-                    writer.append(additions)
+    if salvaging := any(isinstance(source, Salvage) for source in sources):
+        command = ["verify", *locations, "--salvage", str(target)]
+    existing = Snapshot.find(target)
+    _check_agreement([*([existing] if existing else []), *sources])
+    del existing
+    record = {"merged": locations, "command": command or ["merge", *locations, "--out", str(target)]}
+    with open_writer(target, record) as writer:
+        _copy_runs_and_variables(sources, writer)
+        _copy_plans(sources, writer)
+        # A salvage, too, must resume under each row's own path.
+        return _merge_rows(sources, writer, pooling=pooling and not salvaging)
 
-    added = int((winners.source > 0).sum())
-    versions = candidates.groupby("place")[["basis", "run"]].transform("nunique").min(axis=1)
+
+def copy_rows(source: Snapshot, rows: NDArray[np.intp], writer: Writer) -> None:
+    """Merge some of a store's rows into the writer's, as part of the writer's run."""
+    source.current = np.intersect1d(source.current, rows)
+    _check_agreement([writer.snapshot(), source])
+    _copy_runs_and_variables([source], writer)
+    _merge_rows([source], writer, pooling=False)
+
+
+def _merge_rows(sources: Sequence[Snapshot], writer: Writer, *, pooling: bool) -> Merged:
+    snapshots = [writer.snapshot(), *sources]
+    started = snapshots[0].started
+    copies, pooled = pd.DataFrame(), tuple[str, ...]()
+    if pooling:
+        copies, pooled = originals(file_cells(snapshots, [snapshot.current for snapshot in snapshots]))
+    added = conflicts = joined = 0
+    copier = _Copier(sources, writer)
+    for winners, donors, conflicting in choices(snapshots, started, copies):
+        added, conflicts = added + int((winners.source > 0).sum()), conflicts + conflicting
+        changes = winners[(winners.source > 0) | winners.place.isin(donors.place)]
+        for position, chosen in changes.sort_values(ROWS).groupby("source"):
+            for batch in _batches(snapshots[position], chosen):
+                if len(own := donors[donors.place.isin(batch.place)]):
+                    copier.commit()
+                    joined += _join(batch, own, snapshots, started, writer)
+                else:
+                    copier.add(snapshots[position], batch[ROWS].to_numpy(), batch.input.tolist() if pooled else None)
+            snapshots[position].release()
+    copier.commit()
+
     kept = snapshots[0].layout.variables
     others = {name for source in sources for name in source.layout.variables if name not in kept and name != ROWS}
-    skipped, conflicts = int((candidates.source > 0).sum()) - added, candidates.key[versions > 1].nunique()
+    skipped = sum(len(source.current) for source in sources) - added
     return Merged(added, skipped, conflicts, joined, tuple(sorted(others)), pooled)
+
+
+class _Copier:
+    """Copies rows as they are. Those of small stores share a commit, since each rewrites the target's last chunks."""
+
+    def __init__(self, sources: Sequence[Snapshot], writer: Writer) -> None:
+        self._sources, self._writer = sources, writer
+        self._waiting: list[Additions] = []
+        self._size = 0
+
+    def add(self, source: Snapshot, rows: NDArray[np.intp], inputs: list[str] | None) -> None:
+        """`inputs` take the place of the rows' own."""
+        if self._size + (size := int(_sizes(source, rows).sum())) > BATCH_VALUES:
+            self.commit()
+        target = self._writer.snapshot().layout
+        additions = _copied(source, rows, target)
+        if inputs:
+            additions.items["input"] = convert("input", target.variables["input"], inputs)
+        self._waiting.append(additions)
+        self._size += size
+
+    def commit(self) -> None:
+        if self._waiting:
+            _refuse_if_overtaken(self._sources)
+            additions = joined_additions(self._waiting, self._writer.snapshot().layout)
+            self._waiting, self._size = [], 0
+            self._writer.append(additions)
 
 
 def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
@@ -103,6 +147,8 @@ def _check_agreement(snapshots: Sequence[Snapshot]) -> None:
                 raise UsageError(
                     f"can't merge: {name} is {identities[name]} in one store, and {record.identity} in another"
                 )
+        snapshot.release()
+    _refuse_other_arrays(snapshots)
 
 
 def _refuse_other_arrays(snapshots: Sequence[Snapshot]) -> None:
@@ -110,59 +156,17 @@ def _refuse_other_arrays(snapshots: Sequence[Snapshot]) -> None:
     frames = []
     for snapshot in snapshots:
         if "model" in snapshot.layout.columns:
-            compared = snapshot.current[snapshot.take("model", snapshot.current) != ""]
+            compared = snapshot.current[snapshot.differs("model", "", snapshot.current)]
             frames.append(
                 snapshot.frame([*IDENTITY, "cell", "model"], compared).assign(store=snapshot.storage.location)
             )
+            snapshot.release()
     rows = pd.concat(frames).drop_duplicates([*IDENTITY, "cell"]) if frames else pd.DataFrame(columns=list(IDENTITY))
     for _, clash in rows[rows.duplicated(list(IDENTITY), keep=False)].groupby(list(IDENTITY)):
         raise UsageError(
             f"can't merge: model={clash.model.iloc[0]} epoch={clash.epoch.iloc[0]} was compared from different arrays "
             f"in {' and '.join(clash.store)}; compare one of them again under another model="
         )
-
-
-def _candidates(snapshots: Sequence[Snapshot], started: Mapping[str, str]) -> pd.DataFrame:
-    """Every current row. Two that have the same `holdings` have nothing to give each other."""
-    frames = []
-    for position, snapshot in enumerate(snapshots):
-        rows = snapshot.frame(
-            [*IDENTITY, "cell", "input", "basis", "run", "status", "simulated", "measured"], snapshot.current
-        )
-        rows["version"] = snapshot.row_versions()[rows.index]
-        holdings = pd.util.hash_array(rows.measured.to_numpy())
-        for name in snapshot.layout.columns:
-            if not (variable := snapshot.layout.variables[name]).ours and name not in COLUMNS:
-                items = snapshot.variable(name)[rows.index]
-                holdings += pd.util.hash_array(np.array([name], object)) * (
-                    (items == items) & (items != variable.default)
-                )
-        frames.append(rows.reset_index().assign(source=position, holdings=holdings, upgraded=not snapshot.derived))
-    rows = pd.concat(frames, ignore_index=True)
-    age = rows.run.map(started).fillna("").rank(method="dense")
-    return rows.assign(place=rows.groupby(list(IDENTITY), sort=False).ngroup(), age=age, ok=rows.status == "ok")
-
-
-def _choose(candidates: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The best row at each place, and the other rows that may have something to add to it."""
-    ranked = candidates.assign(latest=candidates.groupby(["place", "basis"]).age.transform("max")).sort_values(
-        ["latest", "ok", "simulated", "version", "upgraded", "source"], ascending=[*[False] * 5, True]
-    )
-    best = ranked.groupby("place")[["basis", "run", "holdings"]].transform("first")
-    # A store's upgrade renames a basis, so copies of one row may differ in it.
-    equal = (ranked.basis == best.basis) | (ranked.run == best.run)
-    return ranked.drop_duplicates("place"), ranked[equal & ranked.ok & (ranked.holdings != best.holdings)]
-
-
-def _choose_among_copies(
-    winners: pd.DataFrame, donors: pd.DataFrame, copies: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Of the same result under several paths the best stays, and the others add to it. Each takes the first path."""
-    pooled = as_originals(winners, copies)
-    same = winners.groupby([pooled.key, "basis", "kernel", "layer", "epoch"], sort=False).ngroup()
-    best, others = _choose(winners.assign(input=pooled.input, place=same))
-    donors = donors.assign(place=donors.place.map(pd.Series(same.to_numpy(), winners.place)))
-    return best, pd.concat([donors, others])
 
 
 def _join(
@@ -190,6 +194,8 @@ def _join(
     else:
         places = zip(numbers, rows, strict=True)
         writer.commit_changes([], {number: (rows[at], gained[at]) for number, at in places if at in changed})
+    for position in donors.source.unique():
+        snapshots[position].release()
     return len(changed)
 
 
@@ -199,24 +205,36 @@ def _refuse_if_overtaken(sources: Sequence[Snapshot]) -> None:
             raise UsageError(f"a run is adding measures to {source.storage.location}; merge again when it has ended")
 
 
-def _copy_runs_and_variables(source: Snapshot, writer: Writer, passed_over: pd.DataFrame) -> None:
-    """What the target lacks of the provenance, the plans, the columns and the arrays.
-
-    The cells of the rows that are passed over leave their runs' plans, where they would count as still to do.
-    """
+def _copy_runs_and_variables(sources: Sequence[Snapshot], writer: Writer) -> None:
+    """What the target lacks of the provenance, the columns and the arrays."""
     target = writer.snapshot()
-    if new := [run for run in source.runs if run not in target.runs]:
-        plan = {name: source.variable(name) for name in ("planned_cell", "planned_run")}
-        reached = pd.MultiIndex.from_arrays(list(plan.values())).isin(
-            pd.MultiIndex.from_frame(passed_over[["cell", "run"]])
-        )
-        planned = pd.Series(plan["planned_run"]).isin(new).to_numpy() & ~reached
-        plan = {name: items[planned] for name, items in plan.items()}
-        writer.add_runs([source.runs[run] for run in new], plan)
-    if names := [
-        name for name in (*source.layout.along_rows, *source.layout.arrays) if name not in target.layout.variables
-    ]:
-        writer.append(Additions(new={name: _to_hold(name, source.layout.variables[name]) for name in names}))
+    if runs := {run: record for source in sources for run, record in source.runs.items() if run not in target.runs}:
+        writer.add_runs(list(runs.values()))
+    new: dict[str, Variable] = {}
+    for layout in (source.layout for source in sources):
+        for name in (*layout.along_rows, *layout.arrays):
+            if name not in target.layout.variables and name not in new:
+                new[name] = _to_hold(name, layout.variables[name])
+    if new:
+        writer.append(Additions(new=new))
+
+
+def _copy_plans(sources: Sequence[Snapshot], writer: Writer) -> None:
+    """Only the cells that are still to do, since a row that is passed over could not show that it was reached."""
+    for source in sources:
+        if len(left := unreached(source)):
+            target = writer.snapshot()
+            # An earlier merge may have copied some of them.
+            runs, cells = (
+                coded(chain(source.pieces(name, left), target.pieces(name))) for name in ("planned_run", "planned_cell")
+            )
+            own, copied = np.split(combined([runs, cells]), [len(left)])
+            left = left[~np.isin(own, copied)]
+            for planned_cells, planned_runs in zip(
+                source.pieces("planned_cell", left), source.pieces("planned_run", left), strict=True
+            ):
+                writer.append(Additions(items={"planned_cell": planned_cells, "planned_run": planned_runs}))
+        source.release()
 
 
 def _to_hold(name: str, variable: Variable) -> Variable:
@@ -230,23 +248,24 @@ def _to_hold(name: str, variable: Variable) -> Variable:
 
 def _batches(source: Snapshot, chosen: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Cut the rows only where the key changes, so that a killed merge leaves whole cells."""
-    layout, rows = source.layout, chosen[ROWS].to_numpy()
-    sizes = len(layout.along_rows) + sum(source.variable(count_name(name))[rows] for name in layout.arrays)
-    keys = source.variable("key")[rows]
+    rows, keys = chosen[ROWS].to_numpy(), chosen.key.to_numpy()
     cells = np.flatnonzero(keys[1:] != keys[:-1]) + 1
-    filled = np.cumsum(sizes)[cells - 1] // BATCH_VALUES
-    if len(rows):
-        yield from (chosen.iloc[part] for part in np.split(np.arange(len(rows)), cells[np.diff(filled, prepend=0) > 0]))
+    filled = np.cumsum(_sizes(source, rows))[cells - 1] // BATCH_VALUES
+    return (chosen.iloc[part] for part in np.split(np.arange(len(rows)), cells[np.diff(filled, prepend=0) > 0]))
+
+
+def _sizes(source: Snapshot, rows: NDArray[np.intp]) -> NDArray[np.int64]:
+    columns = np.full(len(rows), _WEIGHT_OF_A_COLUMN * len(source.layout.along_rows))
+    return sum((source.take(count_name(name), rows) for name in source.layout.arrays), columns)
 
 
 def _copied(source: Snapshot, rows: NDArray[np.intp], target: Layout) -> Additions:
     additions = Additions(len(rows))
     for name in source.layout.along_rows:
-        items = source.variable(name)[rows]
+        items = source.take(name, rows)
         if target.variables[name].dtype != items.dtype:
             items = convert(name, target.variables[name], items.tolist())
         additions.items[name] = items
     for name in source.layout.arrays:
-        filled = rows[additions.items[count_name(name)] > 0].tolist()
-        additions.items[name] = np.concatenate([np.empty(0), *(source.array(name, row) for row in filled)])
+        additions.items[name] = source.arrays(name, rows[additions.items[count_name(name)] > 0])
     return additions

@@ -105,6 +105,9 @@ class Salvage(Snapshot):
             self._offsets[name] = offsets
         return self._offsets[name]
 
+    def span(self, name: str, row: int) -> list[int]:
+        return list(self.offsets(name)[row : row + 2].tolist())
+
     def _ranges(self, name: str) -> list[range]:
         return [self._lost[key] for key in sorted(self._lost) if key[0] == name]
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store import version1
 from spectral_workflows.store.chunks import read_chunk
+from spectral_workflows.store.codes import coded, combined, last_of_each
 from spectral_workflows.store.columns import IDENTITY, Scalar
 from spectral_workflows.store.layout import ROWS, Layout, count_name
 from spectral_workflows.store.location import Location, open_storage
@@ -21,7 +22,10 @@ from spectral_workflows.store.storage.base import DamageError, Storage
 
 
 class Snapshot:
-    """Reads only the variables that it is asked for. Later rows don't show, though measures added to its rows may."""
+    """Reads only the variables that it is asked for. Later rows don't show, though measures added to its rows may.
+
+    `variable` and `offsets` keep all that they read. The other methods keep only the latest chunk of each variable.
+    """
 
     def __init__(self, storage: Storage, layout: Layout) -> None:
         self.storage = storage
@@ -31,6 +35,8 @@ class Snapshot:
         self._variables: dict[str, NDArray[Any]] = {}
         self._offsets: dict[str, NDArray[np.int64]] = {}
         self._last_chunk: dict[str, tuple[int, NDArray[Any]]] = {}
+        self._chunk_starts: dict[str, NDArray[np.int64]] = {}
+        self._last_offsets: dict[str, tuple[int, NDArray[np.int64]]] = {}
         #: Columns that an older format lacks, and that exist only here.
         self.derived: list[str] = []
         if layout.attrs["format_version"] == 1:
@@ -60,16 +66,20 @@ class Snapshot:
     def variable(self, name: str) -> NDArray[Any]:
         """All of one variable, superseded rows included."""
         if name not in self._variables:
-            variable = self.layout.variables[name]
-            pieces = [np.empty(0, variable.dtype)]
-            for index in range(variable.chunks):
-                items = self.chunk(name, index)
-                if variable.dtype.hasobject:  # keep one copy of each repeated text
-                    codes, distinct = pd.factorize(items)
-                    items = distinct[codes]
-                pieces.append(items)
-            self._variables[name] = np.concatenate(pieces)
+            self._variables[name] = np.concatenate([np.empty(0, self.layout.variables[name].dtype), *self.pieces(name)])
         return self._variables[name]
+
+    def pieces(self, name: str, places: NDArray[np.intp] | None = None) -> Iterator[NDArray[Any]]:
+        """A variable's items, a chunk at a time: all of them, or those at some places, which must ascend."""
+        variable = self.layout.variables[name]
+        if places is None:
+            yield from (self._kept_chunk(name, index) for index in range(variable.chunks))
+            return
+        while len(places):
+            index = int(places[0]) // variable.chunk
+            count = np.searchsorted(places, (index + 1) * variable.chunk)
+            yield self._kept_chunk(name, index)[places[:count] - index * variable.chunk]
+            places = places[count:]
 
     def chunk(self, name: str, index: int) -> NDArray[Any]:
         variable = self.layout.variables[name]
@@ -87,22 +97,34 @@ class Snapshot:
         """Some items of a variable, reading only their chunks."""
         if name in self._variables:
             return self._variables[name][places]
-        variable = self.layout.variables[name]
-        items, chunks = np.empty(len(places), variable.dtype), places // variable.chunk
-        for index in np.unique(chunks).tolist():
-            items[chunks == index] = self._kept_chunk(name, index)[places[chunks == index] % variable.chunk]
-        return items
+        if (places[1:] < places[:-1]).any():
+            ascending, order = np.unique(places, return_inverse=True)
+            return self.take(name, ascending)[order]
+        return np.concatenate([np.empty(0, self.layout.variables[name].dtype), *self.pieces(name, places)])
+
+    def item(self, name: str, place: int) -> Any:
+        index, offset = divmod(place, self.layout.variables[name].chunk)
+        return self._kept_chunk(name, index)[offset]
+
+    def differs(self, name: str, value: Scalar, places: NDArray[np.intp] | None = None) -> NDArray[np.bool_]:
+        """Which items, of all or of those at some ascending places, are not this value."""
+        return np.concatenate([np.empty(0, bool), *(piece != value for piece in self.pieces(name, places))])
+
+    def distinct(self, name: str) -> list[Any]:
+        """The values of a variable, superseded rows included, in the order in which they first appear."""
+        return list(dict.fromkeys(value for piece in self.pieces(name) for value in pd.unique(piece)))
 
     def frame(self, names: Iterable[str], rows: NDArray[np.intp] | None = None) -> pd.DataFrame:
         """Some columns of the given rows (of all, by default), indexed by row number."""
         index = pd.Index(np.arange(self.layout.rows) if rows is None else rows, name=ROWS)
-        columns = {name: self.variable(name)[index] for name in names}
-        return pd.DataFrame({name: pd.Series(items, index, items.dtype) for name, items in columns.items()}, index)
+        columns = ((name, self.take(name, index.to_numpy(np.intp))) for name in names)
+        series = {name: pd.Series(items, index, items.dtype, copy=False) for name, items in columns}
+        return pd.DataFrame(series, index, copy=False)
 
-    def row_versions(self) -> NDArray[np.int64]:
-        """Of every row. A store that only earlier releases wrote to has no such column."""
+    def row_versions(self, rows: NDArray[np.intp]) -> NDArray[np.int64]:
+        """A store that only earlier releases wrote to has no such column."""
         found = "row_version" in self.layout.variables
-        return self.variable("row_version") if found else np.ones(self.layout.rows, np.int64)
+        return self.take("row_version", rows) if found else np.ones(len(rows), np.int64)
 
     @cached_property
     def current(self) -> NDArray[np.intp]:
@@ -110,14 +132,18 @@ class Snapshot:
         return self.latest_of(np.arange(self.layout.rows))
 
     def latest_of(self, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The last of these rows at each place. A failure doesn't count against a result of the same basis."""
-        rows, failed = self.frame(IDENTITY, numbers), self.variable("status")[numbers] != "ok"
-        if failed.any():
-            basis, place = pd.Series(self.variable("basis")[numbers], rows.index), rows.groupby(list(IDENTITY)).ngroup()
-            changes = (basis != basis.groupby(place).shift()).groupby(place).cumsum()
-            after_a_result = pd.Series(~failed, rows.index).groupby([place, changes]).cummax()
-            rows = rows[~(failed & after_a_result)]
-        return np.asarray(rows.index[~rows.duplicated(keep="last")])
+        """The last of these ascending rows at each place. A failure doesn't count against a result of its basis."""
+        places = combined(coded(self.pieces(name, numbers)) for name in IDENTITY)
+        if (failed := self.differs("status", "ok", numbers)).any():
+            # Each place's rows in turn, and the stretches of them that have one basis.
+            order = np.argsort(places, kind="stable")
+            stretches = combined([coded(self.pieces("basis", numbers))])[order]
+            begins = np.diff(stretches, prepend=-1).astype(bool) | np.diff(places[order], prepend=-1).astype(bool)
+            results = np.cumsum(~failed[order])
+            results_before = np.maximum.accumulate(np.where(begins, results - ~failed[order], 0))
+            failed[order] &= results > results_before
+            numbers, places = numbers[~failed], places[~failed]
+        return numbers[last_of_each(places)]
 
     @cached_property
     def runs(self) -> dict[str, dict[str, Any]]:
@@ -131,31 +157,37 @@ class Snapshot:
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """The distinct records of the current rows, each with its measure's name."""
-        for text in pd.unique(self.variable("measured")[self.current]):
+        for text in dict.fromkeys(text for piece in self.pieces("measured", self.current) for text in pd.unique(piece)):
             yield from decode_records(text).items()
 
     def array(self, name: str, row: int) -> NDArray[Any]:
         """One row's part of a ragged array."""
-        variable = self.layout.variables[name]
-        start, stop = self.offsets(name)[row : row + 2].tolist()
-        pieces = [np.empty(0, variable.dtype)]
-        while start < stop:
-            index, offset = divmod(start, variable.chunk)
-            count = min(stop - start, variable.chunk - offset)
-            pieces.append(self._kept_chunk(name, index)[offset : offset + count])
-            start += count
-        return np.concatenate(pieces)
+        return self._between(name, *self.span(name, row))
+
+    def arrays(self, name: str, rows: NDArray[np.intp]) -> NDArray[Any]:
+        """Some ascending rows' parts of a ragged array, end to end."""
+        stretches = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1) if len(rows) else []
+        parts = [self._between(name, self.span(name, each[0])[0], self.span(name, each[-1])[1]) for each in stretches]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
     def array_bytes(self, row: int) -> int:
-        return sum(8 * int(self.take(count_name(name), np.array([row]))[0]) for name in self.layout.arrays)
+        return sum(8 * int(self.item(count_name(name), row)) for name in self.layout.arrays)
+
+    def span(self, name: str, row: int) -> list[int]:
+        """Where a row's part of a ragged array starts and ends."""
+        counts = count_name(name)
+        if name not in self._chunk_starts:
+            self._chunk_starts[name] = self._running_total(name, [piece.sum() for piece in self.pieces(counts)])
+        index, place = divmod(row, self.layout.variables[counts].chunk)
+        if name not in self._last_offsets or self._last_offsets[name][0] != index:
+            lengths = np.concatenate([[self._chunk_starts[name][index]], self._kept_chunk(counts, index)])
+            self._last_offsets[name] = index, np.cumsum(lengths)
+        return list(self._last_offsets[name][1][place : place + 2].tolist())
 
     def offsets(self, name: str) -> NDArray[np.int64]:
         """Where each row's part of a ragged array starts, and then where the last one ends."""
         if name not in self._offsets:
-            offsets = np.concatenate([[0], np.cumsum(self.variable(count_name(name)))])
-            if offsets[-1] != self.layout.variables[name].length:
-                raise DamageError(self.storage.location, f"{count_name(name)} doesn't add up to the length of {name}")
-            self._offsets[name] = offsets
+            self._offsets[name] = self._running_total(name, self.variable(count_name(name)))
         return self._offsets[name]
 
     def rows(self, numbers: Sequence[int]) -> list[Row]:
@@ -173,9 +205,39 @@ class Snapshot:
             rows.append(Row(columns, arrays, decode_records(columns.get("measured", "")), layout.described))
         return rows
 
+    def release(self) -> None:
+        """Free the chunks that were kept. They are read again if they are needed."""
+        self._last_chunk.clear()
+        self._last_offsets.clear()
+
+    def _between(self, name: str, start: int, stop: int) -> NDArray[Any]:
+        variable = self.layout.variables[name]
+        pieces = [np.empty(0, variable.dtype)]
+        while start < stop:
+            index, offset = divmod(start, variable.chunk)
+            count = min(stop - start, variable.chunk - offset)
+            pieces.append(self._kept_chunk(name, index)[offset : offset + count])
+            start += count
+        return np.concatenate(pieces)
+
+    def _running_total(self, name: str, counts: Sequence[int] | NDArray[Any]) -> NDArray[np.int64]:
+        totals = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+        if totals[-1] != self.layout.variables[name].length:
+            raise DamageError(self.storage.location, f"{count_name(name)} doesn't add up to the length of {name}")
+        return totals
+
     def _kept_chunk(self, name: str, index: int) -> NDArray[Any]:
+        if name in self._variables:
+            size = self.layout.variables[name].chunk
+            return self._variables[name][index * size : (index + 1) * size]
         if name not in self._last_chunk or self._last_chunk[name][0] != index:
-            self._last_chunk[name] = index, self.chunk(name, index)
+            items = self.chunk(name, index)
+            if items.dtype.hasobject:  # One copy of each repeated text.
+                codes, distinct = pd.factorize(items)
+                items = distinct[codes]
+            elif len(items) < self.layout.variables[name].chunk:  # Without its padding.
+                items = items.copy()
+            self._last_chunk[name] = index, items
         return self._last_chunk[name][1]
 
 

@@ -1,19 +1,27 @@
 """Writing to a store in atomic commits."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.additions import Additions, additions_of, defaults
 from spectral_workflows.store.chunks import Tail, checked, read_chunk, recorded, rewritten
 from spectral_workflows.store.columns import IDENTITY, Column
-from spectral_workflows.store.layout import FORMAT_VERSION, ROWS, Layout, Variable, column_variable, encode_json
+from spectral_workflows.store.layout import (
+    FORMAT_VERSION,
+    ROW_CHUNK,
+    ROWS,
+    Layout,
+    Variable,
+    column_variable,
+    encode_json,
+)
 from spectral_workflows.store.location import Location, open_storage
 from spectral_workflows.store.lock import hold_lock
 from spectral_workflows.store.metadata import BACKUP, CONSOLIDATED, read_layout
@@ -81,15 +89,16 @@ class Writer:
     def finished(self) -> Finished:
         return finished_in(self.snapshot())
 
-    def plan(self, cells: Sequence[str]) -> None:
+    def plan(self, hashes: Iterable[str]) -> None:
         """Record the hashes of the cells that this run sets out to compute."""
-        if cells:
+        hashes = iter(hashes)
+        while cells := list(islice(hashes, ROW_CHUNK)):
             runs = np.array([self.run] * len(cells), dtype=object)
             self.append(Additions(items={"planned_cell": np.array(cells, dtype=object), "planned_run": runs}))
 
-    def add_runs(self, records: Sequence[Mapping[str, Any]], plan: Mapping[str, NDArray[Any]] | None = None) -> None:
+    def add_runs(self, records: Sequence[Mapping[str, Any]]) -> None:
         texts = [json.dumps(record, default=str) for record in records]
-        self.append(Additions(items={"provenance": np.array(texts, dtype=object), **(plan or {})}))
+        self.append(Additions(items={"provenance": np.array(texts, dtype=object)}))
 
     def declare(self, columns: Mapping[str, Column]) -> None:
         """Add those that the store lacks. Its rows take their defaults."""
@@ -153,7 +162,9 @@ class Writer:
                 if name == ROWS:  # xarray's coordinate, if a user has saved it.
                     items = np.arange(variable.length, layout.rows + additions.rows)
                 elif variable.is_column and (missing := layout.rows + additions.rows - variable.length - len(items)):
-                    items = np.concatenate([defaults(variable, missing), items])
+                    for start in range(0, missing, variable.chunk):
+                        blank = defaults(variable, min(variable.chunk, missing - start))
+                        yield from self._tails[name].extend(blank, self.run)
                 yield from self._tails[name].extend(items, self.run)
 
         with self._reporting():

@@ -14,12 +14,19 @@ from spectral_workflows.tasks.watch import Report, WatchedSteps
 if TYPE_CHECKING:
     from spectral_workflows.inputs import Dataset, InputSpec
 
+_TASKS_IN_A_GROUP = 256
+
 
 class SweepData(WorkerPlugin):
     """A sweep's data files. As a plugin they reach each worker once, late and restarted ones too."""
 
     def __init__(self, datasets: "Mapping[InputSpec, Dataset]") -> None:
         self.datasets = datasets
+
+
+def group_of(task: str) -> str:
+    """The scheduler can't delete an entry of its metadata, so entries are kept in groups that the driver empties."""
+    return str(int(task) // _TASKS_IN_A_GROUP)
 
 
 def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
@@ -34,7 +41,7 @@ def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
     worker, numbers = get_worker(), count()
 
     def tell(value: Any, *keys: str) -> None:
-        sync(worker.loop, worker.scheduler.set_metadata, keys=[run, *keys], value=value)
+        sync(worker.loop, worker.scheduler.set_metadata, keys=[run, group_of(task), *keys], value=value)
 
     def report(state: Report) -> None:
         if state.rows:

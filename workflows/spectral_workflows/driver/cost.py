@@ -1,0 +1,89 @@
+"""Estimates of what a job and a limit law will take."""
+
+from functools import lru_cache
+
+import spectral_core as sc
+from spectral_core.simulation import Cost
+from spectral_workflows.grid.cell import LawKey, one_or_each
+from spectral_workflows.measures.base import Needs
+from spectral_workflows.tasks.job import Job
+
+# One core's pace, for estimates only.
+_LAW_SECONDS = 6e-3
+_LAW_SECONDS_PER_LAYER = 3e-4
+_UNCENTRED_SECONDS_PER_LAYER = {"ck": 0.01, "ntk": 0.1}
+_CELL_SECONDS = 3e-4
+_COMPARISON_SECONDS = 3e-3
+_EIGENVECTOR_SECONDS_PER_CUBE = 2.5e-10
+_SAMPLE_FLOPS_PER_SECOND = 2e10
+
+_DRAWS = Needs.SAMPLES | Needs.NETWORK
+
+
+def law_cost(key: LawKey) -> float:
+    return _LAW_SECONDS + key.depth * (
+        _LAW_SECONDS_PER_LAYER if key.centred else _UNCENTRED_SECONDS_PER_LAYER[key.kernel]
+    )
+
+
+def job_cost(job: Job) -> tuple[float, int]:
+    """Seconds on one core, less the laws, and peak bytes."""
+    seconds, size = _CELL_SECONDS * (1 + len(job.unmeasured)), 0
+    if (cell := job.cell) is None:
+        return seconds, size
+    needs, rows = job.needs, len(job.slots) + len(job.unmeasured)
+    if Needs.HELD_OUT in needs and (cell.teacher == "none" or cell.has_own_input_law):
+        needs |= Needs.SAMPLES | Needs.EIGENVECTORS
+    if needs & _DRAWS or cell.has_own_input_law:
+        size = 3 * 8 * cell.n * cell.d0
+    if cell.has_own_input_law:
+        small = min(cell.n, cell.d0)
+        seconds += (2 + 2 * bool(cell.remove_pcs)) * small**2 * max(cell.n, cell.d0) / _SAMPLE_FLOPS_PER_SECOND
+    if Needs.NETWORK in needs and cell.train:
+        shape = (cell.n, cell.d0, cell.actual_widths)
+        seconds, size = seconds + cell.train.seconds(*shape), size + cell.train.bytes(*shape)
+        if "ntk" in job.kernels:
+            ntk_seconds, ntk_bytes = cell.train.ntk_cost(*shape, cell.actual_outputs)
+            seconds, size = seconds + ntk_seconds, size + ntk_bytes
+    elif Needs.NETWORK in needs:
+        layers = cell.normalize, cell.parametrisation, cell.skip, cell.layer_norm
+        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype, *layers)
+        seconds += cost.seconds + _COMPARISON_SECONDS * rows
+        size = max(size, cost.bytes)
+        if ("ntk", cell.depth) in job.slots:  # Its finite law, which no other cell shares.
+            seconds += law_cost(LawKey("ntk", cell.depth, (), cell.normalize))
+        if Needs.HELD_OUT in needs:
+            both = _simulation_cost(2 * cell.n, cell.d0, cell.actual_widths, job.kernels, 1, cell.dtype, *layers)
+            seconds, size, needs = seconds + both.seconds, size + both.bytes, needs | Needs.EIGENVECTORS
+    if Needs.EIGENVECTORS in needs:
+        # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
+        seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)
+        size += 6 * 8 * cell.n**2
+    return seconds, size
+
+
+@lru_cache(maxsize=4096)
+def _simulation_cost(
+    n: int,
+    d0: int,
+    widths: tuple[int, ...],
+    kernels: tuple[str, ...],
+    outputs: int,
+    dtype: str,
+    normalize: bool,
+    parametrisation: str,
+    skip: tuple[float, ...],
+    layer_norm: tuple[bool, ...],
+) -> Cost:
+    return sc.estimate_cost(
+        n,
+        d0,
+        widths,
+        kernels=kernels,
+        outputs=outputs,
+        dtype=dtype,
+        normalize=normalize,
+        parametrisation=parametrisation,
+        skip=one_or_each(skip),
+        layer_norm=one_or_each(layer_norm),
+    )

@@ -1,0 +1,60 @@
+"""What each shard of a sweep has left to do, for the command that submits them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import tee
+from typing import NamedTuple
+
+from spectral_workflows.clusters import worker_memory
+from spectral_workflows.config.compose import ComposedConfig
+from spectral_workflows.config.settings import as_shard, read_settings
+from spectral_workflows.driver.division import divide
+from spectral_workflows.driver.missing import Survey
+from spectral_workflows.driver.plan import Plan
+from spectral_workflows.driver.refusals import check_cells, check_sample
+from spectral_workflows.grid.expand import Combinations, in_windows
+from spectral_workflows.grid.sample import Sample
+from spectral_workflows.store.shards import Shard, all_stores
+from spectral_workflows.store.snapshot import Snapshot
+from spectral_workflows.tasks.job import Job
+
+
+class ShardEstimate(NamedTuple):
+    cells: int
+    #: On one core.
+    seconds: float
+
+
+def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> list[ShardEstimate]:
+    """For each of `count` shards, what no store has yet. It makes a run's checks, and writes nothing.
+
+    If nothing is stored, a large grid is judged by its sample alone, and excluded combinations count as cells.
+    """
+    settings = read_settings(config, folder)
+    request, combinations = settings.request, Combinations(settings.grid)
+    check_sample(sample := Sample(combinations), request)
+    shares = divide(combinations, sample, request, count)
+    execution = as_shard(settings.execution, Shard(0, count), config.values)
+    memory, stores = worker_memory(execution.cluster), all_stores(execution.merged_store)
+    survey = Survey(request, None, stores)
+
+    if not sample.is_whole and len(stores) == 1 and Snapshot.find(stores[0]) is None:
+        Plan(survey.jobs_for({cell.key(): cell for cell in sample.cells if cell})).check_memory(memory)
+        return [ShardEstimate(sum(map(len, share.ranges)), share.seconds) for share in shares]
+
+    # One pass for all the shards, so that each store is opened once for a window, and not once for a shard.
+    owned, again = tee((index, cell) for index, share in enumerate(shares) for cell in combinations.cells(share.ranges))
+    owners: Iterator[int] = (index for index, _ in again)
+    estimates = [ShardEstimate(0, 0.0)] * count
+    for cells in in_windows(cell for _, cell in owned):
+        check_cells(cells.values(), request)
+        owner = dict(zip(cells, owners, strict=False))
+        jobs: defaultdict[int, list[Job]] = defaultdict(list)
+        for job in survey.jobs_for(cells):
+            jobs[owner[job.key]].append(job)
+        for index, own in jobs.items():
+            (plan := Plan(own)).check_memory(memory)
+            estimates[index] = ShardEstimate(
+                estimates[index].cells + plan.cells, estimates[index].seconds + plan.seconds
+            )
+    return estimates
