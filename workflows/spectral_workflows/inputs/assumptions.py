@@ -1,7 +1,7 @@
 """Say when inputs are too far from orthonormal for the limit laws to be trusted, and what makes them so."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,7 +45,7 @@ def assumption_warning(measured: "Orthonormality", n: int, samples: Samples | No
     if samples and samples.columns and spread > limit:
         least = min(0.5, spread / math.sqrt(2))
         if found := _dominant_column([samples.x], samples.columns, least):
-            return f"{far}{found[0]} {found[1]}"
+            return f"{far}{found[0]} {found[1]}, so {_cure(found[0])}"
 
     warnings = []
     # Most inputs have no inner product large enough for a repeat, and need no second look.
@@ -63,13 +63,16 @@ def assumption_warning(measured: "Orthonormality", n: int, samples: Samples | No
     return "; ".join(warnings)
 
 
-def energy_doubt(dataset: Dataset, center: str) -> dict[Column, str]:
-    """The column, if any, that holds most of the samples' energy as they are read or once they are centred."""
+def with_energy_doubt(doubts: Mapping[Column, str], dataset: Dataset, center: str) -> Mapping[Column, str]:
+    """Led by the column, if any, that holds most of the samples' energy as they are read or once they are centred."""
     x = spaced_rows(dataset.x).astype(np.float64)
     x /= np.abs(x).max() or 1
     forms = {"none": [x], "features": [x - x.mean(axis=0)], "samples": [x, x - x.mean(axis=1, keepdims=True)]}
-    found = _dominant_column(forms[center], dataset.columns, 0.5)
-    return dict([found] if found else [])
+    if not (found := _dominant_column(forms[center], dataset.columns, 0.5)):
+        return doubts
+    column, holds = found
+    doubt = f"{holds}, and {doubts[column]}" if column in doubts else f"{holds}: {_cure(column)}"
+    return {column: "", **doubts} | {column: doubt}
 
 
 def exact_repeats(dataset: Dataset) -> list[tuple[int, int]]:
@@ -86,11 +89,11 @@ def _dominant_column(forms: Sequence[Floats], columns: Sequence[Column], least: 
     shares = np.max([np.mean(_unit_rows(x) ** 2, axis=0) for x in forms], axis=0)
     if shares.max() <= max(least, 1.5 / len(shares)):
         return None
-    column = columns[int(shares.argmax())]
-    return column, (
-        f"holds {shares.max():.0%} of the samples' energy: set standardize:true to give all features one scale, "
-        f"or skip_columns:{column.position} to leave it out"
-    )
+    return columns[int(shares.argmax())], f"holds {shares.max():.0%} of the samples' energy"
+
+
+def _cure(column: Column) -> str:
+    return f"set standardize:true to give all features one scale, or skip_columns:{column.position} to leave it out"
 
 
 def _near_repeats(x: Floats, closest: float) -> tuple[int, float]:

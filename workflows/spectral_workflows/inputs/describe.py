@@ -15,7 +15,7 @@ import numpy as np
 from spectral_workflows.checks import Check, boolean, build, choice, of_type, one_of, section
 from spectral_workflows.errors import UsageError
 from spectral_workflows.inputs import selection
-from spectral_workflows.inputs.assumptions import energy_doubt, exact_repeats
+from spectral_workflows.inputs.assumptions import exact_repeats, with_energy_doubt
 from spectral_workflows.inputs.dataset import Column, Contents, DataError, Dataset, build_dataset, listing
 from spectral_workflows.inputs.distributions import DISTRIBUTIONS
 from spectral_workflows.inputs.readers import find_reader
@@ -130,8 +130,8 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes, *dataset.dropped])
     if shown := classes or dataset.class_names:
         summary += f"; classes {listing(shown)}"
-    doubts = {} if standardize else energy_doubt(dataset, center)
-    warnings = (*contents.warnings, *_doubt_lines({**doubts, **contents.doubts}), *_repeats(contents, dataset))
+    doubts = contents.doubts if standardize else with_energy_doubt(contents.doubts, dataset, center)
+    warnings = (*contents.warnings, *_doubt_lines(doubts), *_repeats(contents, dataset))
     content_hash, shape = dataset.content_hash(), dataset.image_shape
     spec = InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)
     spec = replace(spec, standardize=standardize, warnings=tuple(f"{name}: {each}" for each in warnings))

@@ -48,7 +48,7 @@ READERS = (
     Reader((".parquet", ".pq"), parquet.read_parquet, table_columns.SETTINGS),
     Reader((), idx.read_idx, idx.SETTINGS, idx.is_idx),
     Reader((), libsvm.read_libsvm, {}, libsvm.is_libsvm),
-    Reader((), tables.read_table, tables.SETTINGS, lambda start: b"\0" not in start),
+    Reader((), tables.read_table, tables.SETTINGS, lambda start: 100 * start.count(0) <= len(start)),
 )
 
 

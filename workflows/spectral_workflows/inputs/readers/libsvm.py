@@ -1,6 +1,9 @@
 """Read LIBSVM's text format: on each line a label, then `index:value` for the features that aren't zero."""
 
+import codecs
+import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from spectral_workflows.inputs.dataset import Contents, check_size
@@ -9,17 +12,29 @@ from spectral_workflows.inputs.readers.files import check_unpacked_size, open_un
 _LINE = re.compile(rb"[-+\d.,eE]*\s*(?:(?<!\S)(?:qid|\d+):(?:[-+\d.eE]++|nan|-?inf)(?:\s+|$))++")
 
 
+class _Lines(io.RawIOBase):
+    """As scikit-learn takes them: bytes, with no byte-order mark and with plain line ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __iter__(self) -> Iterator[bytes]:
+        with io.TextIOWrapper(open_unpacked(self.path), encoding="utf-8-sig") as file:
+            yield from map(str.encode, file)
+
+
 def is_libsvm(start: bytes) -> bool:
     """By the first line that has more than a label. It may go on past `start`, so the last word of that is left out."""
-    lines = (line.partition(b"#")[0].strip() for line in start.rpartition(b" ")[0].splitlines() or start.splitlines())
+    start = start.removeprefix(codecs.BOM_UTF8)
+    lines = (line.partition(b"#")[0].strip() for line in (start.rpartition(b" ")[0] or start).splitlines())
     return bool(_LINE.fullmatch(next((line for line in lines if len(line.split()) > 1), b"")))
 
 
 def read_libsvm(path: Path) -> Contents:
     check_unpacked_size(path)
-    with reading("LIBSVM"), open_unpacked(path) as file:
+    with reading("LIBSVM"):
         from sklearn.datasets import load_svmlight_file
 
-        x, labels = load_svmlight_file(file)
+        x, labels = load_svmlight_file(_Lines(path))
     check_size(8 * x.shape[0] * x.shape[1])
     return Contents(x.toarray(), labels, notes=("read as LIBSVM, with labels",))

@@ -74,13 +74,19 @@ def choose_columns(
     empty = np.isnan(values).all(axis=0)
     used = [c for c in range(width) if c in words or c in table.faults or not empty[c] or table.column(c).name]
     free = [c for c in used if c not in (index, label) and c not in skipped and c not in chosen]
-    if index_column is None and len(used) > 1:
+    # A kernel matrix is symmetric, and a lone column is the data.
+    if index_column is None and len(used) > 1 and not np.array_equal(values, values.T):
         free = [c for c in free if not _is_index(table, c, used[0])]
     named = [c for c in free if _is_label_name(names, c)]
-    if label_column is None:
-        label = _find_label(table, named, free, truths)
-    # True and False under a label's name aren't a feature, even when they aren't wanted as labels.
-    features = sorted(chosen - skipped or set(free) - words - (truths & set(named)) - {label})
+    guesses = named or _repeating(table, free, truths)
+    if label_column is None and guesses:
+        if len(guesses) > 1:
+            first, second = map(table.column, guesses[:2])
+            raise DataError(f"both {first} and {second} may hold labels: set label_column to one, or to none")
+        label = guesses[0]
+    # Labels of True and False, like other words, don't become a feature for being unwanted.
+    unwanted = truths & set(guesses if label_column == "none" else named)
+    features = sorted(chosen - skipped or set(free) - words - unwanted - {label})
     if not features:
         raise DataError("it has no column of numbers" + " besides those left out" * (len(free) < len(used)))
     for c in features:
@@ -103,6 +109,7 @@ def choose_columns(
     labels = None if label is None else _words(table.texts[label]) if label in table.texts else values[:, label]
 
     guessed = [] if chosen else [table.column(c) for c in features if c not in truths]
+    guess = "none" if label is None else label
     may_be_first = index_column is None and features[0] == used[0]
     return Contents(
         x,
@@ -110,7 +117,9 @@ def choose_columns(
         lines=table.lines,
         columns=[table.column(c) for c in features],
         notes=tuple(notes),
-        doubts=doubts_about(values, guessed, index_column != "none", label_column is None and not named),
+        doubts=doubts_about(
+            values, guessed, index_column != "none", None if label_column is not None or named else guess
+        ),
         refusal=refusal_of(values, guessed, may_be_first, label_column is None and label is None),
     )
 
@@ -139,15 +148,11 @@ def _is_index(table: Table, column: int, first: int) -> bool:
     return (column == first and name == "") or (counts and (column == first or name == ""))
 
 
-def _find_label(table: Table, named: list[int], free: Sequence[int], truths: set[int]) -> int | None:
-    """The column with a usual name, or else the column of words that repeat, or else the only one of True and False."""
+def _repeating(table: Table, free: Sequence[int], truths: set[int]) -> list[int]:
+    """The columns of words that repeat. One of True and False counts only if it is alone."""
     filled = {c: list(filter(None, table.texts[c])) for c in free if c in table.texts}
-    repeating = [c for c, cells in filled.items() if 1 < len(set(cells)) < len(cells)]
-    found = named or [c for c in repeating if c not in truths or len(repeating) == 1]
-    if len(found) > 1:
-        first, second = map(table.column, found[:2])
-        raise DataError(f"both {first} and {second} may hold labels: set label_column to one, or to none")
-    return found[0] if found else None
+    found = [c for c, cells in filled.items() if 1 < len(set(cells)) < len(cells)]
+    return [c for c in found if c not in truths or len(found) == 1]
 
 
 def _words(cells: Sequence[str]) -> Array:

@@ -8,8 +8,11 @@ from spectral_workflows.inputs.dataset import MOST_UNNUMBERED_CLASSES, Array, Co
 from spectral_workflows.inputs.readers.table_lines import SAMPLE_LINES
 
 
-def doubts_about(table: Array, features: Sequence[Column], records: bool, classes: bool) -> dict[Column, str]:
-    """Classes take few values, and record numbers many or rising ones. Either must be unlike most other features."""
+def doubts_about(table: Array, features: Sequence[Column], records: bool, label: int | str | None) -> dict[Column, str]:
+    """Classes take few values, and record numbers many or rising ones. Either must be unlike most other features.
+
+    `label` is the value of label_column that gives the present labels, or None if those are beyond doubt.
+    """
     x = spaced_rows(table)[:, [column.position for column in features]]
     x = x[np.isfinite(x).all(axis=1)]
     if len(x) < 4 or len(features) < 2:
@@ -21,7 +24,8 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, classe
     few &= (distinct <= MOST_UNNUMBERED_CLASSES) | ((low >= 0) & (low <= 1) & (high <= 1.1 * distinct))
     # Pixels at the edge of an image are nearly always 0, and take few values only because they are rare.
     few &= ((x == 0).mean(axis=0) < 0.9) | (high == 1)
-    many = whole & (distinct >= 0.9 * len(x))
+    # Long record numbers are known by their size, even where a few recur.
+    many = whole & (distinct >= np.where(low >= 1000, 0.8, 1) * len(x))
     rising = whole & (distinct > 2) & (x[1:] >= x[:-1]).all(axis=0) & (len(x) >= 8)
 
     def unlike(column: int, kind: Array) -> bool:
@@ -31,7 +35,7 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, classe
         overlap = _within(others, x[:, column]), _within(x[:, column], others)
         return bool(2 * kind.sum() <= len(features) + 1 or min(overlap) < (0.85 if kind is few else 0.5))
 
-    like_class = [c for c in np.flatnonzero(few).tolist() if classes and unlike(c, few)]
+    like_class = [c for c in np.flatnonzero(few).tolist() if label is not None and unlike(c, few)]
     like_record = [c for c in np.flatnonzero(many | rising).tolist() if records and (rising[c] or unlike(c, many))]
     return {
         features[c]: f"looks like a record number, but is read as a feature: set skip_columns:{features[c].position} "
@@ -39,7 +43,7 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, classe
         for c in like_record
     } | {
         features[c]: f"looks like a class, but is read as a feature: set label_column:{features[c].position} "
-        "if it holds the labels, or else label_column:none"
+        f"if it holds the labels, or else label_column:{label}"
         for c in like_class[::-1]
     }
 

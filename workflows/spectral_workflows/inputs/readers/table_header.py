@@ -74,7 +74,8 @@ def may_be_names(names: Sequence[str], body: Sequence[TableRow]) -> bool:
     """Whether the first sample may be pandas' header: a second level under names that repeat, or a lone column's 0."""
     cells, named = body[0].cells, list(filter(None, names))
     tells_apart = len(set(named)) < len(named) and len(set(zip(names, cells, strict=False))) == len(cells)
-    return len(body) > 1 and (tells_apart or (not names and cells == ["0"]))
+    like_names = len(set(cells)) < len(cells) or all(map(str.isdecimal, filter(None, cells)))
+    return len(body) > 1 and ((tells_apart and like_names) or (not names and cells == ["0"]))
 
 
 def _filled(line: TableRow) -> list[str]:
@@ -102,7 +103,9 @@ def _is_numbered_header(first: TableRow, rest: Sequence[TableRow], numbers: Sequ
     if counts and (words or rises or not first.cells[0] or (cells[0] == "0" and not whole)):
         return True
     if words:
-        raise DataError(f"line {first.number} has {words[0]!r} among numbers: correct it, or set header:true")
+        raise DataError(
+            f"line {first.number} has {words[0]!r} among numbers: correct it, or if a header set header:true"
+        )
     if rises or (counts and all(map(str.isdigit, cells))):
         raise DataError(f"line {first.number} may be a sample or name the columns: set header:true or header:false")
     return False

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +19,10 @@ SAMPLE_LINES = 200
 # A comma may be a decimal mark, and a space may pad any of the others, so these two come last.
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "?", "-"})
+_MISSING |= {"#div/0!", "#value!", "#num!", "#ref!"}
 # 1,234.5, (7), $3, 5% and 12 kg are numbers that we can't read. Dates, times and classes such as '-1' are words.
 _ALMOST_NUMBER = re.compile(
-    r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}-\d\d|\d+:\d\d|'[-+]?\d+'$)[-+−(<>~$€£' ]*[.,]?\d"
+    r"(?!\d+([-/.])\w+\1\d+|\d+ [^\W\d]+ \d{4}|\d{4}(-\d|[QM])\d|\d+:\d\d|'[-+]?\d+'$)[-+−(<>~$€£' ]*[.,]?\d"
 )
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]\d+$)")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -71,34 +73,30 @@ def read_lines(path: Path, comments: bool | None, unusual: dict[str, list[int]])
         last = ([text for _, text in head if not _is_comment(text)] or [text for _, text in head])[-20:]
         delimiter, count, heading, started = _delimiter(last), 0, TableRow(0, []), False
 
-        def split(text: str, quote: str | None = '"') -> list[str]:
-            """The last cell ends in a newline if a quote is left open."""
-            line = (text.strip(" \t\n") if delimiter == " " else text.rstrip("\n")) + "\n"
-            return next(csv.reader([line], delimiter=delimiter, quotechar=quote, skipinitialspace=True))
+        split = partial(_split, delimiter=delimiter)
 
         def is_sample(text: str) -> bool:
-            forms = (split(text), split(text, None))
-            return any(len(cells) == width and _has_number(cells) for cells in forms)
+            return any(len(cells) == width and _has_number(cells) for cells, _ in (split(text), split(text, None)))
 
         try:
-            width = usual_width([TableRow(0, split(text)) for text in last] or [heading])
+            width = usual_width([TableRow(0, split(text)[0]) for text in last] or [heading])
             lines = itertools.pairwise(itertools.chain(head, texts, [(0, "")]))
             for (count, text), (_, following) in lines:
                 if _is_comment(text) and (comments is not False or not is_sample(text)):
                     unusual["named with #" if comments is None and is_sample(text) else "comment"].append(count)
-                    heading = TableRow(count, [cell.strip() for cell in split(text.lstrip("# "))])
+                    heading = TableRow(count, split(text.lstrip("# "))[0])
                     continue
-                if (cells := split(text))[-1].endswith("\n"):
-                    # Between two whole samples a quote is a letter, as in word vectors.
-                    if is_sample(text) and (not following or is_sample(following)):
-                        cells = split(text, None)
-                    else:
-                        unusual["joined"].append(count)
-                while cells[-1].endswith("\n"):
+                cells, open_quote = split(text)
+                # Between two whole samples a quote is a letter, as in word vectors.
+                if open_quote and is_sample(text) and (not following or is_sample(following)):
+                    cells, open_quote = split(text, None)
+                unusual["joined"] += [count] * open_quote
+                while open_quote:
                     if not following:
                         raise csv.Error("its quote is never closed")
-                    cells, following = split(text := text + following), next(lines)[1][1]
-                if not any(cells := [cell.strip() for cell in cells]):
+                    text, following = text + following, next(lines)[1][1]
+                    cells, open_quote = split(text)
+                if not any(cells):
                     unusual["line of empty cells"].append(count)
                     continue
                 # A comment may head the columns, as numpy.savetxt's does.
@@ -111,8 +109,15 @@ def read_lines(path: Path, comments: bool | None, unusual: dict[str, list[int]])
             raise DataError(f"line {count or head[0][0]} can't be split into cells ({error})") from None
 
 
+def _split(text: str, quote: str | None = '"', *, delimiter: str) -> tuple[list[str], bool]:
+    """The cells, and whether a quote is left open."""
+    line = text.strip(" \t\n") if delimiter == " " else text
+    reader = csv.reader([line, ""], delimiter=delimiter, quotechar=quote, skipinitialspace=True)
+    return list(map(str.strip, next(reader))), reader.line_num > 1
+
+
 def _has_number(cells: Sequence[str]) -> bool:
-    return any(number(cell.strip().replace(",", "."), ".") is not None for cell in cells if cell)
+    return any(number(cell.replace(",", "."), ".") is not None for cell in cells if cell)
 
 
 def _is_comment(text: str) -> bool:
