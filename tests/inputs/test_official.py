@@ -38,14 +38,26 @@ def write_cifar(folder, images=COLOUR, labels=LABELS):
         archive.add(batches, batches.name)
 
 
-def write_idx(folder, rename=lambda name: f"{name}.gz"):
+def write_idx(folder, rename=lambda name: f"{name}.gz", grey=GREY):
     folder.mkdir(parents=True, exist_ok=True)
     for prefix, rows in (("train", slice(20)), ("t10k", slice(20, 24))):
-        images = struct.pack(">4i", 2051, *GREY[rows].shape) + GREY[rows].tobytes()
+        images = struct.pack(">4i", 2051, *grey[rows].shape) + grey[rows].tobytes()
         labels = struct.pack(">2i", 2049, len(LABELS[rows])) + LABELS[rows].tobytes()
         for stem, data in ((f"{prefix}-images-idx3-ubyte", images), (f"{prefix}-labels-idx1-ubyte", labels)):
             path = folder / rename(stem)
-            path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+            path.write_bytes(gzip.compress(data, mtime=0) if path.suffix == ".gz" else data)
+
+
+def publish(monkeypatch, kind, folder):
+    """Give a data set the checksums of the files in `folder`."""
+    release = official.RELEASES[kind]
+    packed = {name: (folder / name).read_bytes() for name in release.checksums}
+    checksums, unpacked = (
+        {name: hashlib.sha256(form(data)).hexdigest() for name, data in packed.items()}
+        for form in (bytes, gzip.decompress)
+    )
+    changed = dataclasses.replace(release, checksums=checksums, unpacked_checksums=unpacked)
+    monkeypatch.setitem(official.RELEASES, kind, changed)
 
 
 def load(kind, folder, **settings):
@@ -128,14 +140,10 @@ def mirror(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("kind", "images"), [("cifar10", COLOUR), ("fashion_mnist", GREY)], ids=["cifar", "idx"])
 def test_download_happens_once(tmp_path, mirror, monkeypatch, kind, images):
     url, requests = mirror
-    release = official.RELEASES[kind]
-    checksums = {
-        name: hashlib.sha256((tmp_path / "served" / name).read_bytes()).hexdigest() for name in release.checksums
-    }
-    monkeypatch.setitem(official.RELEASES, kind, dataclasses.replace(release, checksums=checksums))
+    publish(monkeypatch, kind, tmp_path / "served")
     for _ in range(2):
         assert_holds(load(kind, tmp_path / "cache", download=True, url=url), images)
-    assert requests == [f"/{name}" for name in checksums]
+    assert requests == [f"/{name}" for name in official.RELEASES[kind].checksums]
 
 
 @pytest.mark.parametrize(("suffix", "message"), [("", "SHA256 hash .* does not match"), ("/nowhere", "404")])
@@ -143,3 +151,26 @@ def test_a_bad_download_leaves_nothing(tmp_path, mirror, suffix, message):
     with pytest.raises(UsageError, match=f"downloading .* failed: .*{message}"):
         load("cifar10", tmp_path / "cache", download=True, url=mirror[0] + suffix)
     assert not list((tmp_path / "cache").iterdir())
+
+
+@pytest.mark.parametrize("rename", [str, lambda name: f"{name}.gz"], ids=["unpacked", "packed"])
+def test_two_data_sets_in_one_folder_neither_read_nor_replace_each_other(tmp_path, mirror, monkeypatch, rename):
+    (url, requests), root, digits = mirror, tmp_path / "root", 255 - GREY
+    write_idx(tmp_path / "digits", grey=digits)
+    publish(monkeypatch, "mnist", tmp_path / "digits")
+    publish(monkeypatch, "fashion_mnist", tmp_path / "served")
+    write_idx(root, rename, digits)
+
+    with pytest.raises(UsageError, match=r"is a file of mnist, by its checksum.*download:true"):
+        load("fashion_mnist", root)
+    assert_holds(load("fashion_mnist", root, download=True, url=url), GREY)
+    assert (root / "FashionMNIST/raw/train-images-idx3-ubyte.gz").is_file()
+    requests.clear()
+    assert_holds(load("mnist", root, download=True, url=url), digits)
+    assert requests == []
+
+
+def test_files_without_the_published_checksums_are_read_with_a_warning(tmp_path):
+    write_idx(tmp_path)
+    (warning,) = describe_input("mnist", {"kind": "mnist", "folder": str(tmp_path)}).warnings
+    assert "lacks the checksum of mnist's file" in warning

@@ -7,7 +7,7 @@ import yaml
 import spectral_core as sc
 from spectral_core.simulation import simulate
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs import assumption_warning, describe_input, draw_samples, input_law, load_dataset
+from spectral_workflows.inputs import Samples, assumption_warning, describe_input, draw_samples, input_law, load_dataset
 from spectral_workflows.inputs.distributions import DISTRIBUTIONS
 
 CONF = Path(__file__).parents[2] / "conf" / "input"
@@ -22,8 +22,9 @@ def draw(spec, n, gamma0=None, remove_pcs=0, seed=0):
     return draw_samples(spec, load_dataset(spec), n, gamma0, remove_pcs, np.random.SeedSequence(seed))
 
 
-def warning(x):
-    return assumption_warning(simulate(x, [1], "tanh", 0, kernels=["ck"]).orthonormality(0), len(x))
+def warning(x, samples=None):
+    measured = simulate(x, [1], "tanh", 0, kernels=["ck"]).orthonormality(0)
+    return assumption_warning(measured, len(x), samples or Samples(x, None, np.arange(len(x))))
 
 
 @pytest.fixture
@@ -151,3 +152,36 @@ def test_cifar_is_reported_until_its_leading_pcs_are_removed(data_folder):
     spec = describe_input(str(data_folder / "cifar10-first4000.npz"), {})
     assert "grid.remove_pcs" in warning(draw(spec, 600).x)
     assert warning(draw(spec, 600, remove_pcs=10).x) == ""
+
+
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+def test_standardised_features_have_no_units(from_file, scale):
+    raw = np.column_stack([RAW * scale, np.full(40, 0.1)])
+    samples = draw(from_file(raw, standardize=True, center="none", unit_norm=False), 30)
+    x_test, test_rows = samples.held_out()
+    drawn = RAW[samples.rows]
+    expected = np.column_stack([(RAW - drawn.mean(axis=0)) / drawn.std(axis=0), np.zeros(40)])
+    # Round-off, in numbers of size 1.
+    np.testing.assert_allclose(samples.x, expected[samples.rows], atol=1e-13)
+    np.testing.assert_allclose(x_test, expected[test_rows], atol=1e-13)
+
+
+@pytest.mark.parametrize("size", [8, 1000])
+def test_one_large_column_is_named_in_place_of_the_pcs_and_both_cures_work(from_file, size):
+    raw = np.random.default_rng(0).normal(size=(400, 100))
+    raw[:, 7] = size
+    raw[::2, 7] *= -1
+    samples = draw(from_file(raw), 400)
+    message = warning(samples.x, samples)
+    assert "column 7 (counting from 0) holds" in message and "PCs" not in message
+    for cure in ({"standardize": True}, {"skip_columns": 7}):
+        samples = draw(from_file(raw, **cure), 400)
+        assert warning(samples.x, samples) == ""
+
+
+@pytest.mark.parametrize(("distinct", "noise"), [(599, 0), (300, 0.1), (5, 0.01)])
+def test_repeated_samples_are_counted_and_not_blamed_on_the_pcs(distinct, noise):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(distinct, 300))[np.arange(600) % distinct] + noise * rng.normal(size=(600, 300))
+    message = warning(x / np.linalg.norm(x, axis=1, keepdims=True))
+    assert message.startswith(f"{600 - distinct} of the 600 samples drawn repeat") and "PCs" not in message

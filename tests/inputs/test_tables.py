@@ -1,5 +1,7 @@
 """CSV and TSV files as people save them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -172,3 +174,106 @@ def test_a_table_past_the_size_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(dataset, "LARGEST_BYTES", 100)
     with pytest.raises(UsageError, match="more than the limit"):
         read(PLAIN)
+
+
+@pytest.fixture
+def describe(tmp_path):
+    def describe(text, **settings):
+        (tmp_path / "data.csv").write_text(text)
+        return describe_input(str(tmp_path / "data.csv"), settings)
+
+    return describe
+
+
+NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 6)).round(3)).add_prefix("f")
+COUNTS = pd.DataFrame(np.random.default_rng(0).integers(1, 11, size=(40, 6))).add_prefix("f")
+SHUFFLED = np.random.default_rng(0).permutation(40)
+
+
+def with_column(frame, position, values):
+    frame = frame.copy()
+    frame.insert(position, "odd", values)
+    return frame.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "settings"),
+    [
+        (with_column(NOISE, 3, NOISE.f0 * 50), "'odd' holds 9.% of the samples' energy.*skip_columns:3", {}),
+        (with_column(NOISE + 99, 3, NOISE.f0), "'odd' holds 8.% of the samples' energy", {}),
+        (with_column(NOISE * 99, 3, SHUFFLED), "'odd' looks like a record number.*skip_columns:3", {}),
+        (with_column(COUNTS * 9, 6, SHUFFLED), "'odd' looks like a record number", {}),
+        (with_column(COUNTS, 0, np.arange(40) // 3), "'odd' looks like a record number", {"label_column": "none"}),
+        (with_column(NOISE, 3, SHUFFLED % 2), "'odd' looks like a class.*label_column:3", {}),
+        (with_column(COUNTS, 0, SHUFFLED % 3 + 1), "'odd' looks like a class", {}),
+    ],
+    ids=["units", "offset", "id inside", "id last", "subject", "class inside", "class first"],
+)
+def test_a_doubtful_column_is_named_until_it_is_left_out(describe, text, message, settings):
+    spec = describe(text, **settings)
+    assert spec.features == 7 and len(spec.warnings) == 1 and re.search(message, spec.warnings[0])
+    spec = describe(text, skip_columns="odd", **settings)
+    assert (spec.features, spec.warnings) == (6, ())
+
+
+@pytest.mark.parametrize("frame", [NOISE, COUNTS, COUNTS % 2 + 1, COUNTS * 25 + SHUFFLED[:, None] % 7])
+def test_columns_that_are_all_alike_are_not_doubted(describe, frame):
+    assert not [each for each in describe(frame.to_csv(index=False), center="none").warnings if "column" in each]
+
+
+def test_features_can_be_named_outright(read, describe):
+    text = FRAME.assign(weight=[f"{i} kg" for i in Y], kind=WORDS, year=2020).to_csv(index=False)
+    data = read(text, feature_columns=["c", 0])
+    np.testing.assert_array_equal(data.x, X[:, [0, 2]])
+    assert data.labels.tolist() == Y
+    with pytest.raises(UsageError, match=r"'1 kg', not a number.* skip_columns:3"):
+        read(text)
+    np.testing.assert_array_equal(read(text, skip_columns=[3, "year"]).x, X)
+    with pytest.raises(UsageError, match="'kind' holds text"):
+        read(text, feature_columns=["a", "kind"])
+    assert describe(NOISE.to_csv(), feature_columns=[1, 2, 3, 4]).parameters == {"feature_columns": "range(1,5)"}
+
+
+def test_bad_rows_are_dropped_and_counted(describe):
+    bad = "1,?,3,0\n0,0,0,1\n2,2,2,1\n1,inf,3,0\n1,2,3,\n1,#DIV/0!,3,1\n"
+    spec = describe(FRAME.assign(label=Y).to_csv(index=False) + bad, drop_bad_rows=True)
+    assert "6 bad samples dropped, the first in line 7" in spec.summary
+    assert spec.content_hash == describe(FRAME.assign(label=Y).to_csv(index=False)).content_hash
+    assert not spec.real_labels
+
+
+def test_an_empty_column_is_not_blamed_on_the_samples(read):
+    text = FRAME.assign(later=np.nan).to_csv(index=False)
+    with pytest.raises(UsageError, match=r"in column 'later' \(the first of 5\): set skip_columns:\[3\] to"):
+        read(text, drop_bad_rows=True)
+    np.testing.assert_array_equal(read(text, skip_columns=[3]).x, X)
+
+
+def test_every_line_below_the_first_sample_is_accounted_for(describe):
+    lines = FRAME.assign(remark=["one\ntwo", "ends\n", "", "a", "b"]).to_csv(index=False)
+    spec = describe(lines + "# the end\n,,,\n")
+    assert (
+        "5 samples" in spec.summary
+        and "comment left out on line 9; line of empty cells left out on line 10" in spec.summary
+    )
+    assert "a quote on line 2 and 1 more joins the next line" in spec.warnings[0]
+    with pytest.raises(UsageError, match=r"line 7 .*its quote is never closed"):
+        describe(HEADED + '1,"2\n3\n')
+
+
+def test_word_vectors_keep_every_word(describe):
+    words = ["the", ",", '"', "#", "?", "nan", "1,000", '""', "The", "#tag", "'", "|", ";", "a\xa0b", "of", '"x']
+    text = "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in zip(words, NOISE.to_numpy(), strict=False))
+    assert "line 5 and 1 more: set comments:false" in describe("400000 6\n" + text).warnings[0]
+    spec = describe("400000 6\n" + text, comments=False)
+    np.testing.assert_array_equal(load_dataset(spec).x, NOISE[:16])
+    assert (spec.warnings, spec.distinct_labels) == ((), 0)
+    with pytest.raises(UsageError, match="all start with #"):
+        describe("#f00,255,0,0\n#0f0,0,255,0\n")
+
+
+def test_a_lone_column_of_true_and_false_is_the_labels(read):
+    text = FRAME.assign(sick=np.array(Y) > 0).to_csv(index=False)
+    assert read(text).labels.tolist() == [1, 0, 1, 1, 0]
+    assert read(text, label_column="none").x.shape == (5, 3)
+    assert read(text, feature_columns=[0, 1, 2, 3]).x[:, 3].tolist() == [1, 0, 1, 1, 0]
