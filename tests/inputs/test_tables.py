@@ -206,8 +206,13 @@ def with_column(frame, position, values):
         (with_column(COUNTS, 0, np.arange(40) // 3), "'odd' looks like a record number", {"label_column": "none"}),
         (with_column(NOISE, 3, SHUFFLED % 2), "'odd' looks like a class.*label_column:3", {}),
         (with_column(COUNTS, 0, SHUFFLED % 3 + 1), "'odd' looks like a class", {}),
+        (
+            with_column(NOISE.assign(y=NOISE.f0), 6, SHUFFLED % 5),
+            "'odd' looks like a class.*label_column:7 to keep",
+            {},
+        ),
     ],
-    ids=["units", "offset", "id inside", "id last", "subject", "class inside", "class first"],
+    ids=["units", "offset", "id inside", "id last", "subject", "class inside", "class first", "second class"],
 )
 def test_a_doubtful_column_is_named_until_it_is_left_out(describe, text, message, settings):
     spec = describe(text, **settings)
@@ -218,7 +223,12 @@ def test_a_doubtful_column_is_named_until_it_is_left_out(describe, text, message
 
 @pytest.mark.parametrize("frame", [NOISE, COUNTS, COUNTS % 2 + 1, COUNTS * 25 + SHUFFLED[:, None] % 7])
 def test_columns_that_are_all_alike_are_not_doubted(describe, frame):
-    assert not [each for each in describe(frame.to_csv(index=False), center="none").warnings if "column" in each]
+    assert not [each for each in describe(frame.to_csv(index=False), center="none").warnings if "repeat" not in each]
+
+
+def test_a_second_column_with_a_name_for_labels_is_named(describe):
+    (warning,) = describe(NOISE.assign(y=NOISE.f0, target=NOISE.f1).to_csv(), label_column="y").warnings
+    assert "'target' has a name for labels" in warning
 
 
 def test_features_can_be_named_outright(read, describe):

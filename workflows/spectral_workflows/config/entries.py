@@ -14,7 +14,7 @@ from spectral_workflows.grid.limits import MAX_CELLS
 def listed(setting: str, value: Any) -> list[Any]:
     """``value`` as a list, with its ranges written out. YAML leaves ``a,b`` as text, so that is read here."""
     if isinstance(value, str) and "," in value and not names_a_file(value):
-        value = parse_value(value)
+        value = parse_value(value, setting)
     entries = []
     for item in value if isinstance(value, list) else [value]:
         numbers = expand_range(setting, item) if isinstance(item, str) else None

@@ -23,6 +23,7 @@ _OPTIONS += ("submit_command_extra", "cancel_command_extra")
 _NOT_TEXT = {
     **dict.fromkeys((*SINGLE, *_TIMES, *_NAMES, *_OPTIONS, "directives"), _NEVER),
     **dict.fromkeys(("label_column", "index_column", "prologue"), _PLAIN_INTEGER),
+    **dict.fromkeys(("feature_columns", "skip_columns"), _PLAIN_INTEGER),
     "classes": r"[+-]?\d+",
     "figures": "(?i)true|false|yes|no|on|off",
 }

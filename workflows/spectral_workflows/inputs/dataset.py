@@ -243,5 +243,7 @@ def _cure(bad: Array, finite: Array, columns: Sequence[Column]) -> str:
     gaps = np.flatnonzero(share > 0.5 if share.max() > 0.5 else share > 0)
     cures = [] if bad.all() else ["drop_bad_rows:true to drop such samples"]
     if 0 < len(gaps) < len(columns) and bad.mean() > 0.5:
-        cures.append(f"skip_columns:[{','.join(str(columns[c].position) for c in gaps)}] to leave out such columns")
+        cures.append(
+            f"skip_columns:[{','.join(str(columns[c].position) for c in gaps.tolist())}] to leave out such columns"
+        )
     return f"set {', or '.join(cures)}" if cures else "no sample can be used"

@@ -32,6 +32,6 @@ def read_matlab(path: Path, array: str | None = None, labels: str | None = None)
         stored = {}
         for name, shape, kind in io.whosmat(path, chars_as_strings=False):
             # A matrix of letters is loaded as a word for each row.
-            sizes = (shape[:-1], 4 * shape[-1]) if kind == "char" else (shape, _ITEM_SIZES.get(kind, 0))
-            stored[name] = Stored(*sizes, partial(load, name, kind))
+            size = 4 * shape[-1] if kind == "char" else _ITEM_SIZES.get(kind, 0)
+            stored[name] = Stored(shape[:-1] if kind == "char" else shape, size, partial(load, name, kind))
         return choose_arrays(stored, array, labels)

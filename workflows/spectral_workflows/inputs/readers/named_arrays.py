@@ -76,5 +76,5 @@ def load_array(stored: Stored) -> Array:
     check_size(math.prod(stored.shape) * stored.itemsize)
     values = np.asarray(stored.load())
     if values.dtype.kind == "V" and values.itemsize == 2 and values.dtype.names is None:
-        return np.left_shift(values.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        values = np.left_shift(values.view("<u2"), 16, dtype=np.uint32).view(np.float32)
     return values

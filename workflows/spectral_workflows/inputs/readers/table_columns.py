@@ -10,7 +10,7 @@ import numpy as np
 from spectral_workflows.checks import Check, of_type
 from spectral_workflows.inputs import selection
 from spectral_workflows.inputs.dataset import Array, Column, Contents, DataError, check_size, listing
-from spectral_workflows.inputs.readers.table_doubts import doubts_about, refusal_of
+from spectral_workflows.inputs.readers.table_doubts import doubts_about, named_like_labels, refusal_of
 from spectral_workflows.inputs.selection import Columns, positions
 
 _column = of_type("a column's name or position", str, int)
@@ -71,7 +71,7 @@ def choose_columns(
     words = table.texts.keys() - truths
 
     # Spreadsheets write empty columns around a table.
-    empty = np.isnan(values).all(axis=0)
+    empty = np.asarray(np.isnan(values).all(axis=0))
     used = [c for c in range(width) if c in words or c in table.faults or not empty[c] or table.column(c).name]
     free = [c for c in used if c not in (index, label) and c not in skipped and c not in chosen]
     # A kernel matrix is symmetric, and a lone column is the data.
@@ -109,7 +109,8 @@ def choose_columns(
     labels = None if label is None else _words(table.texts[label]) if label in table.texts else values[:, label]
 
     guessed = [] if chosen else [table.column(c) for c in features if c not in truths]
-    guess = "none" if label is None else label
+    present = None if label_column is not None else "none" if label is None else label
+    named_too = [] if label_column == "none" else [each for each in guessed if each.position in named]
     may_be_first = index_column is None and features[0] == used[0]
     return Contents(
         x,
@@ -117,9 +118,7 @@ def choose_columns(
         lines=table.lines,
         columns=[table.column(c) for c in features],
         notes=tuple(notes),
-        doubts=doubts_about(
-            values, guessed, index_column != "none", None if label_column is not None or named else guess
-        ),
+        doubts=doubts_about(values, guessed, index_column != "none", present) | dict(map(named_like_labels, named_too)),
         refusal=refusal_of(values, guessed, may_be_first, label_column is None and label is None),
     )
 

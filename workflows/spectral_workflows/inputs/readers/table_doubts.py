@@ -11,7 +11,7 @@ from spectral_workflows.inputs.readers.table_lines import SAMPLE_LINES
 def doubts_about(table: Array, features: Sequence[Column], records: bool, label: int | str | None) -> dict[Column, str]:
     """Classes take few values, and record numbers many or rising ones. Either must be unlike most other features.
 
-    `label` is the value of label_column that gives the present labels, or None if those are beyond doubt.
+    `label` is the value of label_column that gives the present labels, or None if the user chose them.
     """
     x = spaced_rows(table)[:, [column.position for column in features]]
     x = x[np.isfinite(x).all(axis=1)]
@@ -37,15 +37,17 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, label:
 
     like_class = [c for c in np.flatnonzero(few).tolist() if label is not None and unlike(c, few)]
     like_record = [c for c in np.flatnonzero(many | rising).tolist() if records and (rising[c] or unlike(c, many))]
-    return {
-        features[c]: f"looks like a record number, but is read as a feature: set skip_columns:{features[c].position} "
-        "to leave it out, or list it in feature_columns"
-        for c in like_record
-    } | {
-        features[c]: f"looks like a class, but is read as a feature: set label_column:{features[c].position} "
-        f"if it holds the labels, or else label_column:{label}"
-        for c in like_class[::-1]
-    }
+    doubts = {features[c]: _doubt("looks like a record number", features[c]) for c in like_record}
+    for column in (features[c] for c in reversed(like_class)):
+        doubts[column] = (
+            f"looks like a class, but is read as a feature: set label_column:{column.position} if it holds the labels, "
+            f"skip_columns:{column.position} to leave it out, or label_column:{label} to keep it"
+        )
+    return doubts
+
+
+def named_like_labels(column: Column) -> tuple[Column, str]:
+    return column, _doubt("has a name for labels", column)
 
 
 def refusal_of(table: Array, features: Sequence[Column], may_be_index: bool, may_be_label: bool) -> str:
@@ -69,6 +71,13 @@ def refusal_of(table: Array, features: Sequence[Column], may_be_index: bool, may
             f"as in {{path:FILE,{setting}:{column.position}}}"
         )
     return ""
+
+
+def _doubt(why: str, column: Column) -> str:
+    return (
+        f"{why}, but is read as a feature: set skip_columns:{column.position} to leave it out, "
+        "or list it in feature_columns"
+    )
 
 
 def _within(values: Array, others: Array) -> float:
