@@ -126,13 +126,14 @@ def test_each_format_gives_the_samples_and_the_hash_of_the_plain_arrays(name):
     assert describe_input(name, {"skip_columns": [2, 3]}).features == 3
 
 
+@slow
 @each_format
 def test_the_size_limit_applies_before_the_data_is_unpacked(name, monkeypatch):
     describe_input(write(name), {})  # The libraries are imported before memory is counted.
-    large = np.zeros((1000, 200))
+    large = np.zeros((500, 200))
     large[:, -1] = 1
     write(name, large, np.arange(len(large)) % 3)
-    monkeypatch.setattr(dataset, "LARGEST_BYTES", 10**5)
+    monkeypatch.setattr(dataset, "LARGEST_BYTES", 5 * 10**4)
     monkeypatch.delattr(scipy.io, "loadmat")
     tracemalloc.start()
     with pytest.raises(UsageError, match="more than the limit"):

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,30 +120,14 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str, drop_
             x_test, test_labels = x_test[test_rows], test_labels[test_rows]
 
     columns = contents.columns or list(map(Column, range(x.shape[1])))
-    dropped = []
-
-    def usable(what: str, part: Contents, rows: Array) -> Array | slice:
-        faults = _faults(part, center, drop_bad_rows)
-        if not (bad := np.any(list(faults.values()), axis=0)).any():
-            return slice(None)
-        fault, found = next((fault, found) for fault, found in faults.items() if found.any())
-        first, finite = int(found.argmax()), np.isfinite(part.x)
-        if drop_bad_rows and not bad.all():
-            dropped.append(
-                f"{bad.sum()} bad {what}{'s' * int(bad.sum() > 1)} dropped, the first in {part.place(rows[bad][0])}"
-            )
-            return np.asarray(~bad)
-        message = f"the {what} in {part.place(rows[first])} {fault}"
-        message += "" if finite[first].all() else f", in {columns[finite[first].argmin()]}"
-        message += f" (the first of {found.sum()})" if found.sum() > 1 else ""
-        raise DataError(f"{message}: {_cure(bad, finite, columns)}")
-
-    kept = usable("sample", Contents(x, labels, lines=contents.lines), rows)
+    usable = partial(_usable_rows, center=center, drop=drop_bad_rows)
+    kept, dropped = usable("sample", Contents(x, labels, lines=contents.lines, columns=columns), rows)
     x, labels, rows = x[kept], None if labels is None else labels[kept], rows[kept]
     if x_test is None or not len(x_test):
         x_test = test_labels = None
     else:
-        kept = usable("test sample", Contents(x_test, test_labels), test_rows)
+        kept, test_dropped = usable("test sample", Contents(x_test, test_labels, columns=columns), test_rows)
+        dropped += test_dropped
         x_test, test_labels = x_test[kept], None if test_labels is None else test_labels[kept]
     if dropped:
         # Whole numbers are classes once the missing ones are gone.
@@ -155,7 +140,7 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str, drop_
         labels, class_names = np.searchsorted(names, labels), names.tolist()
         test_labels = None if test_labels is None else np.searchsorted(names, test_labels)
     shape = _image_shape(contents.x.shape[1:])
-    return Dataset(x, labels, x_test, test_labels, shape, tuple(class_names), columns, rows, tuple(dropped))
+    return Dataset(x, labels, x_test, test_labels, shape, tuple(class_names), columns, rows, dropped)
 
 
 def spaced_rows(x: Array) -> Array:
@@ -217,6 +202,24 @@ def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
     return [present[name] for name in classes]
 
 
+def _usable_rows(
+    what: str, part: Contents, rows: Array, center: str, drop: bool
+) -> tuple[Array | slice, tuple[str, ...]]:
+    """Those to keep, and a note of any dropped. `rows` are the places of `part`'s samples in the file."""
+    faults = _faults(part, center, drop)
+    bad = np.asarray(np.any(list(faults.values()), axis=0))
+    if not (count := int(bad.sum())):
+        return slice(None), ()
+    if drop and count < len(bad):
+        return ~bad, (f"{count} bad {what}{'s' * (count > 1)} dropped, the first in {part.place(rows[bad][0])}",)
+    fault, found = next((fault, found) for fault, found in faults.items() if found.any())
+    first, finite, columns = int(found.argmax()), np.isfinite(part.x), part.columns or ()
+    message = f"the {what} in {part.place(rows[first])} {fault}"
+    message += "" if finite[first].all() else f", in {columns[finite[first].argmin()]}"
+    message += f" (the first of {found.sum()})" if found.sum() > 1 else ""
+    raise DataError(f"{message}: {_cure(bad, finite, columns)}")
+
+
 def _faults(part: Contents, center: str, dropping: bool) -> dict[str, Array]:
     """The rows that have each fault. With the features' means taken off, no row is special."""
     lowest, highest = part.x.min(axis=1), part.x.max(axis=1)
@@ -246,4 +249,4 @@ def _cure(bad: Array, finite: Array, columns: Sequence[Column]) -> str:
         cures.append(
             f"skip_columns:[{','.join(str(columns[c].position) for c in gaps.tolist())}] to leave out such columns"
         )
-    return f"set {', or '.join(cures)}" if cures else "no sample can be used"
+    return f"set {', or '.join(cures)}" if cures else "as it is, no sample can be used"
