@@ -22,7 +22,7 @@ def read_hdf5(path: Path, array: str | None = None, labels: str | None = None) -
         if "MATLAB_sparse" in item.attrs:
             shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
             stored[name] = Stored(shape, 8, partial(_load_sparse, item, shape))
-        elif hasattr(item, "dtype") and item.shape and not name.startswith("#") and item.parent.name[1:] not in stored:
+        elif getattr(item, "shape", ()) and not name.startswith("#") and item.parent.name[1:] not in stored:
             # MATLAB lays its arrays out by columns, so HDF5 sees them transposed.
             order = -1 if "MATLAB_class" in item.attrs else 1
             stored[name] = Stored(item.shape[::order], item.dtype.itemsize, partial(_load, item))
