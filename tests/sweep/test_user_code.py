@@ -126,8 +126,7 @@ def test_a_library_of_another_environment_is_not_the_users_code(tmp_path):
 @pytest.mark.parametrize("folder", ["modules/lib/site-packages", "target"])
 def test_a_library_on_pythonpath_is_not_the_users_code(folder, tmp_path, monkeypatch):
     """Else all of NumPy would be hashed, and sent to the workers, with each function that uses it."""
-    from spectral_workflows.user_code import is_users_file
-
+    is_users_file = user_code.is_users_file
     library = tmp_path / folder
     (library / "some_dist-1.dist-info").mkdir(parents=True)
     if folder == "target":

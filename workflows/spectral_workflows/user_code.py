@@ -11,11 +11,12 @@ import linecache
 import os
 import pickle
 import pkgutil
+import re
 import site
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -86,6 +87,7 @@ def is_users_file(file: str | None) -> bool:
     libraries = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]
     path = Path(file or "")
     # PYTHONPATH or a .pth file can add another environment's libraries, as a cluster's module system does.
+    libraries += [each for folder in sys.path if path.is_relative_to(folder) for each in _installed_in(folder)]
     installed = {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, libraries))
     return path.suffix == ".py" and not installed
 
@@ -95,6 +97,14 @@ def first_line(error: BaseException) -> str:
 
 
 _unpickled = lru_cache(maxsize=1024)(pickle.loads)
+
+
+@cache
+def _installed_in(folder: str) -> set[str]:
+    """The packages and modules that an installer put in a folder of any name, as with `pip install --target`."""
+    records = [] if folder.endswith("-packages") else Path(folder).glob("*.dist-info/RECORD")
+    lines = [line for record in records for line in record.read_text(encoding="utf-8").splitlines()]
+    return {os.path.join(folder, top) for top in {re.split("[/,]", line)[0] for line in lines} - {"", ".."}}
 
 
 def _sources(path: str) -> dict[str, dict[Path, bytes]]:
