@@ -28,7 +28,7 @@ def follow(page, settings=None):
     A block that starts with a file's name in a comment is saved as that file. A `text` block holds lines that the
     block before it must have printed. Commands that need the network or a site's own machines stand in `bash` blocks.
     """
-    names, printed, files = {}, "", []
+    names, printed, files = {}, None, []
     for language, text in blocks(page):
         if file := _FILE_NAME.match(text):
             files.append(Path(file[1]))
@@ -41,8 +41,10 @@ def follow(page, settings=None):
             printed = out.getvalue()
         elif language == "sh" and settings is not None:
             printed = "".join(_run(line, settings) for line in text.replace("\\\n", " ").splitlines())
-        elif language == "text" and settings is not None:
+        elif language == "text" and printed is not None:
             assert_printed(text, printed)
+        else:
+            printed = None
     for file in files:
         sys.modules.pop(file.stem, None)
     return names
