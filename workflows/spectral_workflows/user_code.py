@@ -82,6 +82,14 @@ def unpack(packed: bytes) -> Any:
     return value
 
 
+def loaded_files() -> Iterator[tuple[Path, Path, bytes]]:
+    """The user's files as `load` read them: the folder from which each is imported, its path, and its text."""
+    for top, files in _imported.items():
+        if spec := _spec(top):
+            for place in map(Path, spec.submodule_search_locations or [spec.origin]):
+                yield from ((place.parent, file, text) for file, text in files.items() if file.is_relative_to(place))
+
+
 def is_users_file(file: str | None) -> bool:
     """Whether it is Python source outside the installed libraries."""
     libraries = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)]

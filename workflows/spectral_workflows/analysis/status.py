@@ -1,46 +1,118 @@
-"""What `kernel-spectra status` reports."""
+"""What `kernel-spectra status` reports, of a store and of its shards that are not merged yet."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from spectral_workflows.analysis.arrays import latest_array
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.layout import FORMAT_VERSION
+from spectral_workflows.store.location import Location, check_location
 from spectral_workflows.store.lock import Holder
-from spectral_workflows.store.progress import progress_of
+from spectral_workflows.store.progress import Progress, progress_of
 from spectral_workflows.store.salvage import check_quickly
+from spectral_workflows.store.shards import despite_merges, shards_folder
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.storage.base import reporting
 
 EXAMPLE_COLUMNS = ("activation", "depth", "input", "n", "seed")
 
 
-def store_status(snapshot: Snapshot) -> dict[str, Any]:
-    """Counts of cells, the causes of failure from the commonest down, and the runs from the oldest on."""
-    check_quickly(snapshot)
-    progress = progress_of(snapshot)
-    causes = progress.failed.error.value_counts()
-    examples = progress.failed.drop_duplicates("error")
-    details = snapshot.frame(["error", *EXAMPLE_COLUMNS], examples.index.to_numpy()).reset_index().set_index("error")
+@dataclass(frozen=True)
+class _Part:
+    """What is kept of one store, so that a thousand shards need not be open together."""
+
+    format_version: int
+    rows: int
+    superseded_rows: int
+    progress: Progress
+    #: `key`, `error` and the `EXAMPLE_COLUMNS` of one row for each failed cell.
+    failed: pd.DataFrame
+    runs: dict[str, dict[str, Any]]
+    writer: Holder | None
+
+
+def store_status(location: Location) -> dict[str, Any]:
+    """Counts of cells, the causes of failure from the commonest down, the shards, and the runs from the oldest on."""
+    store = check_location(location)
+    # The store is read last, so that rows which a merge moves meanwhile are seen twice rather than never.
+    shards = despite_merges(store, lambda stores: [part for each in stores if (part := _read(each))])
+    merged = _read(store)
+    if not merged and not shards:
+        raise UsageError(f"there is no store at {store}")
+    parts = [*([merged] if merged else []), *sorted(shards, key=lambda part: [*part.runs][-1:])]
+    done, failed = _done_and_failed(parts)
+    runs = _runs(parts)
+    array = latest_array(runs, {part.writer.run for part in shards if part.writer})
     return {
-        "store": snapshot.storage.location,
-        "format_version": snapshot.layout.attrs["format_version"],
-        "rows": len(snapshot.current),
-        "superseded_rows": snapshot.layout.rows - len(snapshot.current),
-        "done": progress.done,
-        "failed": len(progress.failed),
-        "to_do": progress.to_do,
-        "writer": _writer(snapshot),
-        "failures": [
-            {"error": error, "cells": count, "example": example}
-            for (error, count), example in zip(
-                causes.items(), details.loc[causes.index].to_dict("records"), strict=True
-            )
-        ],
-        "runs": [
-            {**record, "computed": progress.computed_by_run.get(run, 0), "left": progress.left_by_run.get(run, 0)}
-            for run, record in snapshot.runs.items()
-        ],
+        "store": store,
+        "format_version": merged.format_version if merged else FORMAT_VERSION,
+        "rows": merged.rows if merged else 0,
+        "superseded_rows": merged.superseded_rows if merged else 0,
+        "done": done,
+        "failed": len(failed),
+        "to_do": sum(shard["left"] or 0 for shard in array) if array or not merged else merged.progress.to_do,
+        "writer": str(merged.writer) if merged and merged.writer else None,
+        # A row's number would not say which store it is in.
+        "failures": _causes(failed if shards else failed.reset_index()),
+        "shards": array,
+        "shards_folder": shards_folder(store),
+        "unmerged_rows": sum(part.rows for part in shards),
+        "runs": runs,
     }
 
 
-def _writer(snapshot: Snapshot) -> str | None:
+def _read(location: str) -> _Part | None:
+    if (snapshot := Snapshot.find(location)) is None:
+        return None
+    writer = _writer(snapshot)
+    check_quickly(snapshot)
+    progress, rows = progress_of(snapshot), len(snapshot.current)
+    failed = snapshot.frame(["key", "error", *EXAMPLE_COLUMNS], progress.failed.index.to_numpy())
+    runs = {
+        run: {**record, "computed": progress.computed_by_run.get(run, 0), "left": progress.left_by_run.get(run, 0)}
+        for run, record in snapshot.runs.items()
+    }
+    version = snapshot.layout.attrs["format_version"]
+    return _Part(version, rows, snapshot.layout.rows - rows, progress, failed, runs, writer)
+
+
+def _writer(snapshot: Snapshot) -> Holder | None:
     with reporting("read", snapshot.storage):
         holder = Holder.decode(snapshot.storage.holder() or b"")
-    return None if holder is None or holder.is_alive() is False else str(holder)
+    return None if holder is None or holder.is_alive() is False else holder
+
+
+def _runs(parts: Sequence[_Part]) -> list[dict[str, Any]]:
+    """Oldest first. A run whose rows were copied is taken from the store that has most of them."""
+    copies = sorted((run for part in parts for run in part.runs.values()), key=lambda run: run["computed"])
+    return sorted({run["run"]: run for run in copies}.values(), key=lambda run: run["started"])
+
+
+def _done_and_failed(parts: Sequence[_Part]) -> tuple[int, pd.DataFrame]:
+    """A cell that is in several stores counts once, as the last of them has it."""
+    if len(parts) == 1:
+        return parts[0].progress.done, parts[0].failed
+    groups = [keys for part in parts for keys in (part.progress.done_keys, part.progress.unfinished_keys)]
+    group_numbers = np.repeat(np.arange(len(groups)), [len(keys) for keys in groups])
+    keys, last = np.unique(np.concatenate(groups)[::-1], return_index=True)
+    last_part, unfinished = np.divmod(group_numbers[::-1][last], 2)
+
+    def still_failed(number: int, failed: pd.DataFrame) -> NDArray[np.bool_]:
+        return np.asarray(last_part[np.searchsorted(keys, failed.key.str.encode("utf-8").to_numpy(bytes))] == number)
+
+    failed = [part.failed[still_failed(number, part.failed)] for number, part in enumerate(parts) if len(part.failed)]
+    return int((unfinished == 0).sum()), pd.concat(failed) if failed else parts[0].failed
+
+
+def _causes(failed: pd.DataFrame) -> list[dict[str, Any]]:
+    counts = failed.error.value_counts()
+    examples = failed.drop_duplicates("error").set_index("error").drop(columns="key")
+    return [
+        {"error": error, "cells": count, "example": example}
+        for (error, count), example in zip(counts.items(), examples.loc[counts.index].to_dict("records"), strict=True)
+    ]

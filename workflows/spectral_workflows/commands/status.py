@@ -1,12 +1,14 @@
-"""Show a store's cells done, failed and still to do, and its runs."""
+"""Show a store's cells done, failed and still to do, its shards, and its runs."""
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any, TextIO
 
 SHOWN_CAUSES = 10
 SHOWN_RUNS = 10
+SHOWN_SOURCES = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from spectral_workflows.analysis.status import store_status
-    from spectral_workflows.store.snapshot import Snapshot
 
-    status = store_status(Snapshot.open(args.store))
+    status = store_status(args.store)
     if args.format == "json":
         print(json.dumps(status, indent=2))
     else:
@@ -40,6 +41,8 @@ def write_status(status: dict[str, Any], out: TextIO) -> None:
     say("cells: {done} done, {failed} failed, {to_do} still to do".format(**status))
     if status["writer"]:
         say(f"locked by {status['writer']}")
+    for line in _shard_lines(status):
+        say(line)
 
     if failures := status["failures"]:
         say()
@@ -58,6 +61,20 @@ def write_status(status: dict[str, Any], out: TextIO) -> None:
         say("latest run: " + ", ".join(f"{name} {version}" for name, version in runs[-1]["versions"].items()))
 
 
+def _shard_lines(status: dict[str, Any]) -> Iterator[str]:
+    from spectral_workflows.analysis.arrays import STATES
+    from spectral_workflows.store.shards import index_ranges
+
+    for state in STATES:
+        if shards := [each for each in status["shards"] if each["state"] == state]:
+            left = [each["left"] for each in shards]
+            cells = ", cells not counted" if None in left else f", {sum(left)} cells to do" if any(left) else ""
+            indices = index_ranges([each["shard"] for each in shards])
+            yield f"shards {state}: {len(shards)} of {len(status['shards'])} ({indices}){cells}"
+    if status["unmerged_rows"]:
+        yield f"not merged yet: {status['unmerged_rows']} rows, in {status['shards_folder']}"
+
+
 def _run_line(run: dict[str, Any]) -> dict[str, Any]:
     return {
         "run": run["run"],
@@ -66,5 +83,9 @@ def _run_line(run: dict[str, Any]) -> dict[str, Any]:
         "sweep": run.get("sweep", ""),
         "computed": run["computed"],
         "left": run["left"],
-        "settings": " ".join(["merge", *run["merged"]] if "merged" in run else run.get("overrides", ())),
+        "settings": " ".join(_merge_words(run["merged"]) if "merged" in run else run.get("overrides", ())),
     }
+
+
+def _merge_words(sources: list[str]) -> list[str]:
+    return ["merge", *sources] if len(sources) <= SHOWN_SOURCES else [f"merge of {len(sources)} stores"]

@@ -1,7 +1,5 @@
 """A sweep's checked settings."""
 
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from contextlib import chdir
@@ -24,23 +22,13 @@ from spectral_workflows.measures import EXTRAS
 from spectral_workflows.measures.regression import regression_at
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
-from spectral_workflows.store.shards import Shard, shard_store
+from spectral_workflows.store.shards import EXECUTION_KEYS, Shard, shard_store, sweep_hash
 
 MAX_SHARDS = 10_000
 
-_EXECUTION_KEYS = ("store", "figures", "dry_run", "time_limit", "shard", "cluster")
 _KEYS = (
-    *_EXECUTION_KEYS,
-    "kernels",
-    "layers",
-    "simulate",
-    "scale",
-    "refresh",
-    "measures",
-    "spikes",
-    "ridges",
-    "extras",
-    "grid",
+    *EXECUTION_KEYS,
+    *("kernels", "layers", "simulate", "scale", "refresh", "measures", "spikes", "ridges", "extras", "grid"),
 )
 
 
@@ -96,14 +84,6 @@ def as_shard(execution: Execution, shard: Shard, values: Mapping[str, Any]) -> E
         cluster = LocalSettings(cluster.workers, cluster.threads, cluster.memory)
     store = shard_store(execution.merged_store, shard.index, shard.count, sweep_hash(values))
     return replace(execution, store=store, cluster=cluster, shard=shard)
-
-
-def sweep_hash(values: Mapping[str, Any]) -> str:
-    """Of what is asked for, and not of where or how it is computed."""
-    asked = {name: value for name, value in values.items() if name not in _EXECUTION_KEYS}
-    # Through JSON first, which makes every key text that can be sorted.
-    text = json.dumps(json.loads(json.dumps(asked, default=str)), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def read_cluster(config: ComposedConfig) -> ClusterSettings:

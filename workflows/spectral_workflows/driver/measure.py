@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.config.compose import compose_config
 from spectral_workflows.config.measures import read_measures
-from spectral_workflows.config.settings import read_execution, sweep_hash
+from spectral_workflows.config.settings import read_execution
 from spectral_workflows.driver.compared_rows import is_compared, measuring_jobs
 from spectral_workflows.driver.execute import fill_store, plan_work
 from spectral_workflows.driver.missing import Work, lacking_measures, named_for_store
@@ -26,6 +26,7 @@ from spectral_workflows.measures.base import Measure
 from spectral_workflows.measures.learning import BEST_FIT, NOT_AFTER_TRAINING
 from spectral_workflows.store.codes import coded
 from spectral_workflows.store.row import Row
+from spectral_workflows.store.shards import sweep_hash
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.writer import open_writer
 from spectral_workflows.tasks.job import Job

@@ -1,12 +1,22 @@
 """Where the shards of a store lie: in `<store>.shards/`, each in a store of its own until it is merged."""
 
+import hashlib
+import json
 import os
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeVar
 
+from spectral_workflows.errors import UsageError
 from spectral_workflows.store.location import Location, check_location, open_storage
 from spectral_workflows.store.storage.base import reporting
 
+T = TypeVar("T")
+
+#: The settings that say where and how a sweep is computed, and not what.
+EXECUTION_KEYS = ("store", "figures", "dry_run", "time_limit", "shard", "cluster")
 # An array is one division of one sweep, and is named by its number of shards and a hash of the sweep's settings.
 _NAME = re.compile(r"(?:\d+|submitted-\w+)-of-(?P<array>\d+-[0-9a-f]+)\.zarr")
 
@@ -22,15 +32,28 @@ class Shard:
         return f"{self.index}/{self.count}"
 
 
+def index_ranges(indices: Sequence[int]) -> str:
+    """Ascending indices as Slurm writes them: 0-3,7."""
+    runs = [[index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def sweep_hash(config: Mapping[str, Any]) -> str:
+    asked = {name: value for name, value in config.items() if name not in EXECUTION_KEYS}
+    # Through JSON first, which makes every key text that can be sorted.
+    text = json.dumps(json.loads(json.dumps(asked, default=str)), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
+
+
 def shards_folder(store: Location) -> str:
     """The same for every spelling of the store's path, and beside the store itself if that path is a link."""
     location = check_location(store)
     return f"{location if location.startswith('s3://') else os.path.realpath(location)}.shards"
 
 
-def shard_store(store: Location, member: int | str, count: int, sweep_hash: str) -> str:
-    """`member` is a shard's index, or `submitted-...` for the store that only records a submission."""
-    return f"{shards_folder(store)}/{member}-of-{count}-{sweep_hash}.zarr"
+def shard_store(store: Location, member: int | str, count: int, sweep: str) -> str:
+    """`member` is a shard's index, or `submitted-...` for the record of a submission. `sweep` is a `sweep_hash`."""
+    return f"{shards_folder(store)}/{member}-of-{count}-{sweep}.zarr"
 
 
 def shard_stores(store: Location) -> list[str]:
@@ -50,6 +73,17 @@ def stores_to_consult(store: Location, own: str) -> list[str]:
     """The places that may hold cells of the shard whose store is `own`. The others of its array have other cells."""
     *shards, merged = all_stores(store)
     return [*(each for each in shards if _array_of(each) != _array_of(own)), merged]
+
+
+def despite_merges(store: Location, read: Callable[[list[str]], T]) -> T:
+    """Call `read` with the shards' stores, and again if it fails because a merge has deleted one under it."""
+    while True:
+        shards = shard_stores(store)
+        try:
+            return read(shards)
+        except UsageError:
+            if set(shards) <= set(shard_stores(store)):
+                raise
 
 
 def _array_of(location: str) -> str:

@@ -1,0 +1,140 @@
+"""What `submit` does short of asking Slurm, and what its jobs do. tests/services/test_array.py has the rest."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from spectral_workflows import open_store
+from spectral_workflows.cli import main
+from spectral_workflows.commands import array_job
+from spectral_workflows.config.compose import compose_config
+from spectral_workflows.config.settings import read_settings
+from spectral_workflows.errors import UsageError
+from spectral_workflows.submission.saved import SavedSweep
+from spectral_workflows.submission.scripts import WORTH_RESUMING
+
+GRID = ["store=out.zarr", "grid.activation=tanh", "grid.depth=1", "grid.n=24", "grid.seed=0"]
+THREE_LAWS = "grid.gamma=0.5,1,2"
+
+
+@pytest.fixture
+def dry_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        assert main(["submit", *GRID, THREE_LAWS, "dry_run=true", *words]) == status
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def options_of(script):
+    return [word for line in re.findall(r"(?m)^#SBATCH (.*)", script) for word in shlex.split(line)]
+
+
+def test_a_dry_run_prints_both_scripts_and_writes_nothing(dry_run, tmp_path):
+    settings = ["cluster.queue=compute", "cluster.jobs=2", "cluster.workers=3", "cluster.threads=2"]
+    directives = "cluster.directives=['--job-name=mine','-d afterok:7']"
+    said = dry_run("--shards=3", *settings, directives, "cluster.directory=it's here", "cluster.prologue=['echo {}']")
+    _, array, merge = re.split(r"The \w+ would run:\n\n", said)
+    assert "3 cells to do for out.zarr, in 3 of 3 shards" in said
+    assert {"compute", "--cpus-per-task=6", "--array=0-2%2", "--dependency=afterok:7"} <= set(options_of(array))
+    assert {"compute", "--cpus-per-task=1", "--dependency=afterok:7,afterany:ARRAY"} <= set(options_of(merge))
+    for script in (array, merge):
+        assert "out-" in [word for word in options_of(script) if word.startswith("--job-name")][-1]
+        assert "\necho {}\n" in script
+        assert str(tmp_path / "it's here" / "RUN") in shlex.split(re.search(r".*array_job.*", script)[0])
+        subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["cluster=pbs"], "run shard=I/N"),
+        (["cluster=local"], "works with Slurm"),
+        (["shard=0/2"], "--shards N"),
+        (["--shards=0"], "--shards must be an integer of at least 1"),
+        (["cluster.directives=['-M a,b']"], "name one"),
+    ],
+)
+def test_refusals(dry_run, words, message):
+    assert message in dry_run(*words, status=2)
+
+
+@pytest.mark.parametrize(
+    ("shard", "message"), [("3", "I/N"), ("16/16", "count from 0"), ("0/0", "at least 1"), ("0/10001", "at most")]
+)
+def test_a_bad_shard_is_refused(settings_of, shard, message):
+    with pytest.raises(UsageError, match=message):
+        settings_of(f"shard={shard}")
+
+
+def test_a_shard_runs_one_jobs_workers_on_its_own_node(settings_of):
+    settings = settings_of("shard=1/2", "cluster=slurm", "cluster.workers=3", "cluster.memory=6GB")
+    local = settings_of("cluster.workers=3", "cluster.threads=4", "cluster.memory=6GB").execution.cluster
+    assert (settings.execution.cluster, settings.figures) == (local, None)
+
+
+@pytest.mark.slow
+def test_only_shards_with_missing_cells_are_submitted(sweep, dry_run):
+    sweep(*GRID, THREE_LAWS, "shard=1/3")
+    assert "--array=0,2%8" in dry_run("--shards=3")
+    assert "2 cells to do" in dry_run("--shards=2")
+    assert sum(sweep(*GRID, THREE_LAWS, f"shard={index}/2").computed for index in (0, 1)) == 2
+    said = dry_run()
+    assert "Nothing to compute" in said and "The merge would run" in said and "--array" not in said
+    assert main(["merge", "--shards-of", "out.zarr"]) == 0
+    assert dry_run() == "Nothing to compute for out.zarr.\n"
+    assert "3 cells to do" in dry_run("grid.seed=0,1")
+
+
+@pytest.fixture
+def save(scheduler_address, tmp_path):
+    def write(*overrides, config_dir=None):
+        words = [*GRID, "figures=false", "cluster=address", f"cluster.address={scheduler_address}", *overrides]
+        config = compose_config(words, config_dir)
+        (folder := tmp_path / "submission").mkdir()
+        SavedSweep.write(folder, config, words, 1, read_settings(config))
+        return folder
+
+    return write
+
+
+@pytest.mark.slow
+def test_jobs_compute_the_sweep_as_it_was_submitted(save, own_module, tmp_path, monkeypatch):
+    name = own_module("def answer(n): return 1.0")
+    (site := tmp_path / "site" / "input").mkdir(parents=True)
+    (site / "mine.yaml").write_text("kind: student_t\ndof: 5\n")
+    folder = save(f"measures={name}:answer", "grid.input=mine", "kernels=ntk", config_dir=site.parent)
+    own_module("def answer(n): return 2.0")
+    (site / "mine.yaml").unlink()
+    monkeypatch.chdir(site)
+    assert [array_job.run_job(folder, task) for task in ("0", "merge")] == [0, 0]
+    assert open_store(tmp_path / "out.zarr").frame().answer.tolist() == [1.0]
+
+
+def test_a_job_refuses_data_that_changed_since_submission(save, own_module):
+    rng = np.random.default_rng(0)
+    np.save("data.npy", rng.standard_normal((30, 8)))
+    folder = save("grid.input=data.npy")
+    np.save("data.npy", rng.standard_normal((30, 8)))
+    with pytest.raises(UsageError, match=r"the input data\.npy is not what it was"):
+        array_job.run_job(folder, "0")
+
+
+def test_a_stopped_job_asks_to_be_resumed_only_if_it_stored_something(tmp_path):
+    from store.rows import cell, write
+
+    def stopped_after(rows):
+        write(tmp_path / "out.zarr", rows)
+        sys.exit(143)
+
+    assert array_job._resumably(tmp_path / "out.zarr", lambda: stopped_after(cell(0))) == WORTH_RESUMING
+    with pytest.raises(SystemExit):
+        array_job._resumably(tmp_path / "out.zarr", lambda: stopped_after([]))

@@ -1,0 +1,67 @@
+"""What a submitted job runs: `python -m spectral_workflows.commands.array_job FOLDER TASK`, for a shard or `merge`."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from spectral_workflows.analysis.status import store_status
+from spectral_workflows.commands.merge import merge_shards_of
+from spectral_workflows.commands.status import write_status
+from spectral_workflows.config.settings import read_settings
+from spectral_workflows.driver.signals import catch_interrupts
+from spectral_workflows.driver.summary import print_figures
+from spectral_workflows.driver.sweep import run_config
+from spectral_workflows.errors import UsageError
+from spectral_workflows.store.snapshot import Snapshot
+from spectral_workflows.submission.saved import SavedSweep
+from spectral_workflows.submission.scripts import MERGE, WORTH_RESUMING
+
+
+def run_job(folder: Path, task: str) -> int:
+    saved = SavedSweep.read(folder)
+    if task == MERGE:
+        return _resumably(saved.store, partial(_merge, saved))
+    config = saved.restore(folder, int(task))
+    saved.refuse_changes(settings := read_settings(config))
+    overrides = [*saved.overrides, f"shard={config.values['shard']}"]
+    return _resumably(settings.execution.store, lambda: int(run_config(config, overrides, saved.directory).failed > 0))
+
+
+def _merge(saved: SavedSweep) -> int:
+    """Fails unless the sweep is complete, so that the state of this one job tells."""
+    with catch_interrupts():
+        merge_shards_of(saved.store)
+        write_status(status := store_status(saved.store), sys.stdout)
+        if status["done"] and saved.figures:
+            print_figures(saved.store, Path(saved.figures))
+    return int(status["failed"] + status["to_do"] > 0)
+
+
+def _resumably(store: str, work: Callable[[], int]) -> int:
+    """A job that was stopped before it stored anything would fare no better in another wall time."""
+    before = _results(store)
+    try:
+        return work()
+    except SystemExit:
+        if _results(store) != before:
+            return WORTH_RESUMING
+        print("Stopped before anything was stored. If the time ran out, raise cluster.walltime.", file=sys.stderr)
+        raise
+
+
+def _results(store: str) -> Any:
+    """Changes with any commit that gives the store a row or a measure."""
+    snapshot = Snapshot.find(store)
+    if snapshot is None or not snapshot.layout.rows:
+        return None
+    return snapshot.layout.rows, snapshot.layout.variables["measured"].attrs.get("checksums")
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(run_job(Path(sys.argv[1]), sys.argv[2]))
+    except UsageError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
