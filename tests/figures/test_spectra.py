@@ -126,3 +126,16 @@ def test_outliers_are_the_eigenvalues_far_from_every_piece_of_the_law(ends, atom
     distance = np.min([np.maximum(low - eigenvalues, eigenvalues - high) for low, high in pieces], axis=0)
     expected = eigenvalues[distance > 0.03 * np.ptp(pieces)]  # 3 n^(-2/3) of the span
     np.testing.assert_array_equal(find_outliers(eigenvalues, support, atoms), expected)
+
+
+@pytest.mark.parametrize(("gammas", "inputs"), [((0.25, 0.25), 1), ((0.25, 0.5), 2)])
+def test_a_column_has_one_kind_of_axis_and_a_shared_input_is_drawn_once(tmp_path, gammas, inputs):
+    spiked = wishart_arrays(0.25, 20)
+    spiked["eigenvalues"][-1] = 300.0
+    rows = [row(wishart_arrays(0.25, 20), activation="relu"), row(spiked, activation="tanh")]
+    rows += [
+        row(wishart_arrays(g, 20), layer=0, activation=name) for g, name in zip(gammas, ["relu", "tanh"], strict=True)
+    ]
+    panels = only_plot(store_of(tmp_path, rows), "spectra").figure.axes
+    assert [axes.get_xscale() for axes in panels if axes.get_title() == "CK"] == ["log", "log"]
+    assert [axes.get_xscale() for axes in panels if axes.get_title() != "CK"] == ["linear"] * inputs

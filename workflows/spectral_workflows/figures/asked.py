@@ -12,10 +12,12 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.figures.curves import Curves, curves_of
 from spectral_workflows.figures.draw_curves import curve_figure
 from spectral_workflows.figures.names import describe, is_set, value_text
-from spectral_workflows.figures.points import Points, check_value, points_of, routes_of
-from spectral_workflows.figures.view import View, view_of
+from spectral_workflows.figures.points import ROUTES, Points, check_value, points_of, routes_of
+from spectral_workflows.figures.view import View, final_rows, view_of
+from spectral_workflows.store.layout import count_name
 
 MOST_LINES, MOST_PANELS = 20, 24
+MOST_NUMBERS = 2_000_000  # Each is a line of a table, with all its parameters.
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.9  # inches, in a paper of two columns
 PANEL_SHAPE = 0.72  # height over width
 LISTED_VALUES = 6
@@ -46,6 +48,7 @@ def asked_curves(
     if len(set(used := [x, *by, *panels])) < len(used):
         raise UsageError(f"{max(used, key=used.count)} is named twice; give it to only one of --x, --by and --panels")
 
+    _check_size(view, values, used)
     points = points_of(view, values, used)
     _check_points(points, values, x, bool(reciprocal))
     is_axis, numeric = x in (*points.axes, "seed"), points.table[x].dtype.kind in "if"
@@ -79,6 +82,8 @@ def _axis(store: Store, typed: str, dimensions: Sequence[str]) -> str:
     name = parse_filters(f"{typed}=")[0].column if typed[:1].isalpha() else typed
     if name in store.arrays and (place := store.described[name].coordinate):
         name = store.dimensions_of(name)[place - 1]
+    if name in ROUTES:
+        raise UsageError(f"{name} can't be an axis; add _{name} to the value's name to draw that form alone")
     if name in (*store.columns, *dimensions, "value"):
         return name
     if short := [dimension for dimension in dimensions if dimension.endswith(f"_{name}")]:
@@ -88,6 +93,13 @@ def _axis(store: Store, typed: str, dimensions: Sequence[str]) -> str:
         raise UsageError(f"the value doesn't run along {name}; {along}")
     check_column(name, [*dimensions, *store.columns])
     return name
+
+
+def _check_size(view: View, values: Sequence[str], used: Sequence[str]) -> None:
+    numbers = final_rows(view.rows, [*used, *(each.column for each in view.filters)]).index.to_numpy()
+    arrays = [name for value in values for name in routes_of(view.store, value).values() if name in view.store.arrays]
+    if (count := sum(view.store.snapshot.take(count_name(name), numbers).sum() for name in arrays)) > MOST_NUMBERS:
+        raise UsageError(f"--y: these arrays hold {count:,} numbers, and the most is {MOST_NUMBERS:,}; add filters")
 
 
 def _check_points(points: Points, values: Sequence[str], x: str, reciprocal: bool) -> None:

@@ -39,9 +39,8 @@ class Curves:
             parts.append("Lines are the theory." if self.joined and not self.x_names else "Dashes are the theory.")
         if len(seeds := self.table.loc[self.table["simulated"].notna(), "seeds"]):
             counts = " to ".join(map(str, sorted({seeds.min(), seeds.max()})))
-            kind = "simulated" if predicted else "stored values"
-            means = f": means over {counts} seeds, with their standard errors" if seeds.max() > 1 else ", one seed each"
-            parts.append(f"Points are {kind}{means}.")
+            means = f"means over {counts} seeds, with their standard errors" if seeds.max() > 1 else "one seed each"
+            parts.append(f"Points are {'simulated: ' * bool(predicted)}{means}.")
         return " ".join([*parts, *self.notes])
 
 
@@ -75,7 +74,7 @@ def curves_of(points: Points, x: str, by: Sequence[str], panels: Sequence[str]) 
     means = means.reset_index(["panel", "line"]).reset_index(drop=True).rename(columns={"place": "x"})
     if infinite := int(np.isinf(means["simulated"]).sum()):
         notes.append(f"{infinite:,} infinite means have no point.")
-    if np.isinf(means["predicted"]).any():
+    if np.isposinf(means["predicted"]).any():
         notes.append("A line leaves the panel where the theory is infinite, and the axis ignores the point there.")
     y_labels = [
         ", ".join(label(re.sub("_(predicted|simulated)$", "", value)) for value in values.unique())

@@ -60,10 +60,14 @@ def curve_figure(
 def draw_curves(
     curves: Curves, axes: Sequence[Axes], xscale: str = "auto", yscale: str = "auto", label: str = "", join: bool = True
 ) -> None:
-    """Into one axes for each panel. Lines that are there already keep their looks, and the new ones get the next."""
+    """Into one axes for each panel. Labels that are there already stay, and new lines take the next looks.
+
+    A scale is "auto", "linear", "log", or "keep" to leave that axis as it is.
+    """
     table = curves.table
     has_theory = table["predicted"].notna().any()
-    xscale = "linear" if curves.x_names else _x_scale(table["x"].unique(), xscale)
+    if xscale != "keep":
+        xscale = "linear" if curves.x_names else _x_scale(table["x"].unique(), xscale)
     headings = curves.headings
     first_style = len(legend_entries(*axes).keys() - {PREDICTED, SIMULATED})
     for number, panel in enumerate(axes):
@@ -73,8 +77,9 @@ def draw_curves(
             name = literal(", ".join(filter(None, [label, curves.lines[line]])), 2.6, rcParams["legend.fontsize"])
             joined = curves.joined and not curves.x_names
             _draw_curve(panel, curve, name, line_style(first_style + line), joined, joined and join and not has_theory)
-        panel.set(xlabel=literal(curves.x_label), ylabel=literal(curves.y_labels[number]))
-        if headings[number]:
+        panel.set_xlabel(panel.get_xlabel() or literal(curves.x_label))
+        panel.set_ylabel(panel.get_ylabel() or literal(curves.y_labels[number]))
+        if headings[number] and not panel.get_title():
             panel.set_title(literal(headings[number], 2.4))
         _set_x_axis(panel, curves, xscale)
     for panel in axes:
@@ -142,6 +147,8 @@ def _set_x_axis(axes: Axes, curves: Curves, scale: str) -> None:
         axes.xaxis.set_gid("names")
         axes.xaxis.set_minor_locator(NullLocator())
         return
+    if scale == "keep":
+        return
     if scale == "symlog":
         axes.set_xscale(scale, linthresh=10 ** np.floor(np.log10(places[1])), linscale=0.5)
     elif scale == "log":
@@ -159,7 +166,7 @@ def _set_x_axis(axes: Axes, curves: Curves, scale: str) -> None:
 
 
 def _set_y_axis(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> None:
-    diverging = np.isinf(table["predicted"])
+    diverging = np.isposinf(table["predicted"])
     forms = table[["predicted", "simulated"]].to_numpy()
     values = forms[np.isfinite(forms) & ~diverging.to_numpy()[:, None]]
     values = values if values.size else forms[np.isfinite(forms)]
@@ -174,7 +181,7 @@ def _set_y_axis(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> Non
     if scale == "log" or (scale == "auto" and low > 0 and high > low * (3 if xscale == "log" else LOG_RANGE)):
         axes.set_yscale("log")
         plain_log_ticks(axes.yaxis)
-    elif axes.get_yscale() != "linear":
+    elif scale != "keep" and axes.get_yscale() != "linear":
         axes.set_yscale("linear")
     if diverging.any():
         low = min(low, (table["simulated"] - table["error"])[~diverging].where(lambda ends: ends > 0).min())

@@ -63,7 +63,9 @@ def finish(figure: Figure, look: Look, own_keys: Collection[str] = ()) -> None:
         added += _LINE_SPACING * font_inches(rcParams["figure.titlesize"]) * (title.count("\n") + 2)
     if look.legend:
         added += _add_legend(figure, look, width, inside="legend.loc" in own_keys and len(figure.axes) == 1)
-    figure.set_size_inches(width, height or round(drawn_height * width / drawn_width + added, 2))
+    # Text doesn't shrink with a narrower figure, so that keeps more of its height.
+    zoom = max(width / drawn_width, (width / drawn_width) ** 0.5)
+    figure.set_size_inches(width, height or round(drawn_height * zoom + added, 2))
 
 
 def legend_entries(*panels: Axes) -> dict[str, Any]:

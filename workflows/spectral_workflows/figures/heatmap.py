@@ -47,7 +47,7 @@ def heatmap(view: View) -> Iterator[Plot]:
         return
     if not (view.options.value or view.options.axes) and len(rows.drop_duplicates(names[:2])) < 4:
         return  # a few paired cells, not a grid
-    rows, note = _hold_the_rest(rows, names, free)
+    rows, note = _hold_the_rest(rows, names, list(dict.fromkeys([*free, "layer", "epoch"])))
     x, y, *third = names
     groups = _panels(rows, third)
     if len(groups) > MOST_PANELS:

@@ -47,7 +47,7 @@ def plot(
         by: What tells the lines apart: one such name, or several.
         panels: What tells the panels apart.
         ax: The matplotlib axes to draw on, or a sequence with one for each panel. By default pyplot makes a figure.
-        xscale: `auto`, `linear` or `log`.
+        xscale: `linear`, `log` or `auto`. That chooses, unless the axes have data or a scale already.
         yscale: The same for the vertical axis.
         label: Text to start each line's name with, to tell it from those of another call on the same axes.
         legend: Whether to add a legend to the first panel.
@@ -68,6 +68,10 @@ def plot(
         raise UsageError(
             f"ax: give one axes for each panel; there are {len(curves.panels)} panels, and {len(axes)} axes"
         )
+    if xscale == "auto" and any(each.has_data() or each.get_xscale() != "linear" for each in axes):
+        xscale = "keep"
+    if yscale == "auto" and any(each.has_data() or each.get_yscale() != "linear" for each in axes):
+        yscale = "keep"
     draw_curves(curves, axes, xscale, yscale, label)
     if legend:
         _add_legend(*axes)

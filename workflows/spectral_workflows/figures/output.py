@@ -45,9 +45,9 @@ def save(figure: Figure, path: Path, look: Look) -> None:
 
 def _write(figure: Figure, target: Path | io.BytesIO, file_format: str, look: Look) -> None:
     with styled(look.style, pgf=file_format == "pgf"), warnings.catch_warnings():
-        if look.width:  # Cropping would change the size that was asked for.
-            matplotlib.rcParams["savefig.bbox"] = "standard"
-        warnings.filterwarnings("error", "constrained_layout not applied")
+        if look.width:
+            matplotlib.rcParams["savefig.bbox"] = "standard"  # Cropping would change the size that was asked for.
+            warnings.filterwarnings("error", "constrained_layout not applied")
         try:
             figure.savefig(target, format=file_format, **_UNDATED.get(file_format, {}))
         except UserWarning as warning:

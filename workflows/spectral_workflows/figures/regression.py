@@ -13,5 +13,5 @@ QUANTITIES = ("effective_dimension", "log_determinant", "training_error", "gcv",
 def regression(view: View) -> Iterator[Plot]:
     if points := stored_points(view, QUANTITIES):
         points, curves, caption = chosen_curves(at_largest_n(points, "ridge"), "ridge", ["kernel", "value"])
-        figure = curve_figure(curves, title_of(view, "Ridge regression", points), size=(2.2, 2.1), xscale="log")
+        figure = curve_figure(curves, title_of(view, "Ridge regression", points), size=(2.2, 2.1))
         yield Plot("regression", f"Each setting is at its largest n. {caption}", figure)

@@ -25,7 +25,7 @@ def literal(text: str, inches: float = 1000.0, size: str | float = "medium") -> 
     width = max(int(inches / character_inches(size)), 8)
     text = "\n".join(part for line in text.split("\n") for part in _wrap(line, width))
     if rcParams["text.usetex"]:
-        text = text.translate(_TEX_ESCAPES)
+        text = re.sub("-(?=-)", "-{}", text.translate(_TEX_ESCAPES))  # or two hyphens would be a dash
     elif rcParams["text.parse_math"]:
         text = text.replace("$", r"\$")
     else:
