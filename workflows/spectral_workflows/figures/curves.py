@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from spectral_workflows.figures.names import is_set, label, name_each
 from spectral_workflows.figures.points import Points
@@ -31,6 +32,12 @@ class Curves:
     @property
     def headings(self) -> list[str]:
         return name_each(self.panels.drop(columns="value", errors="ignore"))
+
+    @property
+    def places(self) -> list[NDArray[np.intp]]:
+        """For each axis that tells the panels apart, where each panel's value comes in its order."""
+        ranks = (_order(self.panels[name]).rank(method="dense", na_option="bottom") for name in self.panels)
+        return [each.to_numpy(np.intp) - 1 for each in ranks]
 
     @property
     def caption(self) -> str:

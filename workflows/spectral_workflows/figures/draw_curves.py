@@ -35,7 +35,7 @@ def curve_figure(
     Panels share their vertical axis unless they differ in one of `unlike`.
     """
     if curves.panels.shape[1] == 2 and columns is None:
-        down, across = (pd.factorize(curves.panels[name], use_na_sentinel=False)[0] for name in curves.panels)
+        down, across = curves.places
     else:
         down, across = np.divmod(np.arange(len(curves.panels)), columns or len(curves.panels))
     figure, grid = panels(down.max() + 1, across.max() + 1, title, size, sharex=True)

@@ -147,11 +147,12 @@ def draw_spectrum(
 
     margin = 0.04 * (end - start)
     if logarithmic:
-        axes.set(xscale="log", xlim=(10 ** (start - margin), 10 ** (end + margin)))
+        left = margin * (3 if (spectrum.atom_locations[spectrum.drawn_atoms] < low).any() else 1)
+        axes.set(xscale="log", xlim=(10 ** (start - left), 10 ** (end + margin)))
         plain_log_ticks(axes.xaxis)
     else:
         axes.set_xlim(start - margin, end + margin)
-    notes = _draw_atoms(axes, spectrum)
+    notes = _draw_atoms(axes, spectrum, 10 ** (start - 2 * margin) if logarithmic else -np.inf)
     if hidden > MOST_HIDDEN:
         _note(axes, 0.0, notes, f"mass {hidden:.2g} is left of the axis")
         notes += 1
@@ -181,7 +182,7 @@ def _density_ceiling(positions: Floats, density: Floats, bins: Floats) -> float:
     return float(min(peak, 2 * typical) if typical else peak)
 
 
-def _draw_atoms(axes: Axes, spectrum: Spectrum) -> int:
+def _draw_atoms(axes: Axes, spectrum: Spectrum, leftmost: float) -> int:
     """An atom's density is infinite, so it is an arrow through the whole panel, with its mass in words.
 
     Returns how many lines of words there are.
@@ -190,7 +191,7 @@ def _draw_atoms(axes: Axes, spectrum: Spectrum) -> int:
     atoms = list(zip(spectrum.atom_locations[drawn], spectrum.atom_masses[drawn], strict=True))
     arrow: dict[str, Any] = {"color": ink(), "linestyle": ":", "marker": "^", "markevery": [1], "clip_on": False}
     for line, (location, mass) in enumerate(atoms):
-        x = max(location, axes.get_xlim()[0])  # zero is off a log axis
+        x = max(location, leftmost)  # zero is off a log axis
         axes.plot([x, x], [0, 1], transform=axes.get_xaxis_transform(), label="atom of the limit", zorder=4, **arrow)
         if len(atoms) <= MOST_ATOMS:
             share = (axes.transScale + axes.transLimits).transform((x, 0))[0]

@@ -13,7 +13,8 @@ _SYMBOLS = {"γ₀": r"\gamma_0", "σw": r"\sigma_w", "σb": r"\sigma_b", "W₁"
 }
 _SYMBOL = re.compile("|".join(_SYMBOLS))
 _TEX_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "#$%&_{}"}
+    {character: f"\\{character}" for character in "#%&_{}"}
+    | {"$": r"\ensuremath{\mathdollar}"}  # LaTeX takes \$ from a font that is often only a bitmap
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
