@@ -74,7 +74,7 @@ def asked_figure(curves: Curves, width: float | None, height: float | None, **sc
 
 
 def _names(names: Names) -> list[str]:
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names or ()) if name.strip()]
 
 
 def _axis(store: Store, typed: str, dimensions: Sequence[str]) -> str:

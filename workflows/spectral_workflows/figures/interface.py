@@ -63,6 +63,8 @@ def plot(
     view, curves, _ = asked_curves(store if isinstance(store, Store) else open_store(store), filters, y, x, by, panels)
     if view.stale:
         warnings.warn(view.stale, stacklevel=2)
+    if view.failed:
+        warnings.warn(f"failed cells are left out: {view.failed}", stacklevel=2)
     ax = _new_axes(len(curves.panels)) if ax is None else ax
     if len(axes := list(np.ravel(ax))) != len(curves.panels):
         raise UsageError(
