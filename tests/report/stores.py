@@ -1,6 +1,8 @@
 """A store whose errors spell out their parameters, with text that would be markup if it weren't escaped."""
 
 import itertools
+import json
+import re
 
 import numpy as np
 
@@ -30,8 +32,20 @@ def failed_rows():
     return list(cell_rows("tanh", 1000, 3, status="failed", error=AWKWARD))
 
 
+def tables(page):
+    """Each table's columns by name, with their values as text."""
+    found = {}
+    for name, text in re.findall(r'<div class="data" id="(.*?)">.*?json">(.*?)</script>', page, re.DOTALL):
+        table = json.loads(text)
+        found[name] = {
+            column["name"]: [column["stored"][code] for code in column.get("codes", [0] * table["rows"])]
+            for column in table["columns"]
+        }
+    return found
+
+
 def write_store(path):
     cells = itertools.product(("relu", "leaky_relu", "tanh"), SIZES, range(3))
-    with open_writer(path, {"config": {"comment": AWKWARD}}) as writer:
+    with open_writer(path, {"config": {"comment": AWKWARD}, "overrides": [f"grid.input={AWKWARD}"]}) as writer:
         writer.commit([row for cell in cells for row in cell_rows(*cell)] + failed_rows())
     return path

@@ -109,5 +109,6 @@ def test_real_copies_in_two_formats_give_the_means_of_one_file(sweep):
     sweep(*shared, "store=a.zarr", "grid.input=one.npy", "grid.seed=0,1")
     sweep(*shared, "store=b.zarr", "grid.input=other.csv", "grid.seed=1,2")
     assert merge_stores(["a.zarr", "b.zarr"], "out.zarr").skipped == 1
-    # The same three numbers, summed in any order.
-    assert means("out.zarr")[0] == [pytest.approx(means("whole.zarr")[0][0], rel=1e-12)]
+    (pooled,), (whole,) = (means(store)[0] for store in ("out.zarr", "whole.zarr"))
+    assert pooled.pop("kernel") == whole.pop("kernel")
+    assert pooled == pytest.approx(whole, rel=1e-12)  # The same three numbers, summed in any order.

@@ -29,9 +29,15 @@ def sweep(tmp_path_factory):
     rows = [
         row(
             {"spike": np.array([seed])},
-            **{"activation": name, "activation_slope": float(name[-4:-1]) if "(" in name else None},
-            **{"depth": depth, "seed": seed, "kernel": "ntk", "condition_number": factor * depth + seed - 1},
-            **{"error_predicted": 1 / 3, "error_simulated": seed / 100, "w1": 1e-7 * (seed + 1)},
+            activation=name,
+            activation_slope=float(name[-4:-1]) if "(" in name else None,
+            depth=depth,
+            seed=seed,
+            kernel="ntk",
+            condition_number=factor * depth + seed - 1,
+            error_predicted=1 / 3,
+            error_simulated=seed / 100,
+            w1=1e-7 * (seed + 1),
         )
         for name, factor in ACTIVATIONS.items()
         for depth in (1, 2, 4, 8)
@@ -94,7 +100,7 @@ def test_latex(command, sweep):
         "query", sweep, "kernel=ntk", "depth<8", "activation!=mine:leaky(slope=0.5)", *RANKING, "--format=latex"
     )
     lines = lines.out.splitlines()
-    assert lines[:2] == ["% Mean +/- standard error of 3 rows.", "% All lines have kernel = ntk."]
+    assert lines[:2] == ["% Mean +/- standard error over 3 seeds.", "% All lines have kernel = ntk."]
     assert lines[lines.index(r"\toprule") + 1 : lines.index(r"\bottomrule")] == [
         r" & \multicolumn{3}{c}{condition number by depth} \\",
         r"\cmidrule(l){2-4}",

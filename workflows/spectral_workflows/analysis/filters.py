@@ -28,9 +28,17 @@ ROUND_OFF = 1e-12
 
 #: What report/filters.js takes from here. It follows this module function for function, and a test compares the two.
 GRAMMAR = {
-    **{"operator": _OPERATOR, "filter": _FILTER.pattern, "prefixed": _PREFIXED, "entry": _ENTRY, "number": NUMBER},
-    **{"withParameters": WITH_PARAMETERS, "unwritten": UNWRITTEN, "lists": _LISTS, "words": _WORDS},
-    **{"typedTolerance": TYPED_TOLERANCE, "roundOff": ROUND_OFF},
+    "operator": _OPERATOR,
+    "filter": _FILTER.pattern,
+    "prefixed": _PREFIXED,
+    "entry": _ENTRY,
+    "number": NUMBER,
+    "withParameters": WITH_PARAMETERS,
+    "unwritten": UNWRITTEN,
+    "lists": _LISTS,
+    "words": _WORDS,
+    "typedTolerance": TYPED_TOLERANCE,
+    "roundOff": ROUND_OFF,
 }
 
 

@@ -86,13 +86,13 @@ def _write_for_a_paper(rows: "pd.DataFrame", store: "Store", args: argparse.Name
     from spectral_workflows.analysis.query import axes_of
 
     if summary:
-        labels, named = labels_of(rows), args.group_by or ()
+        labels, named, averaged = labels_of(rows), args.group_by or (), "row" if args.group_by else "seed"
     else:
-        named = args.columns or ()
+        named, averaged = args.columns or (), ""
         rows = rows if "spectrum" in named else rows.drop(columns="spectrum", errors="ignore")
         places = [*axes_of(store), "status"]
         labels = [name for name in rows if name in places or store.dimensions_of(name) == (name,)]
-    table = lay_out(rows, labels, named, summary=summary)
+    table = lay_out(rows, labels, named, averaged)
     sys.stdout.write((to_latex if args.format == "latex" else to_markdown)(table))
     remarks = {
         "the table is wide, and will be hard to read in one column; use fewer --columns, filters or a table*": (

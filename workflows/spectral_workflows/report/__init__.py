@@ -5,47 +5,46 @@ import hashlib
 from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import PurePath
-from typing import Any
 
 import jinja2
-import yaml
 
-from spectral_workflows.analysis.filters import Filter
+from spectral_workflows.analysis.filters import GRAMMAR, Filter
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import swept
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures import build_figures, render
-from spectral_workflows.report import tables
+from spectral_workflows.report.results import Results
+from spectral_workflows.report.runs import runs_of
+from spectral_workflows.report.settings import settings_of
 
 
 def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
-    wanted = {*store.parameters, *tables.COLUMNS}
-    rows = store.frame(filters, [name for name in store.columns if name in wanted])
-    if rows.empty and filters:
+    results = Results(store, filters)
+    if results.rows.empty and filters:
         raise UsageError(f"{store.location} has no rows that match {' '.join(map(str, filters))}")
-    failed = rows[(rows["status"] != "ok") | (rows["error"] != "")].drop_duplicates("key", keep="last")
-    finished = rows[rows["status"] == "ok"]
-    axes = swept(rows, store.parameters)
-    script = _asset("tables.js")
+    measures = list(results.measures())
+    script = "".join(_asset(name) for name in ("filters.js", "tables.js", "figures.js"))
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.from_string(_asset("page.html")).render(
         name=PurePath(store.location).name or store.location,
         filters=filters,
-        done=rows["key"].nunique() - len(failed),
-        failed=len(failed),
+        done=results.rows["key"].nunique() - len(results.failed),
+        failed=len(results.failed),
         to_do=store.progress.to_do,
-        spectra=len(finished),
-        settings=tables.settings(rows, store.parameters),
-        means=tables.seed_means(finished, axes),
-        errors=tables.errors(finished, axes),
-        failures=tables.failures(failed, axes),
+        finished=len(results.finished),
+        compared="model" in results.finished and (results.finished["model"] != "").any(),
+        settings=settings_of(store, results.rows, measures),
+        means=results.distances(),
+        spectra=results.spectra(),
+        measures=measures,
+        failures=results.failures(),
         figures=[
             {"name": name, "caption": caption, "png": base64.b64encode(render(figure, "png")).decode()}
             for name, caption, figure in build_figures(store, filters)
         ],
-        runs=[{"name": name, "record": record, "yaml": _yaml(record)} for name, record in reversed(store.runs.items())],
+        runs=list(runs_of(store, results.finished)),
         version=metadata.version("kernel-spectra"),
+        grammar=GRAMMAR,
         style=_asset("page.css"),
         script=script,
         # The page's policy lets this one script run, and nothing be fetched.
@@ -55,7 +54,3 @@ def render_report(store: Store, filters: Sequence[Filter] = ()) -> str:
 
 def _asset(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _yaml(record: dict[str, Any]) -> str:
-    return str(yaml.safe_dump(record, sort_keys=False, allow_unicode=True, default_flow_style=None))

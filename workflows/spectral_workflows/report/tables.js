@@ -1,54 +1,92 @@
-"use strict";
+// Sorting, filtering and paging of the tables that report/tables.py writes.
 
 const PAGE_ROWS = 25;
-const ORDERINGS = { "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b };
+const LISTED_VALUES = 8;
+const SHOWN_DIGITS = { setting: 6, result: 4, error: 2 };
 const collator = new Intl.Collator("en", { numeric: true });
+// As a shell would split a line, except that spaces may follow a comma or stand round an operator.
+const WORD = new RegExp(String.raw`(?:'[^']*'|"[^"]*"|,\s*|\s+(?:${GRAMMAR.operator})\s*|\S)+`, "g");
 
-function toNumber(text) {
-  return text.trim() === "" ? NaN : Number(text.replace("inf", "Infinity"));
+function readColumn(column) {
+  const read = { O: String, f: toFloat }[column.kind] ?? BigInt;
+  return { ...column, stored: column.stored.map(read), code: (row) => column.codes?.[row] ?? column.constant };
 }
 
-// The test that a column's filter stands for, or null if it can't be read.
-function columnTest(typed, column) {
-  const [, operator = "=", operand] = typed.trim().toLowerCase().match(/^(<=|>=|!=|<|>|=)?\s*(.*)$/s);
-  if (operand === "") return () => true;
-  const alternatives = operand.split(",").map((part) => part.trim()).filter(Boolean);
-  let equals;
-  if (column.numeric) {
-    const numbers = alternatives.map(toNumber);
-    if (numbers.some(Number.isNaN)) return null;
-    if (operator in ORDERINGS) {
-      return numbers.length === 1 ? (cell) => ORDERINGS[operator](toNumber(cell), numbers[0]) : null;
-    }
-    equals = (cell) => numbers.includes(toNumber(cell));
-  } else {
-    // A whole value matches only itself, so that "relu" leaves out leaky_relu. Anything else is a part of a value.
-    const text = operator in ORDERINGS ? typed.trim().toLowerCase() : operand;
-    const whole = alternatives.every((part) => column.values.has(part)) ? alternatives : [];
-    if (column.values.has(text)) equals = (cell) => cell.toLowerCase() === text;
-    else if (whole.length) equals = (cell) => whole.includes(cell.toLowerCase());
-    else equals = (cell) => cell.toLowerCase().includes(text);
-  }
-  return operator === "!=" ? (cell) => !equals(cell) : equals;
+// A value that doesn't apply is blank.
+function shown(column, value, role = column.role) {
+  if (column.kind === "b") return String(value === 1n);
+  if (column.kind !== "f") return value === -1n ? "" : String(value);
+  if (!Number.isFinite(value)) return Number.isNaN(value) ? "" : String(value).replace("Infinity", "inf");
+  const rounded = Number(value.toPrecision(SHOWN_DIGITS[role] ?? SHOWN_DIGITS.setting));
+  return rounded && (Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : String(rounded);
+}
+
+// A mean has its standard error, unless that is round-off: a limit law is the same for every seed.
+function cellText(column, errors, row) {
+  const [value, error] = [column, errors].map((each) => each?.stored[each.code(row)]);
+  const spread = errors && error > 1e-12 * Math.abs(value) ? ` ± ${shown(errors, error, "error")}` : "";
+  return shown(column, value) + spread;
 }
 
 // Blanks go last in either direction.
 function comparison(column, direction) {
-  const compare = column.numeric ? (a, b) => toNumber(a) - toNumber(b) : collator.compare;
-  return ({ [column.index]: a }, { [column.index]: b }) =>
-    a === "" || b === "" ? (a === "") - (b === "") : direction * compare(a, b);
+  const blank = column.stored.map((value) => shown(column, value) === "");
+  const compare = column.kind === "O" ? collator.compare : (a, b) => (a > b) - (a < b);
+  return (first, second) => {
+    const [a, b] = [column.code(first), column.code(second)];
+    return blank[a] || blank[b] ? blank[a] - blank[b] : direction * compare(column.stored[a], column.stored[b]);
+  };
+}
+
+// A function that says whether a row meets a filter.
+function filterTest(filter, columns) {
+  const column = columns.find(({ name }) => name === filter.column);
+  if (!column) {
+    const names = columns.filter(({ role }) => role !== "hidden").map(({ name }) => name);
+    throw new FilterError(`this table has no column ${filter.column}; it shows ${names.join(", ")}`);
+  }
+  if (column.last && filter.operator === "=" && filter.value === "last") return (row) => column.last[row] === "1";
+  const met = matches(filter, column);
+  return (row) => met[column.code(row)];
+}
+
+// A word alone is a number that some column equals, or else text that some column contains.
+function wordTest(word, columns) {
+  if (fullMatch(`.*(?:${GRAMMAR.operator}).*`, word)) throw new FilterError(`can't read the filter ${word}`);
+  const numeric = readNumber(word) !== undefined;
+  const tests = columns
+    .filter(({ role, kind }) => role !== "hidden" && (kind !== "O") === numeric)
+    .map(({ name }) => filterTest({ column: name, operator: numeric ? "=" : "~", value: word }, columns));
+  return (row) => tests.some((test) => test(row));
+}
+
+// What was typed in a box, as filters and lone words. A heading's box lacks its column, and perhaps the =.
+function typedIn(box) {
+  const [text, column] = [box.value.trim(), box.dataset.column];
+  if (!column) {
+    const words = (text.match(WORD) ?? []).map((word) => word.replace(/'([^']*)'|"([^"]*)"/g, "$1$2"));
+    return words.map((word) => parseFilter(word) ?? word);
+  }
+  const condition = fullMatch(`(?:${GRAMMAR.operator}).*`, text) ? text : `=${text}`;
+  return text ? [{ ...parseFilter(`any${condition}`), column }] : [];
+}
+
+function whyNoRows(filter, columns, rows) {
+  const column = columns.find(({ name }) => name === filter.column);
+  const codes = new Set([...rows].sort(comparison(column, 1)).map(column.code));
+  const texts = [...codes].map((code) => shown(column, column.stored[code])).filter(Boolean);
+  const listed = texts.slice(0, LISTED_VALUES).join(" | ") + (texts.length > LISTED_VALUES ? " | …" : "");
+  return `no row matches ${filterText(filter)}; this table's values of ${column.name}: ${listed || "none"}`;
 }
 
 function setUpTable(root) {
   const part = (selector) => root.querySelector(selector);
-  const rows = JSON.parse(part("script").textContent);
-  const columns = [...root.querySelectorAll("th")].map((heading, index) => ({
-    heading,
-    index,
-    numeric: heading.className === "number",
-    input: heading.querySelector("input"),
-    values: new Set(rows.map((row) => row[index].toLowerCase())),
-  }));
+  const content = JSON.parse(part("script").textContent);
+  const columns = content.columns.map(readColumn);
+  const visible = columns.filter(({ role }) => role !== "hidden");
+  const errors = visible.map((column) => columns.find(({ name }) => name === `${column.name}_sem`));
+  const headings = [...root.querySelectorAll("th")];
+  const rows = [...Array(content.rows).keys()];
   let matching = rows;
   let first = 0;
 
@@ -58,9 +96,11 @@ function setUpTable(root) {
     body.replaceChildren();
     for (const row of page) {
       const line = body.insertRow();
-      for (const { heading, index } of columns) {
-        Object.assign(line.insertCell(), { textContent: row[index], className: heading.className });
-      }
+      visible.forEach((column, place) => {
+        const textContent = cellText(column, errors[place], row);
+        const cell = Object.assign(line.insertCell(), { textContent, className: headings[place].className });
+        cell.dataset.name = column.name;
+      });
     }
     const range = page.length ? `${first + 1} to ${first + page.length} of ${matching.length}` : "No rows";
     part(".count").textContent = matching.length < rows.length ? `${range} (${rows.length} in all)` : range;
@@ -69,26 +109,33 @@ function setUpTable(root) {
   }
 
   function filter() {
-    const words = part(".search").value.toLowerCase().split(/\s+/).filter(Boolean);
-    const tests = columns.map((column) => {
-      const test = columnTest(column.input.value, column);
-      column.input.ariaInvalid = String(test === null);
-      return test ?? (() => false);
-    });
-    matching = rows.filter(
-      (row) =>
-        tests.every((test, index) => test(row[index])) &&
-        words.every((word) => row.some((cell) => cell.toLowerCase().includes(word))),
-    );
+    const problems = [];
+    matching = rows;
+    for (const box of root.querySelectorAll("input")) {
+      box.ariaInvalid = "false";
+      try {
+        for (const each of typedIn(box)) {
+          const test = each.column ? filterTest(each, columns) : wordTest(each, columns);
+          if (each.column && !rows.some(test)) problems.push(whyNoRows(each, columns, rows));
+          matching = matching.filter(test);
+        }
+      } catch (error) {
+        if (!(error instanceof FilterError)) throw error;
+        box.ariaInvalid = "true";
+        problems.push(error.message);
+        matching = [];
+      }
+    }
+    part(".problem").textContent = problems.join("\n");
     first = 0;
     draw();
   }
 
-  function sortBy(column) {
-    const ascending = column.heading.ariaSort !== "ascending";
-    for (const { heading } of columns) heading.ariaSort = null;
-    column.heading.ariaSort = ascending ? "ascending" : "descending";
-    rows.sort(comparison(column, ascending ? 1 : -1));
+  function sortBy(place) {
+    const ascending = headings[place].ariaSort !== "ascending";
+    for (const heading of headings) heading.ariaSort = null;
+    headings[place].ariaSort = ascending ? "ascending" : "descending";
+    rows.sort(comparison(visible[place], ascending ? 1 : -1));
     filter();
   }
 
@@ -97,11 +144,24 @@ function setUpTable(root) {
     draw();
   }
 
+  // A table that is too wide gives each row several lines, so that its settings stay beside its results.
+  let width = 0;
+  function fit() {
+    if (width === root.clientWidth) return;
+    width = root.clientWidth;
+    root.classList.remove("stacked");
+    root.classList.toggle("stacked", part("table").offsetWidth > width + 1);
+  }
+
   root.addEventListener("input", filter);
-  for (const column of columns) column.heading.querySelector("button").addEventListener("click", () => sortBy(column));
+  headings.forEach((heading, place) => heading.querySelector("button").addEventListener("click", () => sortBy(place)));
   part(".previous").addEventListener("click", () => turn(-1));
   part(".next").addEventListener("click", () => turn(1));
+  // After Back, a browser fills the boxes in late, and with no input event.
+  window.addEventListener("pageshow", () => setTimeout(filter));
+  window.addEventListener("resize", fit);
   filter();
+  fit();
 }
 
 document.querySelectorAll(".data").forEach(setUpTable);

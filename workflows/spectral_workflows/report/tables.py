@@ -1,98 +1,66 @@
-"""The report's tables, with every value already written as text."""
+"""A frame as one of the page's tables, with what its script needs to filter the rows as `query` would."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from spectral_workflows.analysis.summary import distances_of, group_means
-from spectral_workflows.store.columns import COLUMNS as REGISTRY
+from spectral_workflows.analysis.query import axes_of
+from spectral_workflows.analysis.reader import Store
 
-#: What the tables read, besides the parameters.
-COLUMNS = (
-    *("key", "kernel", "layer", "epoch", "status", "error", "note"),
-    *("ks", "w1", "ks_finite", "w1_finite", "residual", "seconds"),
-)
 MAX_ROWS = 50_000
-_MAX_LISTED_VALUES = 20
-_MEASURED = ("ks", "w1", "residual", "seconds")  # And their standard errors, and those of the finite law.
-_DESCRIPTIONS = {name: column.description for name, column in REGISTRY.items()} | {
-    "count": "number of seeds",
-    "ks_sem": "standard error of the mean of ks",
-    "w1_sem": "standard error of the mean of w1",
-    "ks_finite": "ks, from the finite law of the NTK's own network",
-    "w1_finite": "w1, from the finite law of the NTK's own network",
-    "spectrum": "the row's number in the store",
-}
+#: The columns that say whether a row meets `layer=last` and `epoch=last`. No column of a store has a space in its name.
+LAST = {"layer": "last layer", "epoch": "last epoch"}
 
 
 @dataclass(frozen=True)
 class Table:
+    #: For each, the distinct values as text, and which of them each row has.
     columns: list[dict[str, Any]]
-    rows: list[tuple[str, ...]]
-    #: The number of rows before the cut at MAX_ROWS.
+    rows: int
+    #: The number of rows before the cut at MAX_ROWS, and which were kept.
     total: int
+    kept: str
 
 
-def settings(rows: pd.DataFrame, parameters: Sequence[str]) -> list[dict[str, Any]]:
-    """Each parameter that applies to some row, with its values; those that vary come first."""
-    listed = []
-    all_synthetic = rows["gamma0"].notna().all()
-    for name in parameters:
-        if all_synthetic and name in ("input_center", "input_unit_norm"):
-            continue
-        texts = [text for text in _texts(rows[name].drop_duplicates().sort_values()) if text]
-        if len(texts) > _MAX_LISTED_VALUES:
-            texts = [*texts[:3], "…", f"{texts[-1]} ({len(texts):,} values)"]
-        if texts:
-            listed.append({"name": name, "texts": texts, "description": _DESCRIPTIONS.get(name, "")})
-    return sorted(listed, key=lambda setting: len(setting["texts"]) == 1)
+class Tables:
+    """Makes the tables of one store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._last = {name: store.row_numbers(f"{name}=last") for name in LAST}
+        # What a filter means may depend on which values there are, so it must see those that the table lacks too.
+        self._stored = {name: pd.unique(store.frame(columns=[name])[name].to_numpy()) for name in axes_of(store)}
+
+    def with_last(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.assign(**{flag: rows.index.isin(self._last[name]) for name, flag in LAST.items()})
+
+    def table(
+        self, frame: pd.DataFrame, settings: Sequence[str], results: Sequence[str], descriptions: Mapping[str, str]
+    ) -> Table:
+        """Shows `settings` and `results`. The frame's other columns can only be filtered on."""
+        total, by_error = len(frame), "w1" in results
+        if total > MAX_ROWS and by_error:
+            frame = frame.sort_values("w1", ascending=False, kind="stable")
+        frame = frame.head(MAX_ROWS).sort_values(list(settings), kind="stable")
+        hidden = frame.columns.drop([*settings, *results, *LAST.values()], errors="ignore")
+        roles = dict.fromkeys(settings, "setting") | dict.fromkeys(results, "result") | dict.fromkeys(hidden, "hidden")
+        columns = []
+        for name, role in roles.items():
+            description = descriptions.get(name) or self._store.description_of(name)
+            column = {"name": name, "role": role, "description": description}
+            if name in LAST and LAST[name] in frame:
+                column["last"] = "".join(np.where(frame[LAST[name]], "1", "0"))
+            columns.append(column | _encoded(frame[name].to_numpy(), self._stored.get(name, ())))
+        return Table(columns, len(frame), total, "with the largest w1" if by_error else "first")
 
 
-def errors(rows: pd.DataFrame, axes: Sequence[str]) -> Table:
-    order = [*axes, *_place(rows)]
-    filled = [name for name in ("residual", "seconds", "note") if any(_texts(rows[name].drop_duplicates()))]
-    shown = rows.rename_axis("spectrum").reset_index()[[*order, *distances_of(rows), *filled, "spectrum"]]
-    return _table(shown, order)
-
-
-def seed_means(rows: pd.DataFrame, axes: Sequence[str]) -> Table | None:
-    """Means over seeds, or None if there is nothing to average."""
-    measured = rows.dropna(subset=["w1"])
-    if measured["seed"].nunique() < 2:
-        return None
-    order = [*(name for name in axes if name != "seed"), *_place(rows)]
-    return _table(group_means(measured, order, distances_of(measured)), order)
-
-
-def failures(rows: pd.DataFrame, axes: Sequence[str]) -> Table:
-    return _table(rows.rename_axis("spectrum").reset_index()[[*axes, "error", "spectrum"]], axes)
-
-
-def _place(rows: pd.DataFrame) -> list[str]:
-    return ["kernel", "layer", *(["epoch"] if (rows["epoch"] >= 0).any() else [])]
-
-
-def _table(frame: pd.DataFrame, order: Sequence[str]) -> Table:
-    total = len(frame)
-    if total > MAX_ROWS and "w1" in frame:
-        frame = frame.sort_values("w1", ascending=False, kind="stable")
-    frame = frame.head(MAX_ROWS).sort_values(list(order), kind="stable")
-    columns = [
-        {"name": name, "numeric": frame[name].dtype.kind in "iuf", "description": _DESCRIPTIONS.get(name, "")}
-        for name in frame
-    ]
-    return Table(columns, list(zip(*(_texts(frame[name]) for name in frame), strict=True)), total)
-
-
-def _texts(column: pd.Series) -> list[str]:
-    """A value that doesn't apply, which is NaN or the integer -1, is left blank."""
-    values = column.tolist()
-    if column.dtype.kind == "f":
-        digits = 3 if str(column.name).removesuffix("_sem").removesuffix("_finite") in _MEASURED else 6
-        return ["" if math.isnan(value) else f"{value:.{digits}g}" for value in values]
-    if column.dtype.kind == "b" or column.name == "normalize":
-        return ["true" if value else "false" for value in values]
-    return ["" if value == -1 else str(value) for value in values]
+def _encoded(items: NDArray[Any], others: Collection[Any]) -> dict[str, Any]:
+    """Numbers go as text, since JSON has no NaN, and its readers round a large integer."""
+    codes, stored = pd.factorize(np.concatenate([items, np.array(others, items.dtype)]), use_na_sentinel=False)
+    codes, kind = codes[: len(items)], {"U": "O", "u": "i"}.get(items.dtype.kind, items.dtype.kind)
+    texts = [str(int(value) if kind == "b" else value) for value in stored.tolist()]
+    return {"kind": kind, "stored": texts} | ({"codes": codes.tolist()} if codes.any() else {"constant": 0})

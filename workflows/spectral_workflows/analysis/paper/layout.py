@@ -27,6 +27,8 @@ class PaperColumn(NamedTuple):
     numeric: bool
     #: A heading above, which it shares with its neighbours.
     group: str = ""
+    #: The axis that its heading is a value of, where that needs saying.
+    axis: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,15 +42,16 @@ class PaperTable:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
 
-def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], *, summary: bool) -> PaperTable:
+def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], averaged: str) -> PaperTable:
     """`labels` are the columns that say which line is which. Those that add nothing go, unless they are `named`.
 
-    A `summary` is a table of means or rates, whose errors join their values and whose counts become a note.
+    In a table of means or rates, `averaged` names what a mean is over. Errors join their values, and counts go in
+    a note.
     """
     results = [name for name in table if name not in labels]
-    errors = {name: error for name in results if summary and (error := _error_of(name, table))}
-    counts = [name for name in results if summary and name not in errors and name not in errors.values()]
-    values = list(errors) if summary else results
+    errors = {name: error for name in results if averaged and (error := _error_of(name, table))}
+    counts = [name for name in results if averaged and name not in errors and name not in errors.values()]
+    values = list(errors) if averaged else results
     if any(split_column(name)[1] for name in values):
         order = [split_column(name)[0] for name in values]
         values = sorted(values, key=lambda name: order.index(split_column(name)[0]))
@@ -64,7 +67,7 @@ def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], 
     ]
     columns += [_result_column(table, name, errors.get(name), values) for name in values]
     settings = [f"{name} = {text}" for name in shared if (text := setting_texts(table[name].head(1))[0])]
-    notes = [_count_note(table[counts])] if summary else []
+    notes = [_count_note(table[counts], averaged)]
     return PaperTable(
         columns, [*filter(None, notes), *([f"All lines have {', '.join(settings)}."] if settings else [])]
     )
@@ -84,9 +87,10 @@ def _result_column(table: pd.DataFrame, name: str, error: str | None, values: Se
         pairs = zip(table[name], table[error] if error else [math.nan] * len(table), strict=True)
         cells = [None if math.isnan(mean) else rounded(mean, spread) for mean, spread in pairs]
     if axis:
-        return PaperColumn(
-            _setting(axis, value, _is_number(value)), cells, numeric, f"{_title(result)} by {_title(axis)}"
-        )
+        is_number = value == "inf" or re.fullmatch(NUMBER, value) is not None
+        speaks_for_itself = axis in ("kernel", "activation", "input")
+        heading = _setting(axis, value, is_number)
+        return PaperColumn(heading, cells, numeric, _title(result), "" if speaks_for_itself else _title(axis))
     stem, _, route = result.rpartition("_")
     if route in _ROUTES and all(f"{stem}_{each}" in values for each in _ROUTES):
         return PaperColumn(route, cells, numeric, _title(stem))
@@ -103,19 +107,15 @@ def _setting(name: str, text: str, numeric: bool) -> Cell:
     return exact(text) if numeric else _KERNELS.get(text, text) if name == "kernel" else text
 
 
-def _is_number(text: str) -> bool:
-    return text == "inf" or re.fullmatch(NUMBER, text) is not None
-
-
 def _title(name: str) -> str:
     return " ".join(_WORDS.get(word, word) for word in name.split("_"))
 
 
-def _count_note(counts: pd.DataFrame) -> str:
+def _count_note(counts: pd.DataFrame, averaged: str) -> str:
     found = counts.to_numpy()[counts.to_numpy() > 0]
     if not found.size:
         return ""
     extent = f"{found.min()}" if found.min() == found.max() else f"{found.min()} to {found.max()}"
     if split_column(counts.columns[0])[0] == COUNTERS[1]:
         return f"Slope of log(mean) against log(n) ± its standard error, at {extent} values of n."
-    return "Each number is from one row." if extent == "1" else f"Mean ± standard error of {extent} rows."
+    return f"One {averaged} each." if extent == "1" else f"Mean ± standard error over {extent} {averaged}s."

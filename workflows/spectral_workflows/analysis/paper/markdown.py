@@ -28,10 +28,8 @@ def width_of(table: PaperTable) -> int:
 
 def _heading(column: PaperColumn) -> str:
     """Markdown has one line of headings."""
-    value, by, axis = column.group.rpartition(" by ")
-    if by:
-        return f"{_cell(value)}, {_cell(axis)} = {_cell(column.heading)}"
-    return ", ".join(_cell(part) for part in (column.group, column.heading) if part)
+    axis = f"{_cell(column.axis)} = " if column.axis else ""
+    return (f"{_cell(column.group)}, " if column.group else "") + axis + _cell(column.heading)
 
 
 def _cell(cell: Cell) -> str:

@@ -1,0 +1,122 @@
+"""The report's results: which tables there are, and the means in them, which are those of `query --mean`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from spectral_workflows.analysis.coordinates import arrays_by_dimensions
+from spectral_workflows.analysis.filters import Filter
+from spectral_workflows.analysis.query import axes_of, rows_to_average
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.analysis.summary import distances_in, group_means, stale_warning, swept
+from spectral_workflows.report.tables import LAST, Table, Tables
+from spectral_workflows.store.columns import COLUMNS
+
+#: What the tables of single rows show or can be filtered on, besides the axes and the distances.
+ROW_COLUMNS = ("key", "basis", "run", "sweep", "status", "error", "note", "simulated", "residual", "seconds")
+_TITLES = {
+    "test_error": "Test error",
+    "best_fit": "Test error at the best ridge and stopping time",
+    "regression": "Ridge regression",
+    "outliers": "Outliers",
+    "": "Other results",
+}
+_SHOWN_AS_FIGURES = ("inner_products", "images")
+
+
+@dataclass(frozen=True)
+class Means:
+    title: str
+    table: Table
+    #: What `query --mean` says of these rows.
+    remarks: list[str]
+    #: Of each coordinate and value, by its name.
+    descriptions: dict[str, str]
+    #: The points of each coordinate, by the name of the array that stores them.
+    points: dict[str, pd.Series]
+
+
+class Results:
+    """The tables of the rows that meet the filters."""
+
+    def __init__(self, store: Store, filters: Sequence[Filter]) -> None:
+        self._store, self._filters, self._tables = store, filters, Tables(store)
+        names = [*axes_of(store), *distances_in(store.columns), *ROW_COLUMNS, "measured"]
+        self.rows = store.snapshot.frame(names, store.row_numbers(filters))
+        self.finished = self.rows[self.rows.status == "ok"]
+        self.failed = self.rows[(self.rows.status != "ok") | (self.rows.error != "")].drop_duplicates(
+            "key", keep="last"
+        )
+        self._swept = swept(self.rows, store.parameters)
+        self._place = ["kernel", "layer", *(["epoch"] if (self.rows.epoch >= 0).any() else [])]
+
+    def spectra(self) -> Table:
+        rows = self.finished
+        distances = [name for name in distances_in(rows) if name in ("ks", "w1") or rows[name].notna().any()]
+        others = [name for name in ("residual", "seconds") if rows[name].notna().any()]
+        others += ["note"] * bool((rows.note != "").any()) + ["basis"] * bool(
+            stale_warning(rows, self._store.parameters)
+        )
+        frame = self._tables.with_last(rows).drop(columns=["key", "measured"]).reset_index()
+        return self._tables.table(frame, [*self._swept, *self._place], [*distances, *others, "spectrum"], {})
+
+    def failures(self) -> Table:
+        frame = self.failed[[*self._store.parameters, "status", "error"]].reset_index()
+        return self._tables.table(frame, self._swept, ["error", "spectrum"], {})
+
+    def distances(self) -> Means | None:
+        """None if there is nothing to average."""
+        if self.finished.seed[self.finished.w1.notna()].nunique() < 2:
+            return None
+        return self._means("Mean over seeds", distances_in(self._store.columns))
+
+    def measures(self) -> Iterator[Means]:
+        """A table for each measure's numbers, and one for its arrays if they run along a coordinate."""
+        store, groups = self._store, defaultdict(list)
+        for name in store.columns:
+            column = store.described[name]
+            if not (name in COLUMNS or column.parameter or isinstance(column.default, str)):
+                groups[column.measure, "numbers"].append(name)
+        for arrays in arrays_by_dimensions(store.snapshot.layout).values():
+            if any(store.described[name].coordinate for name in arrays):
+                groups[store.described[arrays[0]].measure, "arrays"] += arrays
+        order = [*_TITLES, *(measure for measure, _ in groups)]
+        for (measure, _), names in sorted(groups.items(), key=lambda group: order.index(group[0][0])):
+            names = [name for name in names if name not in distances_in(names) and not store.described[name].coordinate]
+            names.sort(key=lambda name: not name.startswith(measure))
+            if (
+                names
+                and measure not in _SHOWN_AS_FIGURES
+                and (means := self._means(_TITLES.get(measure, measure), names))
+            ):
+                yield means
+
+    def _means(self, title: str, values: Sequence[str]) -> Means | None:
+        store, along = self._store, self._store.dimensions_of(values[0])
+        # A filter on the points of other arrays has chosen rows, and can do no more here.
+        own = [each for each in self._filters if set(store.dimensions_of(each.column)) <= set(along)]
+        own = [each for each in own if each.column not in store.arrays or each.column in values]
+        rows, axes, remarks = rows_to_average(store, own, values)
+        rows = rows[rows.index.isin(self.rows.index) & rows[list(values)].notna().any(axis=1).to_numpy()]
+        if rows.empty:
+            return None
+        # A user's column may have the name that a count or a standard error takes.
+        taken = {"count", *(f"{name}_{part}" for name in values for part in ("sem", "count"))}
+        names = {name: f"{name}_value" if name in taken else name for name in values if rows[name].notna().any()}
+        rows = self._tables.with_last(rows).rename(columns=names)
+        every_axis = [name for name in axes_of(store) if name != "seed"]
+        means = group_means(rows, [*every_axis, *along, *LAST.values()], list(names.values()))
+        settings = [name for name in every_axis if name in (*self._place, *swept(means, set(axes) & set(means)))]
+        results = [name for name in means.loc[:, "count":] if not (name.endswith("_sem") and name[:-4] in means)]
+        described = {shown: store.description_of(name) for name, shown in names.items()}
+        descriptions = described | {"count": "number of seeds that have a value"}
+        for name in described:
+            descriptions[f"{name}_count"] = f"number of seeds that have {name}"
+        beside = arrays_by_dimensions(store.snapshot.layout).get(along, ())
+        coordinates = {along[place - 1]: name for name in beside if (place := store.described[name].coordinate)}
+        points = {name: means[dimension] for dimension, name in coordinates.items()}
+        described = {dimension: store.description_of(name) for dimension, name in coordinates.items()} | described
+        table = self._tables.table(means, [*settings, *along], results, descriptions | described)
+        return Means(title, table, remarks, described, points)

@@ -1,0 +1,51 @@
+"""What the report says of each run that wrote to the store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from spectral_workflows.analysis.reader import Store
+from spectral_workflows.store.provenance import command_line
+from spectral_workflows.store.row import decode_records
+
+
+@dataclass(frozen=True)
+class Run:
+    record: dict[str, Any]
+    #: Empty if the record doesn't say.
+    command: str
+    #: Counts of the store's cells, superseded ones included. `measured` are those that only gained measures.
+    computed: int
+    failed: int
+    measured: int
+    #: How many of the rows in the report it computed.
+    shown: int
+
+    @property
+    def started(self) -> str:
+        return f"{datetime.fromisoformat(self.record['started']):%Y-%m-%d %H:%M} UTC"
+
+    @property
+    def yaml(self) -> str:
+        return str(yaml.safe_dump(self.record, sort_keys=False, allow_unicode=True, default_flow_style=None))
+
+
+def runs_of(store: Store, shown: pd.DataFrame) -> Iterator[Run]:
+    """From the oldest on. `shown` has the `run` of each finished row in the report."""
+    rows = store.snapshot.frame(["cell", "run", "status", "measured"]).drop_duplicates()
+    ok = rows[rows.status == "ok"]
+    measuring = {text: [each.run for each in decode_records(text).values()] for text in ok.measured.unique()}
+    later = ok.assign(by=ok.measured.map(measuring)).explode("by").dropna()
+    later = later[later.by != later.run]
+    counts = [
+        ok.groupby("run").cell.nunique(),
+        rows[rows.status != "ok"].groupby("run").cell.nunique(),
+        later.groupby("by").cell.nunique(),
+        shown.run.value_counts(),
+    ]
+    for name, record in store.runs.items():
+        yield Run(record, command_line(record, store.location), *(int(each.get(name, 0)) for each in counts))
