@@ -147,3 +147,9 @@ def test_a_sample_represents_each_combination_by_a_near_one(settings_of, monkeyp
         # Half the spacing, and one for rounding the representatives to entries.
         assert cell.depth == sample.cells[place].depth and abs(cell.n - sample.cells[place].n) <= spacing / 2 + 1
     assert {10, 50} <= {cell.n for cell in sample.cells}
+
+
+def test_the_last_of_ten_million_cells_is_made_without_the_others(settings_of):
+    combinations = Combinations(settings_of("grid.depth=1,2", "grid.seed=range(3,10000003,2)").grid)
+    last = combinations.cell(combinations.count - 1)
+    assert (combinations.count, last.depth, last.seed) == (10**7, 2, 10_000_001)

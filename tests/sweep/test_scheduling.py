@@ -57,7 +57,8 @@ def test_the_window_is_bounded_and_every_cell_runs_once(plan_of):
     plan = plan_of("grid.gamma=linspace(0.1,2,3000)", "simulate=false")
     steps = list(play(plan, 3))
     assert max(len(out) for _, _, out in steps) == 6 < len(steps)
-    assert Counter(job.key for task, _, _ in steps for job in task.jobs) == {job.key: 1 for job in plan.jobs()}
+    assert Counter(job.result_hash for task, *_ in steps for job in task.jobs) == Counter(set(plan.result_hashes()))
+    assert plan.cells == len(set(plan.result_hashes())) == 3000
 
 
 def test_rows_that_share_their_arrays_are_committed_by_their_full_size(tmp_path, monkeypatch):

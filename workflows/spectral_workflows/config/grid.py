@@ -1,6 +1,7 @@
 """Check the ``grid`` section, axis by axis."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from spectral_workflows.grid.limits import MAX_CELLS, MAX_DEPTH
 
 GRID_KEYS = (*AXES, "zip", "exclude")
 _DEFAULT_GAMMA = 0.5
+_PLAIN_RANGE = r"range\((?:(\d{1,9}),)?(\d{1,9})(?:,([1-9]\d{0,8}))?\)"
 
 
 def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: Sequence[Path]) -> Grid:
@@ -44,7 +46,7 @@ def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: 
     return Grid(axes, zipped, excluded, _read_simulate(simulate, axes, reader))
 
 
-def _refuse_unused_scales(axes: Mapping[str, tuple[Any, ...]]) -> None:
+def _refuse_unused_scales(axes: Mapping[str, Sequence[Any]]) -> None:
     """Some cells may ignore a scale, but not all."""
     networks = [
         {"parametrisation": each, "normalize": False not in axes["normalize"] and each not in PRESETS}
@@ -63,7 +65,11 @@ def _refuse_unused_scales(axes: Mapping[str, tuple[Any, ...]]) -> None:
             )
 
 
-def _entries(setting: str, value: Any) -> list[Any]:
+def _entries(setting: str, value: Any) -> Sequence[Any]:
+    # Seeds are the one axis that may well have millions of values, so a plain range of them is not written out.
+    bounds = re.fullmatch(_PLAIN_RANGE, str(value)) if setting == "grid.seed" else None
+    if bounds and (seeds := range(int(bounds[1] or 0), int(bounds[2]), int(bounds[3] or 1))):
+        return seeds
     entries: list[Any] = []
     for entry in axis_entries(setting, value):
         entries += (
@@ -79,7 +85,7 @@ class _AxisReader:
     scale: float
     folders: Sequence[Path]
 
-    def read(self, axis: Axis, setting: str, entries: Sequence[Any]) -> tuple[Any, ...]:
+    def read(self, axis: Axis, setting: str, entries: Sequence[Any]) -> Sequence[Any]:
         def one(value: Any) -> Any:
             if value is None and axis.nullable:
                 return None
@@ -98,6 +104,8 @@ class _AxisReader:
                 )
             return values
 
+        if isinstance(entries, range):
+            return entries
         extra = axis.per_layer
         return tuple(
             for_each_layer(each, extra) if isinstance(each, list) and extra is not None else one(each)
@@ -120,7 +128,7 @@ class _AxisReader:
         return source, settings
 
 
-def _read_zip(value: Any, axes: Mapping[str, list[Any]]) -> tuple[tuple[str, ...], ...]:
+def _read_zip(value: Any, axes: Mapping[str, Sequence[Any]]) -> tuple[tuple[str, ...], ...]:
     entries = listed("grid.zip", value or [])
     groups = entries if all(isinstance(entry, list) for entry in entries) else [entries]
     zipped = tuple(tuple(checks.one_of("each axis in grid.zip", name, axes) for name in group) for group in groups)

@@ -29,7 +29,7 @@ def law_cost(key: LawKey) -> float:
 def job_cost(job: Job) -> tuple[float, int]:
     """Seconds on one core, less the laws, and peak bytes."""
     seconds, size = _CELL_SECONDS * (1 + len(job.unmeasured)), 0
-    if (cell := job.cell) is None:
+    if (cell := job.cell) is None or not (cell.simulate or cell.has_own_input_law or job.measures or job.unmeasured):
         return seconds, size
     needs, rows = job.needs, len(job.slots) + len(job.unmeasured)
     if Needs.HELD_OUT in needs and (cell.teacher == "none" or cell.has_own_input_law):

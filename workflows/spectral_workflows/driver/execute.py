@@ -67,7 +67,7 @@ def fill_store(
             print(remark, file=sys.stderr)
         _rename_bases(writer, work.renamed_bases)
         writer.declare(PARAMETER_COLUMNS)
-        writer.plan(job.result_hash for job in work.plan.jobs())
+        writer.plan(work.plan.result_hashes())
         results = ResultBuffer(writer, provenance.get("sweep", ""))
         results.tally.cells = work.cells or 0
         if work.plan:

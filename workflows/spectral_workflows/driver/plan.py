@@ -63,6 +63,7 @@ class Plan:
         self.inputs: set[InputSpec] = set()
         self._largest: Job | None = None
         self._tasks: Spill[Task] = Spill(kept_in_memory=(ActivationChoice, InputSpec, Measure))
+        self._hashes: Spill[list[str]] = Spill()
         self._longest, self._bytes = array("d"), array("q")
         self.add(jobs)
 
@@ -79,6 +80,7 @@ class Plan:
         self.cells += len(jobs)
         self.only_measures += sum(not job.slots for job in jobs)
         self.inputs.update({id(job.cell.input): job.cell.input for job in jobs if job.cell}.values())
+        self._hashes.append([job.result_hash for job in jobs])
         tasks, seconds = _cut(costed)
         self.seconds += seconds
         for task in tasks:
@@ -90,8 +92,8 @@ class Plan:
         """Big cells come first, so that none is left to run alone at the end."""
         return (self._tasks[number] for number in np.argsort(np.negative(self._longest), kind="stable"))
 
-    def jobs(self) -> Iterator[Job]:
-        return (job for task in self.tasks() for job in task.jobs)
+    def result_hashes(self) -> Iterator[str]:
+        return (each for number in range(len(self._hashes)) for each in self._hashes[number])
 
     def check_memory(self, memory: int | None) -> None:
         """Refuse a job that a worker can't hold."""

@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, NamedTuple, TypeVar
 
 from numpy.random import SeedSequence
@@ -99,7 +100,11 @@ class Cell(Parameters):
 
     def parameters(self) -> Columns:
         """What identifies the cell: its columns in the store, less those at their fixed defaults."""
-        return self._columns(AXES.values())
+        # This is `_columns` of every axis, but quicker: a key is made several times for each of millions of cells.
+        values, columns = _values(self), {}
+        for axis, value in compress(zip(AXES.values(), values, strict=False), map(ne, values, _UNWRITTEN.values())):
+            columns |= axis.columns_of(value)
+        return columns
 
     def columns(self) -> Columns:
         """With the activation's parameters, which its name has already."""

@@ -13,7 +13,7 @@ from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.factor import PER_LAYER, Factor, as_layers, independent_groups
 
 #: Matches the combinations that have, on every axis it names, one of the values it lists.
-Rule = Mapping[str, tuple[Any, ...]]
+Rule = Mapping[str, Sequence[Any]]
 
 NO_CELLS = "grid.exclude drops every cell: leave at least one"
 # Whatever goes through a grid holds this much of it at a time.

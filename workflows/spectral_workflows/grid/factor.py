@@ -91,4 +91,6 @@ def _identity(name: str, value: Any) -> Hashable:
 
 
 def _is_strictly_ascending(values: Sequence[Any]) -> bool:
+    if isinstance(values, range):
+        return values.step > 0
     return set(map(type, values)) <= {int, float} and all(map(lt, values, islice(values, 1, None)))
