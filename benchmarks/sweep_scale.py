@@ -142,8 +142,9 @@ def main():
     parser.add_argument("--shards", type=int, default=4, help="they run one after another")
     parser.add_argument("--shards-of-ten-million", type=int, nargs="+", default=[1000, 100, 8], metavar="N")
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--folder", help="an empty one in which to keep the stores")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(args.folder or folder):
         measure(one_cell("compile.zarr", args))
         if args.only != "start-up":
             whole_sweep(args)

@@ -84,7 +84,7 @@ def test_paths_need_no_quotes(text, expected):
         ("grid.exclude={dept:3}", ["grid.exclude.dept"]),
         ("grid.exclude={depth:3}", ["every cell"]),
         ("grid.n=2000 cluster.memory=100MB", ["n=2000", "cluster.memory"]),
-        ("grid.depth=10000 grid.seed=range(200)", ["10,000,000 rows", "layers=last"]),
+        ("grid.depth=10000 grid.seed=range(2000)", ["100,000,000 rows", "layers=last"]),
         ("grid.exclude={width:300}", ["grid.exclude", "grid.width"]),
         ("grid.n.x=3", ["grid.n.x", "list"]),
         ("sweep.n=3", ["unknown setting sweep"]),
@@ -94,7 +94,7 @@ def test_paths_need_no_quotes(text, expected):
         ("simulate=maybe", ["simulate", "true or false"]),
         ("simulate={dept:3}", ["simulate.dept", "depth"]),
         ("simulate={n:150} grid.train.epochs=1", ["grid.train", "simulate=true"]),
-        ("grid.activation={name:leaky_relu,slope:linspace(0,1,20000)} grid.seed=range(100)", ["6,000,000"]),
+        ("grid.activation={name:leaky_relu,slope:linspace(0,1,20000)} grid.seed=range(1000)", ["60,000,000"]),
         ("measures=rank", ["measures", "effective_rank", "module:function"]),
         ("measures=no_such_module:f", ["measures", "No module named"]),
         ("measures=numpy:pi", ["numpy:pi", "not a function"]),
@@ -132,7 +132,7 @@ def test_a_users_own_files(header, tmp_path):
     (folder / "sweep/mine.yaml").write_text(header + text)
     settings = read_settings(compose_config(["sweep=mine", "grid.n=30"], folder))
     axes = settings.grid.axes
-    assert (axes["width"], axes["depth"], axes["seed"], axes["gamma0"]) == ((30,), (2, 4), (0, 1), (0.1,))
+    assert (axes["width"], axes["depth"], *axes["seed"], axes["gamma0"]) == ((30,), (2, 4), 0, 1, (0.1,))
     assert (axes["input"][0].parameters, settings.execution.store) == ({"dof": 3}, "mine.zarr")
 
 
