@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, TextIO
 
 SHOWN_CAUSES = 10
@@ -54,9 +55,10 @@ def write_status(status: dict[str, Any], out: TextIO) -> None:
 
     if runs := status["runs"]:
         say()
-        write_table(pd.DataFrame(map(_run_line, runs[-SHOWN_RUNS:])), out)
-        if len(runs) > SHOWN_RUNS:
-            say(f"and {len(runs) - SHOWN_RUNS} earlier runs; --format json gives all")
+        groups = [list(group) for _, group in groupby(runs, _line_of)]
+        write_table(pd.DataFrame(map(_run_line, groups[-SHOWN_RUNS:])), out)
+        if hidden := sum(map(len, groups[:-SHOWN_RUNS])):
+            say(f"and {hidden} earlier runs; --format json gives all")
         say()
         say("latest run: " + ", ".join(f"{name} {version}" for name, version in runs[-1]["versions"].items()))
 
@@ -75,16 +77,34 @@ def _shard_lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"not merged yet: {status['unmerged_rows']} rows, in {status['shards_folder']}"
 
 
-def _run_line(run: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "run": run["run"],
-        "started (UTC)": run["started"][:19].replace("T", " "),
-        "host": run["host"],
-        "sweep": run.get("sweep", ""),
-        "computed": run["computed"],
-        "left": run["left"],
-        "settings": " ".join(_merge_words(run["merged"]) if "merged" in run else run.get("overrides", ())),
+def _line_of(run: dict[str, Any]) -> Any:
+    """Shards of one array that start one after another share a line."""
+    return (run["shard"][1], _without_shard(run)) if "shard" in run else run["run"]
+
+
+def _without_shard(run: dict[str, Any]) -> list[str]:
+    return [word for word in run.get("overrides", ()) if not word.startswith("shard=")]
+
+
+def _run_line(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    first, hosts = runs[0], {run["host"] for run in runs}
+    line = {
+        "run": first["run"],
+        "started (UTC)": first["started"][:19].replace("T", " "),
+        "host": first["host"] if len(hosts) == 1 else f"{len(hosts)} hosts",
+        "sweep": first.get("sweep", ""),
+        "computed": sum(run["computed"] for run in runs),
+        "left": first["left"],
+        "settings": " ".join(_merge_words(first["merged"]) if "merged" in first else first.get("overrides", ())),
     }
+    if runs[1:]:
+        left = {run["shard"][0]: run["left"] for run in runs}
+        line |= {
+            "run": f"{len(runs)} runs of shards",
+            "left": sum(left.values()),
+            "settings": " ".join(_without_shard(first)),
+        }
+    return line
 
 
 def _merge_words(sources: list[str]) -> list[str]:

@@ -16,6 +16,7 @@ _LONGEST_WARNING = 65535  # Slurm's limit, in seconds.
 
 # Slurm sends USR1 to this shell before the wall time, and TERM to every process when it cancels or preempts the job.
 _BODY = """\
+set +e
 {command} &
 task=$!
 trap 'out_of_time=yes; kill -TERM $task' USR1
