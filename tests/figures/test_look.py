@@ -14,6 +14,7 @@ from PIL import Image
 from drawn import only_plot, row, store_of, wishart_arrays
 from spectral_workflows.cli import main
 
+pytestmark = pytest.mark.slow
 AWKWARD = r"a_b5%$3$#&{^}~\x--<é>"
 
 
@@ -87,7 +88,6 @@ def require_latex(*files):
         pytest.skip(f"needs LaTeX with {', '.join(files)}")
 
 
-@pytest.mark.slow
 def test_pgf_figures_compile_in_a_document_and_text_stays_text(store, tmp_path):
     require_latex("pgf.sty")
     assert plot(store, tmp_path / "figures" / "plot.pgf") == 0
@@ -101,7 +101,6 @@ def test_pgf_figures_compile_in_a_document_and_text_stays_text(store, tmp_path):
     assert [b"5%" in page and b"#&" in page for page in pages_of(tmp_path / "paper.pdf")] == [True] * 4
 
 
-@pytest.mark.slow
 def test_text_stays_text_under_usetex(store, tmp_path):
     require_latex("type1cm.sty", "type1ec.sty")
     with matplotlib.rc_context({"text.usetex": True}):

@@ -131,6 +131,7 @@ def test_zipped_widths_give_a_rate_and_unlike_sweeps_share_no_line(tmp_path):
     assert legend(only_plot(store_of(tmp_path, rows), "convergence").figure.axes[0]) == ["slope −2.00", "slope −1.00"]
 
 
+@pytest.mark.slow
 def test_a_law_from_the_solver_is_drawn_over_eigenvalues_in_any_order():
     import spectral_core as sc
 

@@ -33,6 +33,10 @@ def convergence(view: View) -> Iterator[Plot]:
     figure = curve_figure(curves, title, size=(3.1, 2.5), unlike=["value"], xscale="log", yscale="log", join=False)
     for axes, (_, table) in zip(figure.axes, curves.table.groupby("panel"), strict=True):
         _draw_rates(axes, table)
+    # The slopes stand above the data. A line of panels shares its vertical axis.
+    for first in curves.panels.drop_duplicates("value").index:
+        low, high = figure.axes[first].get_ylim()
+        figure.axes[first].set_ylim(low, high * (high / low) ** (0.11 * -(-len(curves.lines) // 2)))
     caption += " Lines are least-squares fits of log distance against log n."
     yield Plot("convergence", caption + "".join(f" Here {remark}." for remark in remarks), figure)
 
@@ -44,4 +48,4 @@ def _draw_rates(axes: Axes, table: pd.DataFrame) -> None:
         fits += axes.plot(curve["x"], rate.prefactor * curve["x"] ** rate.slope, **line_style(line), markevery=[])
         fits[-1].set_fillstyle("none")
         slopes.append(f"slope {rate.slope:.2f}".replace("-", "−"))
-    axes.legend(fits, slopes, ncols=1 + (len(fits) > 3), fontsize="small")
+    axes.legend(fits, slopes, loc="upper right", ncols=2, fontsize="small")

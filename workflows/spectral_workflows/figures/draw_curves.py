@@ -82,9 +82,11 @@ def draw_curves(
         if headings[number] and not panel.get_title():
             panel.set_title(literal(headings[number], 2.4))
         _set_x_axis(panel, curves, xscale)
-    for panel in axes:
-        sharing = [number for number, other in enumerate(axes) if panel.get_shared_y_axes().joined(panel, other)]
-        _set_y_axis(panel, table[table["panel"].isin([*sharing, list(axes).index(panel)])], yscale, xscale)
+    for panel, y_label in zip(axes, curves.y_labels, strict=True):
+        alike = [number for number, other in enumerate(curves.y_labels) if other == y_label]
+        _set_y_scale(panel, table[table["panel"].isin(alike)], yscale, xscale)
+        siblings = panel.get_shared_y_axes().get_siblings(panel)
+        _cut_off_peaks(panel, table[table["panel"].isin([n for n, other in enumerate(axes) if other in siblings])])
     if has_theory and table["simulated"].notna().any():
         axes[0].plot([], [], color=ink(), linestyle="-", marker="", label=PREDICTED)
         axes[0].plot([], [], color=ink(), linestyle="", marker="o", fillstyle="none", label=SIMULATED)
@@ -165,24 +167,30 @@ def _set_x_axis(axes: Axes, curves: Curves, scale: str) -> None:
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
 
 
-def _set_y_axis(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> None:
-    diverging = np.isposinf(table["predicted"])
-    forms = table[["predicted", "simulated"]].to_numpy()
-    values = forms[np.isfinite(forms) & ~diverging.to_numpy()[:, None]]
-    values = values if values.size else forms[np.isfinite(forms)]
-    if not values.size:
+def _set_y_scale(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> None:
+    if scale == "keep" or not (values := _settled_values(table)).size:
         return
     low, high = values.min(), values.max()
     if scale == "log" and low <= 0:
-        raise UsageError(
-            f"--yscale log needs positive values, and the least is {low:g}; filter those out, or use linear"
-        )
+        raise UsageError(f"--yscale log needs positive values, and the least is {low:g}; filter those out")
     # A power law is straight only if both axes are logarithmic.
     if scale == "log" or (scale == "auto" and low > 0 and high > low * (3 if xscale == "log" else LOG_RANGE)):
         axes.set_yscale("log")
         plain_log_ticks(axes.yaxis)
-    elif scale != "keep" and axes.get_yscale() != "linear":
+    elif axes.get_yscale() != "linear":
         axes.set_yscale("linear")
-    if diverging.any():
-        low = min(low, (table["simulated"] - table["error"])[~diverging].where(lambda ends: ends > 0).min())
-        axes.set_ylim(low / 1.15 if axes.get_yscale() == "log" else min(low, 0.0), _HEADROOM * abs(high) or 1.0)
+
+
+def _cut_off_peaks(axes: Axes, table: pd.DataFrame) -> None:
+    diverging = np.isposinf(table["predicted"])
+    if diverging.any() and (values := _settled_values(table)).size:
+        bars = (table["simulated"] - table["error"])[~diverging]
+        low = min(values.min(), bars[bars > 0].min())
+        axes.set_ylim(low / 1.15 if axes.get_yscale() == "log" else min(low, 0.0), _HEADROOM * abs(values.max()) or 1.0)
+
+
+def _settled_values(table: pd.DataFrame) -> Any:
+    """The finite values, less those that are simulated where the theory diverges, if that leaves any."""
+    forms = table[["predicted", "simulated"]].to_numpy()
+    values = forms[np.isfinite(forms) & ~np.isposinf(forms[:, :1])]
+    return values if values.size else forms[np.isfinite(forms)]

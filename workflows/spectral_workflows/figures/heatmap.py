@@ -23,7 +23,7 @@ from spectral_workflows.figures.view import View, evenly, kernels_of
 DEFAULT_VALUES = ("test_score", "w1", "best_ridge_error_predicted", "bulk_condition_number")
 MOST_PANELS = 12
 PANELS_PER_LINE = 4
-MOST_TICKS = 9
+MOST_TICKS = 12
 MOST_LABELLED_CELLS = 12  # along a side
 LABELLED_CELL = (0.38, 0.2)  # inches
 MOST_VECTOR_CELLS = 2500
