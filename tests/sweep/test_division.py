@@ -66,6 +66,7 @@ def test_a_shard_refuses_a_bad_cell_of_another(settings_of):
             Selection(settings.grid, settings.request, Shard(index, 2))
 
 
+@pytest.mark.slow
 def test_shards_compute_only_what_no_store_has(sweep, monkeypatch):
     def to_do(count, *overrides):
         cell = ["store=out.zarr", "grid.activation=tanh", "grid.depth=2", "grid.n=24"]
@@ -83,6 +84,7 @@ def test_shards_compute_only_what_no_store_has(sweep, monkeypatch):
     assert sweep("grid.seed=range(7)").reused == 7
 
 
+@pytest.mark.slow
 def test_a_shard_adds_measures_to_the_merged_stores_rows(sweep):
     sweep("grid.seed=0,1")
     before = open_store("out.zarr").frame(columns=["key", "run", "w1"])

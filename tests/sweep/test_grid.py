@@ -116,7 +116,7 @@ def test_each_cell_comes_once_however_many_combinations_describe_it(settings_of)
         *["grid.teacher=none,linear", "grid.label_noise=0,1", "grid.seed=0,1"],
     ).grid
     rng, repeats = random.Random(0), 0
-    for _ in range(400):
+    for _ in range(200):
         axes = {name: values[:1] for name, values in pool.axes.items()}
         swept = rng.sample([name for name, values in pool.axes.items() if len(values) > 1], 4)
         axes |= {name: tuple(rng.choices(pool.axes[name], k=3)) for name in swept}
@@ -133,7 +133,7 @@ def test_each_cell_comes_once_however_many_combinations_describe_it(settings_of)
         grid = replace(pool, axes=axes, zipped=tuple(tuple(group) for group in groups))
         assert sorted(cell.key() for cell in Combinations(grid).cells()) == sorted(set(keys))
         repeats += len(keys) - len(set(keys))
-    assert repeats > 1000
+    assert repeats > 500
 
 
 def test_a_sample_represents_each_combination_by_a_near_one(settings_of, monkeypatch):

@@ -27,7 +27,17 @@ if TYPE_CHECKING:
 
 
 def open_store(location: Location) -> "Store":
-    """Open a store, in a folder or at s3://bucket/prefix, as of its last commit. A run may be writing to it."""
+    """Open a store for reading, as of its last commit. A run may be writing to it.
+
+    Args:
+        location: A folder, or `s3://bucket/prefix`.
+
+    Returns:
+        The store. Its columns and arrays are read when you ask for them.
+
+    Raises:
+        UsageError: If there is no store there, or it is damaged or of a newer format.
+    """
     return Store(Snapshot.open(location))
 
 
@@ -46,6 +56,7 @@ class Store:
 
     @property
     def columns(self) -> list[str]:
+        """The names of the parameters and results that have one value for each row."""
         return self.snapshot.layout.columns
 
     @property
@@ -55,6 +66,10 @@ class Store:
 
     @property
     def described(self) -> dict[str, Column]:
+        """What the store records of each column and array.
+
+        :meta private:
+        """
         return self.snapshot.layout.described
 
     @property
@@ -93,6 +108,16 @@ class Store:
         """The rows that meet all the filters, as a DataFrame. Only the columns named or filtered on are read.
 
         If one of those is an array or a coordinate, a row gives a line for each point, and each coordinate a column.
+
+        Args:
+            filters: Conditions such as `["activation=tanh", "n>=200"]`.
+            columns: The names of columns, arrays or coordinates. The default is every column.
+
+        Returns:
+            A DataFrame whose index is the row's number.
+
+        Raises:
+            UsageError: If a filter can't be read, or a name is not in the store.
         """
         conditions = self._conditions(filters)
         names = list(dict.fromkeys(self.columns if columns is None else columns))
@@ -116,15 +141,24 @@ class Store:
         return self.snapshot.frame(self.columns, self._rows(filters))
 
     def row_numbers(self, filters: Filters = ()) -> NDArray[np.intp]:
-        """Those of the rows that meet all the filters, ascending."""
+        """Those of the rows that meet all the filters, ascending.
+
+        :meta private:
+        """
         return self._rows(filters)
 
     def dimensions_of(self, name: str) -> tuple[str, ...]:
-        """Those that an array runs along, or the one that has this name."""
+        """Those that an array runs along, or the one that has this name.
+
+        :meta private:
+        """
         return dimensions_of(self.snapshot.layout, name)
 
     def description_of(self, name: str) -> str:
-        """What a column, an array or a dimension holds. Empty for a variable that you added without a `long_name`."""
+        """What a column, an array or a dimension holds. Empty for a variable that you added without a `long_name`.
+
+        :meta private:
+        """
         if name in self.described:
             return self.described[name].description
         return ROW_NUMBER if name == ROWS else describe_dimension(self.snapshot.layout, name)
@@ -132,9 +166,16 @@ class Store:
     def cube(self, filters: Filters = (), *, layer: int | str = "last", epoch: int | str = "last") -> "xr.Dataset":
         """A dense Dataset over the kernel and every parameter that varies among the rows that meet the filters.
 
-        `layer` and `epoch` are each a number, "last", or "all" to make it a dimension. A filter on either takes the
-        place of "last". Where the grid has no row, floats are NaN, integers -1 and texts empty. A measure's arrays
-        have their coordinates, such as the ridge, as further dimensions.
+        Where the grid has no row, floats are NaN, integers -1 and texts empty. A measure's arrays have their
+        coordinates, such as the ridge, as further dimensions.
+
+        Args:
+            filters: As for `frame`. One on `layer` or `epoch` takes the place of "last".
+            layer: A number, "last", or "all" to make it a dimension.
+            epoch: Likewise.
+
+        Raises:
+            UsageError: If two rows fall on one point, or the cube would be too large.
         """
         from spectral_workflows.analysis.cube import build_cube
 
@@ -154,7 +195,16 @@ class Store:
         return build_cube(self, self.rows(conditions), dimensions, lines)
 
     def array(self, row: "RowName", name: str) -> NDArray[np.float64]:
-        """A row's part of a named array; empty if it has none."""
+        """A row's part of a named array; empty if it has none.
+
+        Args:
+            row: Its number, or a selection of one row of the table, a cube or a frame.
+            name: One of `arrays`.
+
+        Raises:
+            IndexError: If the store has no such row, or the selection is not of one row.
+            KeyError: If the store has no such array.
+        """
         number = self.row_number(row)
         if name not in self.arrays:
             raise KeyError(f"the store has no array {name!r}; it has {', '.join(self.arrays)}")
@@ -175,6 +225,10 @@ class Store:
         return StoredLaw(x, density, cumulative, support, list(zip(locations, masses, strict=True)))
 
     def row_number(self, row: Any) -> int:
+        """From a number, or a selection of one row.
+
+        :meta private:
+        """
         if hasattr(row, "coords"):
             numbers = np.ravel(row if getattr(row, "name", None) == ROWS else row[ROWS])
             if len(numbers) != 1:

@@ -1,8 +1,10 @@
 """The cells that a run is responsible for: those of a grid, or of one shard of it."""
 
+import sys
+import time
 from collections.abc import Iterator
 
-from spectral_workflows.driver.division import Share, divide
+from spectral_workflows.driver.division import divide
 from spectral_workflows.driver.refusals import check_cells, check_sample
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
@@ -10,6 +12,8 @@ from spectral_workflows.grid.expand import NO_CELLS, Combinations, Grid, in_wind
 from spectral_workflows.grid.sample import Sample
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store.shards import Shard
+
+_LOG_SECONDS = 30.0
 
 
 class Selection:
@@ -19,17 +23,22 @@ class Selection:
         self._request, self._combinations = request, Combinations(grid)
         sample = Sample(self._combinations)
         check_sample(sample, request)
-        self._share: Share | None = None
+        self._shard, self._ranges = shard, [range(self._combinations.count)]
         if shard:
-            self._share = divide(self._combinations, sample, request, shard.count)[shard.index]
+            self._ranges = divide(self._combinations, sample, request, shard.count)[shard.index].ranges
 
     def windows(self) -> Iterator[dict[str, Cell]]:
-        return in_windows(self._combinations.cells(self._share.ranges if self._share else None))
+        return in_windows(self._combinations.cells(self._ranges))
 
     def checked_windows(self) -> Iterator[dict[str, Cell]]:
-        cells = None
+        """For planning, which takes minutes on the largest grids, and so says how far it is."""
+        count, logged_at = 0, time.monotonic()
         for cells in self.windows():
             check_cells(cells.values(), self._request)
             yield cells
-        if cells is None and self._share is None:  # A shard may well have none.
+            count += len(cells)
+            if time.monotonic() - logged_at > _LOG_SECONDS:
+                print(f"Planning: {count:,} of at most {sum(map(len, self._ranges)):,} cells", file=sys.stderr)
+                logged_at = time.monotonic()
+        if not count and not self._shard:  # A shard may well have none.
             raise UsageError(NO_CELLS)

@@ -22,26 +22,44 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SweepResult:
-    """What a run did. `computed`, `reused`, `failed` and `to_do` count cells, and add up to the grid's.
+    """What `run_sweep` did.
 
-    Those of a shard add up to its share, and its `store` is the shard's own.
+    `computed`, `reused`, `failed` and `to_do` count cells. They add up to the size of the grid, or with `shard=` to
+    the size of that shard's share.
+
+    Attributes:
+        store: The store that was written to, for `open_store`. A shard has one of its own.
+        computed: Cells that this run computed, or took measures on.
+        reused: Cells that were stored already, with all that was asked for.
+        failed: Cells that failed in this run, or one of whose measures did. The store's `error` column has the cause.
+        to_do: Cells that a dry run found missing.
+        figures: The files that were drawn.
+        measured: Those of the computed that were stored already, and only gained measures.
     """
 
     store: str
     computed: int
     reused: int
     failed: int
-    #: What a dry run found missing.
     to_do: int = 0
     figures: tuple[Path, ...] = ()
-    #: Those of the computed that were stored already, and only gained measures.
     measured: int = 0
 
 
 def run_sweep(overrides: Sequence[str] = (), *, config_dir: str | os.PathLike[str] | None = None) -> SweepResult:
-    """Do what `kernel-spectra run` does, given its arguments, such as `["store=out.zarr", "grid.depth=2,4"]`.
+    """Compute what a store lacks of a grid, as `kernel-spectra run` does, and print the same summary.
 
-    A bad setting raises `UsageError` before any work. A cell that fails is stored and counted, and raises nothing.
+    A cell that fails is stored with its cause and counted, and raises nothing.
+
+    Args:
+        overrides: The command's arguments, such as `["store=out.zarr", "grid.depth=2,4"]`, or one text with them all.
+        config_dir: A folder with your own `sweep/`, `input/` or `cluster/` files, as for `--config-dir`.
+
+    Returns:
+        The store's location, and how many cells were computed, reused or failed.
+
+    Raises:
+        UsageError: If a setting, a file, the store or the cluster can't be used. Settings are checked before any work.
     """
     words = shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
     return run_config(compose_config(words, config_dir), words, os.getcwd())

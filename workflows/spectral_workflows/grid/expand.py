@@ -53,7 +53,7 @@ def in_windows(cells: Iterable[Cell]) -> Iterator[dict[str, Cell]]:
     layers = 0
     for cell in cells:
         window[cell.key()] = cell
-        layers += cell.depth
+        layers += cell.depth * (len(cell.train.recorded_epochs) if cell.train else 1)
         if len(window) >= _CELLS_IN_A_WINDOW or layers >= _LAYERS_IN_A_WINDOW:
             yield window
             window, layers = {}, 0

@@ -110,9 +110,10 @@ class Snapshot:
         """Which items, of all or of those at some ascending places, are not this value."""
         return np.concatenate([np.empty(0, bool), *(piece != value for piece in self.pieces(name, places))])
 
-    def distinct(self, name: str) -> list[Any]:
-        """The values of a variable, superseded rows included, in the order in which they first appear."""
-        return list(dict.fromkeys(value for piece in self.pieces(name) for value in pd.unique(piece)))
+    def distinct(self, name: str, places: NDArray[np.intp] | None = None) -> list[Any]:
+        """The values of all the items, or of those at some ascending places, in the order in which they appear."""
+        values = [pd.unique(piece) for piece in self.pieces(name, places)]
+        return pd.unique(np.concatenate(values)).tolist() if values else []
 
     def frame(self, names: Iterable[str], rows: NDArray[np.intp] | None = None) -> pd.DataFrame:
         """Some columns of the given rows (of all, by default), indexed by row number."""
@@ -157,7 +158,7 @@ class Snapshot:
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """The distinct records of the current rows, each with its measure's name."""
-        for text in dict.fromkeys(text for piece in self.pieces("measured", self.current) for text in pd.unique(piece)):
+        for text in self.distinct("measured", self.current):
             yield from decode_records(text).items()
 
     def array(self, name: str, row: int) -> NDArray[Any]:
