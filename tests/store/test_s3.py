@@ -56,6 +56,48 @@ def test_a_server_that_ignores_conditions_is_refused(s3_url, monkeypatch):
         open_store(s3_url)
 
 
+def with_etags(monkeypatch, quoted, bare):
+    """Make the server treat an If-Match in each form as "checked", "refused" or "ignored"."""
+    request = S3Storage._request
+
+    def changed(storage, operation, **arguments):
+        if etag := arguments.pop("IfMatch", None):
+            treatment = quoted if etag.startswith('"') else bare
+            if treatment != "ignored":
+                arguments["IfMatch"] = f'"{etag.strip(chr(34))}"' if treatment == "checked" else '"0"'
+        return request(storage, operation, **arguments)
+
+    monkeypatch.setattr(S3Storage, "_request", changed)
+
+
+def test_a_server_that_matches_only_bare_etags_is_written_to_and_still_fences(s3_url, monkeypatch):
+    with_etags(monkeypatch, quoted="refused", bare="checked")
+    write(s3_url, cell(0))
+    assert S3Storage(s3_url).holder() is None
+    write(s3_url, cell(1))
+    assert whole_cells(s3_url) == 2
+
+    sleeper, successor = S3Storage(s3_url), S3Storage(s3_url)
+    assert sleeper.claim(b"first")
+    sleeper.write([("file", b"old")])
+    assert not successor.claim(b"second")
+    successor.evict(b"first")
+    assert successor.claim(b"second")
+    successor.write([("file", b"new")])
+    monkeypatch.setattr(sleeper, "_check_lock", lambda: None)  # As if evicted just after the check.
+    with pytest.raises(OSError, match="another writer"):
+        sleeper.write([("file", b"late")])
+    assert successor.read("file") == b"new"
+
+
+@pytest.mark.parametrize(("bare", "message"), [("ignored", "ignores conditional"), ("refused", "refuses every put")])
+def test_a_server_with_no_working_etag_is_refused_and_left_unlocked(s3_url, monkeypatch, bare, message):
+    with_etags(monkeypatch, quoted="refused", bare=bare)
+    with pytest.raises(UsageError, match=message):
+        write(s3_url, cell(0))
+    assert S3Storage(s3_url).holder() is None
+
+
 def test_puts_that_are_repeated_after_a_lost_reply_still_commit(s3_url, monkeypatch):
     request = S3Storage._request
 

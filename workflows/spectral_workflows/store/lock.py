@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.store.storage.base import Storage, reporting
+from spectral_workflows.store.storage.base import Storage, reporting, require_posix
 
 LEASE_SECONDS = 30.0
 BEATS_PER_LEASE = 10
@@ -84,6 +84,7 @@ def _machine() -> str:
 
 @contextmanager
 def hold_lock(storage: Storage, run: str) -> Iterator[None]:
+    require_posix()
     holder = Holder.this_process(run, storage)
     stop = threading.Event()
     heartbeat = threading.Thread(target=_beat, args=(storage, holder, stop), name="store-lock", daemon=True)

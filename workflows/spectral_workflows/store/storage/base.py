@@ -1,5 +1,6 @@
 """What the store needs of a place that keeps files."""
 
+import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -64,6 +65,12 @@ class Storage(Protocol):
 
     def destroy(self, last: str) -> None:
         """Delete every file, `last` after the others, and then our lock and the place itself."""
+
+
+def require_posix() -> None:
+    """Windows can neither replace a file that a reader has open nor flush a folder, and a lock names a POSIX user."""
+    if not hasattr(os, "getuid"):
+        raise UsageError("a store can't be written on Windows; run this under WSL, or on Linux or macOS")
 
 
 @contextmanager

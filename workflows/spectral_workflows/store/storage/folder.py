@@ -8,13 +8,17 @@ writer's partial files, and stops a writer that was only asleep.
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from uuid import uuid4
 
-from spectral_workflows.store.storage.base import LockLostError
+from spectral_workflows.store.storage.base import LockLostError, require_posix
 
 LOCK = ".lock"
 RECORD = "holder.json"
@@ -24,6 +28,14 @@ LITTER = (".DS_Store", "lost+found")
 OCCUPIED = (errno.ENOTEMPTY, errno.EEXIST)
 # A commit changes dozens of small files, and a disk serves flushes that wait together in one go.
 FLUSHES_AT_ONCE = 8
+# NFS reports a path that another machine has removed or replaced as stale.
+GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
+# Some network file systems can't flush a folder, or a drive's cache.
+UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY)
+# Seconds before each new try of a stale path.
+STALE_WAITS = (0, 0.01, 0.1, 0.5, 1, 2)
+
+Found = TypeVar("Found")
 
 
 class FolderStorage:
@@ -34,14 +46,12 @@ class FolderStorage:
         self._staging = self._root / LOCK / self._token
 
     def read(self, key: str) -> bytes | None:
-        try:
-            return (self._root / key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return _looked_up((self._root / key).read_bytes)
 
     def sizes(self) -> dict[str, int]:
-        paths = [*self._root.glob(".z*"), *self._root.glob("[!.]*/*")]
-        return {path.relative_to(self._root).as_posix(): path.stat().st_size for path in paths}
+        paths = _looked_up(lambda: [*self._root.glob(".z*"), *self._root.glob("[!.]*/*")]) or []
+        found = {path.relative_to(self._root).as_posix(): _looked_up(path.stat) for path in paths}
+        return {key: status.st_size for key, status in found.items() if status}
 
     def is_vacant(self) -> bool:
         if not self._root.exists():
@@ -52,6 +62,7 @@ class FolderStorage:
         )
 
     def prepare(self, files: Mapping[str, bytes]) -> None:
+        require_posix()
         if self._root.exists():
             return
         draft = self._root.with_name(f".kernel-spectra-{self._token}")
@@ -59,10 +70,9 @@ class FolderStorage:
         try:
             for key, content in files.items():
                 (draft / key).write_bytes(content)
-                _flush(draft / key)
-            _flush(draft)
+            _flush([*(draft / key for key in files), draft])
             _rename_if_free(draft, self._root)
-            _flush(self._root.parent)
+            _flush([self._root.parent])
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
@@ -75,13 +85,13 @@ class FolderStorage:
                 staged.write_bytes(content)
             folders = {target.parent for target in moves.values()}
             with ThreadPoolExecutor(FLUSHES_AT_ONCE) as pool:
-                list(pool.map(_flush, moves))
+                _flush(moves, pool.map)
                 for folder in folders:
                     folder.mkdir(exist_ok=True)
                 list(pool.map(Path.replace, moves, moves.values()))
-                list(pool.map(_flush, folders | {self._root}))
+                _flush(folders | {self._root}, pool.map)
         except OSError:
-            if not self._staging.exists():
+            if not _looked_up(self._staging.stat):
                 raise LockLostError(self.location) from None
             for staged in moves:
                 staged.unlink(missing_ok=True)
@@ -94,8 +104,11 @@ class FolderStorage:
             (draft / self._token).mkdir()
             (draft / self._token / RECORD).write_bytes(record)
             claimed = _rename_if_free(draft, self._root / LOCK)
-        except FileNotFoundError:  # a rival won, and cleared our draft away
-            return False
+        except OSError as error:
+            if error.errno not in GONE:
+                raise
+            # A rival won and cleared our draft away, unless NFS repeated a rename that had succeeded.
+            claimed = bool(_looked_up(self._staging.stat))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         if claimed:
@@ -122,10 +135,7 @@ class FolderStorage:
             (self._root / LOCK).rmdir()
 
     def children(self) -> list[str]:
-        try:
-            return [entry.name for entry in self._root.iterdir() if entry.is_dir()]
-        except FileNotFoundError:
-            return []
+        return _looked_up(lambda: [entry.name for entry in self._root.iterdir() if entry.is_dir()]) or []
 
     def destroy(self, last: str) -> None:
         # Moved into the lock's folder, so that this too stops once the lock is evicted.
@@ -137,13 +147,27 @@ class FolderStorage:
             self._root.rmdir()
 
     def _lock_folders(self) -> list[Path]:
-        try:
-            return list((self._root / LOCK).iterdir())
-        except FileNotFoundError:
-            return []
+        return _looked_up(lambda: list((self._root / LOCK).iterdir())) or []
 
     def _record_in(self, folder: Path) -> bytes:
         return self.read(f"{LOCK}/{folder.name}/{RECORD}") or b""
+
+
+def _looked_up(read: Callable[[], Found]) -> Found | None:
+    """What `read` finds at its path, or None if nothing is there.
+
+    On NFS a file that a commit replaces goes stale, even in the middle of a read. Its path then leads to the new one.
+    """
+    waits = iter(STALE_WAITS)
+    while True:
+        try:
+            return read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            if error.errno != errno.ESTALE or (wait := next(waits, None)) is None:
+                raise
+            time.sleep(wait)
 
 
 def _rename_if_free(source: Path, target: Path) -> bool:
@@ -156,12 +180,22 @@ def _rename_if_free(source: Path, target: Path) -> bool:
     return True
 
 
-def _flush(path: Path) -> None:
+def _flush(paths: Collection[Path], for_each: Callable[..., Iterable[None]] = map) -> None:
+    """Return once these files or folders would outlast a power cut."""
+    list(for_each(partial(_call_on_descriptor, os.fsync), paths))
+    if sys.platform == "darwin" and paths:
+        import fcntl
+
+        # There, fsync leaves the data in the drive's cache. This empties the whole of it, so once is enough.
+        _call_on_descriptor(lambda descriptor: fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC), next(iter(paths)))
+
+
+def _call_on_descriptor(flush: Callable[[int], object], path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     except OSError as error:
-        if error.errno != errno.EINVAL:  # some network file systems can't flush a folder
+        if error.errno not in UNSUPPORTED:
             raise
     finally:
         os.close(descriptor)

@@ -7,6 +7,7 @@ of its successor, whose first act is to replace the consolidated metadata.
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
@@ -19,9 +20,15 @@ from spectral_workflows.store.storage.base import LockLostError
 
 # The holder's token, a line break, and its record. Not every server has a conditional delete, so free is empty.
 LEASE = ".lease"
+# An empty object, on which conditional puts are tried before anything depends on them.
+TRIAL = ".lease-trial"
+TRIAL_ATTEMPTS = 3
 CONNECTIONS = 16
 ABSENT = ("NoSuchKey", "404")
 CONFLICT = ("PreconditionFailed", "ConditionalRequestConflict")
+# How servers that don't know botocore's default checksums refuse a put.
+CHECKSUM_REFUSALS = ("MissingContentLength", "XAmzContentSHA256Mismatch", "InvalidArgument", "NotImplemented")
+CHECKSUM_ADVICE = "; if the server is not Amazon's, try AWS_REQUEST_CHECKSUM_CALCULATION=when_required"
 
 
 class S3Storage:
@@ -46,7 +53,7 @@ class S3Storage:
     def is_vacant(self) -> bool:
         listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", MaxKeys=10) or {}
         keys = {entry["Key"].removeprefix(f"{self._prefix}/") for entry in listing.get("Contents", ())}
-        return keys <= {"", LEASE}
+        return keys <= {"", LEASE, TRIAL}
 
     def prepare(self, files: Mapping[str, bytes]) -> None:
         """A prefix needs no making."""
@@ -64,12 +71,7 @@ class S3Storage:
 
     def claim(self, record: bytes) -> bool:
         lease, version = self._get(LEASE)
-        if lease or not self._put(LEASE, self._lease(record), version):
-            return False
-        for condition in ({"IfNoneMatch": "*"}, {"IfMatch": '"0"'}):
-            if self._request("put_object", Key=self._key(LEASE), Body=self._lease(record), **condition):
-                raise OSError("the server ignores conditional puts, without which a second writer can't be kept out")
-        return True
+        return not lease and bool(self._put(LEASE, self._lease(record), version))
 
     def holder(self) -> bytes | None:
         lease, _ = self._get(LEASE)
@@ -129,9 +131,31 @@ class S3Storage:
             self._versions[key] = version
         return bool(version)
 
+    @cached_property
+    def _quote(self) -> str:
+        """What goes round an ETag in If-Match: the standard's quote, or nothing for a server such as Ceph.
+
+        A form is used only once it has been seen both to match the right ETag and to refuse a wrong one.
+        """
+
+        def put(**condition: str) -> str | None:
+            response = self._request("put_object", Key=self._key(TRIAL), Body=b"", **condition)
+            return str(response["ETag"]).strip('"') if response else None
+
+        for _ in range(TRIAL_ATTEMPTS):  # A rival's trial may conflict with ours.
+            for quote in ('"', ""):
+                if (version := put()) and put(IfMatch=quote + version + quote):
+                    if put(IfMatch=quote + "0" * 32 + quote) or put(IfNoneMatch="*"):
+                        raise OSError(
+                            "the server ignores conditional puts, without which a second writer can't be kept out"
+                        )
+                    return quote
+        raise OSError("the server refuses every put with If-Match, without which a second writer can't be kept out")
+
     def _put(self, key: str, content: bytes, version: str | None) -> str | None:
         """Replace that version of the object, and return the new one; None if the object has changed."""
-        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        quote = self._quote
+        condition = {"IfMatch": quote + version.strip('"') + quote} if version else {"IfNoneMatch": "*"}
         response = self._request("put_object", Key=self._key(key), Body=content, **condition)
         if response:
             return str(response["ETag"])
@@ -163,7 +187,8 @@ class S3Storage:
             code = error.response["Error"]["Code"]
             if code in ABSENT + CONFLICT:
                 return None
-            raise OSError(f"S3 answered {code}") from None
+            advice = CHECKSUM_ADVICE if operation == "put_object" and code in CHECKSUM_REFUSALS else ""
+            raise OSError(f"S3 answered {code}{advice}") from None
         except BotoCoreError as error:
             raise OSError(f"{type(error).__name__} (check the AWS endpoint and credentials)") from None
         return response
