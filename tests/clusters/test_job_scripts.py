@@ -95,3 +95,30 @@ def test_a_missing_submit_command_is_named(system, command, tmp_path, monkeypatc
         pytest.raises(UsageError, match=f"{command} is not on the PATH"),
     ):
         wait_for(lambda: cluster.poll(tasks_left=1) is None, "the error", seconds=20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("system", "said", "commands"),
+    [
+        ("slurm", "Submitted batch job 7", {"sbatch", "squeue --me", "scancel 7"}),
+        ("slurm", "Submitted batch job 7 on cluster far", {"sbatch", "squeue -M far --me", "scancel -M far 7"}),
+        ("pbs", "7.far.example", {"qsub", "qdel 7.far.example"}),
+        ("lsf", "Job <7> is submitted to queue <long>.", {"bsub", "bkill 7"}),
+    ],
+)
+def test_a_job_is_looked_for_and_cancelled_where_it_went(system, said, commands, tmp_path, monkeypatch):
+    """Stand-ins print what the manuals give. Slurm reaches a second cluster only through its database daemon."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_CLUSTERS", "far,near")
+    for name in (command.split()[0] for command in commands):
+        words = '"$*$SLURM_CLUSTERS"' if name in ("squeue", "scancel") else '"$*"' * (name in ("qdel", "bkill"))
+        answer = "CLUSTER: far\n7|PENDING|Priority" if name == "squeue" else f"You have 12 hours left\n{said}"
+        (tmp_path / name).write_text(f"#!/bin/sh\necho {name} {words} >> calls\necho '{answer}'\n")
+        (tmp_path / name).chmod(0o755)
+    expected = "1 pending (Priority)" if system == "slurm" else "1 submitted"
+    with open_cluster(settings_for(system, "interface=lo")) as cluster:
+        wait_for(lambda: expected in cluster.poll(tasks_left=1), "the job's state", seconds=20)
+    calls = (tmp_path / "calls").read_text().replace(" --all --noheader --format=%i|%T|%r", "")
+    assert set(calls.splitlines()) == commands

@@ -2,9 +2,11 @@ import importlib.util
 import socket
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
+from spectral_workflows.cli import main
 from spectral_workflows.clusters import cluster_settings, worker_memory
 from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.local import share_cores
@@ -61,8 +63,27 @@ def test_a_missing_package_is_named_with_its_install_command(values, extra, monk
         cluster_settings(values)
 
 
-def test_a_jobs_memory_is_split_between_its_workers():
-    assert worker_memory(cluster_settings({**SLURM, "workers": 4})) == 2 * 10**9
+@pytest.mark.parametrize(
+    ("values", "megabytes"),
+    [
+        ({**SLURM, "workers": 4}, 0.95 * 2000 - 300),  # Dask's limit on a worker is the lower.
+        ({**SLURM, "memory": "700MB"}, 700 - 60 - 300),  # The job's is, since it holds the nanny too.
+        ({**SLURM, "threads": 16}, 0.95 * 8000 - 500),
+        ({"kind": "mpi", "memory": "4GB"}, 0.95 * 4000 - 300),
+        ({"kind": "local", "memory": "700MB"}, 700 - 300),
+    ],
+)
+def test_a_cell_gets_what_python_leaves_of_its_workers_memory(values, megabytes):
+    assert worker_memory(cluster_settings(values)) == megabytes * 10**6
+
+
+def test_a_job_too_small_for_python_is_refused():
+    with pytest.raises(UsageError, match=r"cluster\.memory must be over 1263MB, .* for 4 workers, not 1000MB"):
+        worker_memory(cluster_settings({**SLURM, "memory": "1GB", "workers": 4}))
+
+
+def test_idle_local_workers_leave_room_for_the_largest_cell():
+    assert share_cores(LocalSettings(), 16, 16 * 10**9, None, largest=15 * 10**9) == (3, 5)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +91,7 @@ def test_a_jobs_memory_is_split_between_its_workers():
     [
         (LocalSettings(), 64, None, (16, 1)),
         (LocalSettings(), 64, 3, (3, 5)),
-        (LocalSettings(), 4, None, (5, 3)),
+        (LocalSettings(), 4, None, (4, 4)),
         (LocalSettings(threads=4), 64, None, (4, 4)),
         (LocalSettings(workers=2), 64, None, (2, 8)),
         (LocalSettings(workers=32), 64, None, (32, 1)),
@@ -92,3 +113,12 @@ def test_the_default_interface_is_reachable_and_gets_tls(named, expected, monkey
     assert [uses_tls(default, ip) for ip in addresses.values()] == [False, True, True]
     with pytest.raises(UsageError, match="must be one of lo, eth0, ib0"):
         choose_interface(SchedulerSettings(interface="ib1"))
+
+
+def test_a_data_file_counts_towards_each_workers_memory(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.save("data.npy", np.random.default_rng(0).standard_normal((30_000, 10)))
+    cell = ["run", "dry_run=true", "grid.input=data.npy", "grid.n=20", "grid.activation=tanh", "grid.seed=0"]
+    assert main([*cell, "cluster.memory=303MB"]) == 0
+    assert main([*cell, "cluster.memory=302MB"]) == 2
+    assert "beside Python and 2.29 MiB of data files" in capsys.readouterr().err

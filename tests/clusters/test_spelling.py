@@ -164,6 +164,7 @@ def test_an_array_points_to_its_command(kind, line):
         ("here/my python", ["here/my python"]),
         ("singularity exec -B /a,/b img.sif python", ["singularity", "exec", "-B", "/a,/b", "img.sif", "python"]),
         ("/opt/apptainer exec ~/a.sif /env/python", ["/opt/apptainer", "exec", "HOME/a.sif", "/env/python"]),
+        ("shifter\xa0python", ["shifter", "python"]),
         ('"/my env/python" -u', ["/my env/python", "-u"]),
     ],
 )

@@ -46,13 +46,13 @@ class Slurm:
         environment = {**os.environ, "SLURM_CONF": str(self.config)}
         return subprocess.run(command, env=environment, capture_output=True, text=True, **options).stdout.strip()
 
-    def jobs(self, states="pending,running"):
+    def jobs(self, states="pending,running,suspended"):
         return self("squeue", "--noheader", "--format=%i", f"--states={states}").split()
 
     def cancel_all(self):
         if jobs := self.jobs():
             self("scancel", *jobs)
-        wait_for(lambda: not self.jobs("pending,running,completing"), "Slurm's jobs to end")
+        wait_for(lambda: not self.jobs("pending,running,suspended,completing"), "Slurm's jobs to end")
 
 
 @contextmanager

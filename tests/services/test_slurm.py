@@ -1,8 +1,11 @@
 import os
 import re
+import shlex
 import signal
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from distributed import Client
 
@@ -127,3 +130,45 @@ def test_driver_recipe_requeues_itself_and_resumes(slurm, workspace, local_store
     assert_same_results(workspace.store, local_store)
     assert open_store(workspace.store).frame()["run"].nunique() == 2
     assert slurm.jobs() == []
+
+
+def test_the_users_environment_neither_moves_nor_hides_nor_spares_a_job(slurm, workspace):
+    variables = {"SBATCH_PARTITION": "debug", "SBATCH_TIMELIMIT": "1", "SBATCH_ARRAY_INX": "0-3", "SBATCH_WAIT": "1"}
+    variables |= {"SQUEUE_PARTITION": "debug", "SQUEUE_STATES": "R", "SQUEUE_ACCOUNT": "other", "SQUEUE_NAMES": "a"}
+    variables |= {"SCANCEL_PARTITION": "debug", "SCANCEL_STATE": "RUNNING"}
+    (workspace.folder / "cluster").mkdir()
+    (workspace.folder / "cluster/site.yaml").write_text("defaults: [slurm, _self_]\naccount: 0123\nwalltime: 72:00:00")
+    site = ["--config-dir=.", "cluster=site", *SMALL, "cluster.queue=closed"]
+    with workspace.start(*site, **variables) as driver:
+        workspace.wait(driver, lambda: "2 pending (PartitionDown)" in workspace.output, "the reason for waiting")
+        assert slurm("squeue", "--noheader", "--format=%P|%a|%l|%K").split() == ["closed|0123|3-00:00:00|N/A"] * 2
+        driver.terminate()
+        driver.wait(60)
+    assert slurm.jobs() == []
+
+
+def test_a_suspended_job_is_replaced_and_no_cell_is_blamed(slurm, workspace, local_store):
+    # Any command that ends by starting Python stands for a container's.
+    python = f"cluster.python=env STARTED_BY=${{SLURM_JOB_ID}} {shlex.quote(sys.executable)}"
+    workspace.gate.touch()
+    with workspace.start(*SLURM, python, "cluster.max_suspension=5s") as driver:
+        workspace.wait(driver, lambda: workspace.held_workers() == 2, "both workers to be held")
+        held = [psutil.Process(int(path.name[5:])) for path in workspace.folder.glob("held-*")]
+        assert sorted(worker.environ()["STARTED_BY"] for worker in held) == sorted(slurm.jobs())
+        job = slurm.jobs()[0]
+        slurm("scontrol", "suspend", job)
+        workspace.wait(driver, lambda: f"no answer from Slurm job {job};" in workspace.output, "the driver to notice")
+        workspace.gate.unlink()
+        assert driver.wait(120) == 0, workspace.output
+    assert_same_results(workspace.store, local_store)
+    assert slurm.jobs() == []
+
+
+def test_a_cell_is_refused_or_fits_beside_python(slurm, workspace):
+    cell = ["grid.input=gaussian", "grid.seed=0", "grid.depth=1", "grid.gamma=1", "kernels=ck"]
+    small = [*SLURM, "cluster.jobs=1", "cluster.memory=700MB", *cell]
+    assert workspace.run(*small, "grid.n=4500") == 2
+    assert "raise cluster.memory" in workspace.output
+    assert not workspace.store.exists()
+    assert workspace.run(*small, "grid.n=3200") == 0, workspace.output
+    assert "memory budget" not in "".join(job_logs(workspace))

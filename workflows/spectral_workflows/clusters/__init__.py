@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from spectral_workflows.clusters.memory import worker_memory
 from spectral_workflows.clusters.settings import (
     AddressSettings,
     BatchSettings,
@@ -14,7 +15,6 @@ from spectral_workflows.clusters.settings import (
     LocalSettings,
     MpiSettings,
     cluster_settings,
-    worker_memory,
 )
 from spectral_workflows.numerics import require_numerics
 
@@ -48,17 +48,17 @@ def driver_process(settings: ClusterSettings) -> Iterator[None]:
 
 
 @contextmanager
-def open_cluster(settings: ClusterSettings, at_once: int | None = None) -> Iterator["Cluster"]:
+def open_cluster(settings: ClusterSettings, at_once: int | None = None, largest: int = 0) -> Iterator["Cluster"]:
     """Start or join a cluster, and release all that was started on the way out.
 
-    ``at_once`` is the most tasks that could ever run together. A local cluster starts no more workers than that,
-    and gives them the spare cores.
+    ``at_once`` is the most tasks that could ever run together, and ``largest`` the bytes of the largest. A local
+    cluster starts no more workers than that, nor more than leave room for that task, and gives them the spare cores.
     """
     match settings:
         case LocalSettings():
             from spectral_workflows.clusters.local import open_local
 
-            opening = open_local(settings, at_once)
+            opening = open_local(settings, at_once, largest)
         case AddressSettings():
             from spectral_workflows.clusters.address import open_address
 

@@ -18,6 +18,8 @@ _RECOUNT_SECONDS = 2
 class JoinedCluster(Cluster):
     """Its workers come and go as its owner likes, so they are counted and checked again and again."""
 
+    outlives_run = True
+
     def __init__(self, client: Client, settings: AddressSettings) -> None:
         super().__init__(client, 1, None)
         self._settings = settings

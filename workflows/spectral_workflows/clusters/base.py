@@ -4,11 +4,13 @@ from typing import Any
 
 from distributed import Client, KilledWorker
 
+from spectral_workflows.clusters.memory import KILLED_AT
+
 # For the schedulers and workers that we start.
 DASK_CONFIG: dict[str, Any] = {
     # The driver decides whether a dead worker was a cell's fault, so it must hear of every death.
     "distributed.scheduler.allowed-failures": 0,
-    # A long compiled call can hold the GIL, and so the heartbeat. TCP keep-alive still finds dead nodes.
+    # A long compiled call can hold the GIL, and so the heartbeat. nannies.py finds those that have stopped.
     "distributed.scheduler.worker-ttl": None,
     # Soon after a death Dask would drop the worker for good, if it happened to be restarting again just then.
     "distributed.deploy.lost-worker-timeout": "3650d",
@@ -21,6 +23,7 @@ DASK_CONFIG: dict[str, Any] = {
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.terminate": KILLED_AT,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1d",
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -37,6 +40,9 @@ def thread_variables(threads: int) -> dict[str, str]:
 
 class Cluster:
     """An open cluster."""
+
+    #: Whether its workers go on after the run, so that what the run gave them must be taken back.
+    outlives_run = False
 
     def __init__(self, client: Client, slots: int, memory: int | None, *, shares_memory: bool = False) -> None:
         self.client = client

@@ -16,9 +16,10 @@ from distributed import Client, KilledWorker, Scheduler, Security, SpecCluster
 from spectral_workflows.clusters.base import DASK_CONFIG, NO_DASHBOARD, Cluster
 from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.jobs import CERTIFICATE_FILE, KEY_FILE, example_script
+from spectral_workflows.clusters.memory import worker_memory
 from spectral_workflows.clusters.nannies import NannyMonitor
 from spectral_workflows.clusters.scaling import JobScaler
-from spectral_workflows.clusters.settings import BatchSettings, worker_memory
+from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
 
 

@@ -1,7 +1,6 @@
 """Checks of ``cluster.directives``, the lines that a user adds to a job's header."""
 
 import re
-import shlex
 from collections.abc import Sequence
 
 from spectral_workflows.checks import require
@@ -10,7 +9,7 @@ from spectral_workflows.errors import UsageError
 _SETTING = "cluster.directives"
 # The option that makes a job array. sbatch also takes a prefix of a long option, and short ones run together.
 _ARRAY = {
-    "slurm": r"--ar(r(ay?)?)?(=.*)?|-[HOQsvW]*a(\d.*)?",
+    "slurm": r"--ar(r(ay?)?)?(=.*)?|-[HOQsvW]*a.*",
     "pbs": r"-[Jt](\d.*)?",
     "sge": r"-t",
     "lsf": r"-J.*\[\d.*\].*",
@@ -41,7 +40,4 @@ def checked_directives(system: str, given: Sequence[str], cores: int) -> tuple[s
 
 def _options(line: str) -> list[str]:
     """The line's words. LSF's -J has its value attached, since it is the job's name that makes an array."""
-    try:
-        return shlex.split(re.sub(r"(?<!\S)-J\s+", "-J", line), comments=True)
-    except ValueError:
-        raise UsageError(f"{_SETTING}: a quote is left open in {line}") from None
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", re.sub(r"(?<!\S)-J\s+", "-J", line).partition("#")[0])

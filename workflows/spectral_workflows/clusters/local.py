@@ -10,12 +10,14 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status
 
 from spectral_workflows.clusters.base import NO_DASHBOARD, Cluster
-from spectral_workflows.clusters.settings import LocalSettings, worker_memory
+from spectral_workflows.clusters.memory import idle_worker_bytes, local_memory
+from spectral_workflows.clusters.nannies import NannyMonitor
+from spectral_workflows.clusters.settings import MAX_SUSPENSION_SECONDS, LocalSettings
 from spectral_workflows.clusters.worker import PRELOAD, spawning_workers
 from spectral_workflows.errors import UsageError
 
-# Python, Dask, SciPy and the compiled solver, before any cell.
-_IDLE_WORKER_BYTES = 400 * 10**6
+# By default, idle workers take at most a third of the memory.
+_MEMORY_OVER_IDLE = 3
 
 
 class ProcessCluster(Cluster):
@@ -29,18 +31,20 @@ class ProcessCluster(Cluster):
         return ""
 
 
-def share_cores(settings: LocalSettings, cores: int, memory: int, at_once: int | None) -> tuple[int, int]:
+def share_cores(
+    settings: LocalSettings, cores: int, memory: int, at_once: int | None, largest: int = 0
+) -> tuple[int, int]:
     """The number of workers, and the BLAS threads of each."""
-    workers = settings.workers or max(1, min(cores // (settings.threads or 1), memory // (2 * _IDLE_WORKER_BYTES)))
-    workers = min(workers, at_once or workers)
+    idle = idle_worker_bytes(settings.threads or 1)
+    workers = settings.workers or min(cores // (settings.threads or 1), memory // (_MEMORY_OVER_IDLE * idle))
+    workers = max(1, min(workers, at_once or workers, (memory - largest) // idle))
     return workers, settings.threads or max(1, cores // workers)
 
 
 @contextmanager
-def open_local(settings: LocalSettings, at_once: int | None) -> Iterator[Cluster]:
-    memory = worker_memory(settings)
-    assert memory is not None
-    workers, threads = share_cores(settings, CPU_COUNT, memory, at_once)
+def open_local(settings: LocalSettings, at_once: int | None, largest: int) -> Iterator[Cluster]:
+    memory = local_memory(settings)
+    workers, threads = share_cores(settings, CPU_COUNT, memory, at_once, largest)
     with (
         spawning_workers(threads),
         LocalCluster(
@@ -56,9 +60,12 @@ def open_local(settings: LocalSettings, at_once: int | None) -> Iterator[Cluster
         ) as processes,
         Client(processes, set_as_default=False) as client,
     ):
+        giving_up = NannyMonitor(processes.scheduler).give_up_suspended(MAX_SUSPENSION_SECONDS)
+        watching = asyncio.run_coroutine_threadsafe(giving_up, processes.loop.asyncio_loop)
         try:
-            yield ProcessCluster(client, processes, memory)
+            yield ProcessCluster(client, processes, max(0, memory - workers * idle_worker_bytes(threads)))
         finally:
+            watching.cancel()
             processes.sync(_stop_workers, processes)
 
 

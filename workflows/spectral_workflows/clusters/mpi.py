@@ -13,6 +13,7 @@ from distributed.utils import silence_logging_cmgr
 
 from spectral_workflows.clusters.base import NO_DASHBOARD, Cluster
 from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
+from spectral_workflows.clusters.memory import worker_memory
 from spectral_workflows.clusters.settings import MpiSettings
 from spectral_workflows.clusters.worker import PRELOAD, spawning_workers
 from spectral_workflows.errors import UsageError
@@ -61,7 +62,7 @@ def driver_rank(settings: MpiSettings) -> Iterator[None]:
 def open_mpi(settings: MpiSettings) -> Iterator[Cluster]:
     """Join, from inside ``driver_rank``, the scheduler whose address dask-mpi has put in Dask's config."""
     with Client(dask.config.get("scheduler-address"), set_as_default=False) as client:
-        yield Cluster(client, _world().size - _SERVICE_RANKS, settings.memory)
+        yield Cluster(client, _world().size - _SERVICE_RANKS, worker_memory(settings))
 
 
 def _world() -> Any:

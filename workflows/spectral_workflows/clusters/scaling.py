@@ -76,7 +76,7 @@ class JobScaler(SchedulerPlugin):
     async def run(self) -> None:
         """Submit and cancel jobs until told to stop or unable to go on. Either way, none is left behind."""
         self._scheduler.add_plugin(self)
-        self._scheduler.add_plugin(self._nannies)
+        watching = asyncio.create_task(self._nannies.give_up_suspended(self._settings.max_suspension))
         try:
             while not self._stopping.is_set():
                 await self._drop_ended()
@@ -85,6 +85,7 @@ class JobScaler(SchedulerPlugin):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), _TICK_SECONDS)
         finally:
+            watching.cancel()
             await self._cancel(list(self._jobs.values()))
 
     async def stop(self) -> None:
@@ -130,13 +131,18 @@ class JobScaler(SchedulerPlugin):
             if self._stopping.is_set():
                 return
             await self._submit()
-        surplus = len(self._jobs) - self._wanted()
+        # An idle job is not spare while a suspended one's cells may yet come to it.
+        surplus = len(self._jobs) - len(self._suspended()) - self._wanted()
         if surplus <= 0:
             self._last_needed = time.monotonic()
         elif time.monotonic() - self._last_needed > _SURPLUS_SECONDS:
             busy = {_job_name(w) for w in self._scheduler.workers.values() if w.processing or w.has_what}
             spare = [job for job in reversed(self._jobs.values()) if job.name not in busy]
             await self._cancel(sorted(spare, key=lambda job: bool(job.nannies))[:surplus])
+
+    def _suspended(self) -> set[str]:
+        workers = self._scheduler.workers
+        return {_job_name(workers[address]) for address in self._nannies.suspended if address in workers}
 
     async def _submit(self) -> None:
         name = next(self._names)
@@ -160,14 +166,17 @@ class JobScaler(SchedulerPlugin):
             self._next_submission = 0.0
 
     def _describe_wait(self) -> str:
+        if suspended := [self._jobs[name].handle.job_id for name in sorted(self._suspended() & self._jobs.keys())]:
+            return (
+                f"no answer from {self._system} {_listed(suspended)}; a job that is suspended is replaced after "
+                f"{self._settings.max_suspension}s (cluster.max_suspension)"
+            )
         if self._scheduler.workers or not self._jobs:
             return self._refusal
         states = Counter("restarting" if job.nannies else job.state for job in self._jobs.values())
         ids = [job.handle.job_id for job in self._jobs.values()]
-        listed = ", ".join(ids[:4]) + (", ..." if len(ids) > 4 else "")
         return (
-            f"waiting for a worker to connect to {self._scheduler.address} from {self._system} "
-            f"{'job' if len(ids) == 1 else 'jobs'} {listed}: "
+            f"waiting for a worker to connect to {self._scheduler.address} from {self._system} {_listed(ids)}: "
             f"{', '.join(f'{count} {state}' for state, count in states.items())}; logs go to {self._folder}"
         )
 
@@ -181,6 +190,10 @@ class JobScaler(SchedulerPlugin):
         lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
         cause = f"{log} ends: {lines[-1]}" if lines else f"nothing reached {log}; can the nodes see cluster.directory?"
         return f"{self._system} jobs keep ending before a worker connects to {self._scheduler.address}; {cause}"
+
+
+def _listed(ids: list[str]) -> str:
+    return f"{'job' if len(ids) == 1 else 'jobs'} {', '.join(ids[:4])}{', ...' if len(ids) > 4 else ''}"
 
 
 def _job_name(worker: WorkerState) -> str:

@@ -24,6 +24,8 @@ from spectral_workflows.clusters.values import (
 from spectral_workflows.errors import UsageError
 
 BATCH_SYSTEMS = {"slurm": "Slurm", "pbs": "PBS", "sge": "Grid Engine", "lsf": "LSF", "htcondor": "HTCondor"}
+# Twice the time slice of Slurm's gang scheduling, under which jobs take turns.
+MAX_SUSPENSION_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class BatchSettings(SchedulerSettings):
     workers: Annotated[int, at_least(1)] = 1
     threads: Annotated[int, at_least(1)] = 1
     lifetime: Annotated[int, duration] = 0  # `cluster_settings` replaces 0 with the longest that fits the walltime.
+    max_suspension: Annotated[int, duration] = MAX_SUSPENSION_SECONDS
     queue: Annotated[str | None, word] = None
     account: Annotated[str | None, word] = None
     prologue: Annotated[tuple[str, ...], lines] = ()
@@ -108,24 +111,6 @@ def cluster_settings(values: Mapping[str, Any]) -> ClusterSettings:
         return build(MpiSettings, "cluster.", values)
     _require_extra(kind, "jobqueue", "dask_jobqueue", "cryptography")
     return _batch_settings(kind, values)
-
-
-def worker_memory(settings: ClusterSettings) -> int | None:
-    """The most bytes that one task may use, or None if that isn't known before the workers connect.
-
-    Local workers draw on one pool, so this is also the limit on their sum.
-    """
-    match settings:
-        case LocalSettings():
-            from distributed.system import MEMORY_LIMIT
-
-            return settings.memory or MEMORY_LIMIT
-        case BatchSettings():
-            return settings.memory // settings.workers
-        case MpiSettings():
-            return settings.memory
-        case AddressSettings():
-            return None
 
 
 def _require_extra(kind: str, extra: str, *modules: str) -> None:

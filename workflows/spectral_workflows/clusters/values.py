@@ -38,12 +38,12 @@ def lines(setting: str, value: Any) -> tuple[str, ...]:
     found = [value] if isinstance(value, str) else value
     are_lines = isinstance(found, list | tuple) and all(isinstance(line, str) for line in found)
     require(are_lines, setting, "a list of lines of text, with quotes round any that has a comma, # or ': '", value)
-    return tuple(found)
+    return tuple(map(_with_plain_spaces, found))
 
 
 def python_command(setting: str, value: Any) -> str:
     """Shell code that starts Python: a command as it is, or a path in the quotes that it needs."""
-    command = text()(setting, value).strip()
+    command = _with_plain_spaces(text()(setting, value)).strip()
     if _is_one_path(command):
         home = "".join(re.findall(r"^~[\w.-]*/", command))  # The shell expands it only outside quotes.
         has_variable = "$" in command and not os.path.exists(os.path.expanduser(command))
@@ -53,6 +53,11 @@ def python_command(setting: str, value: Any) -> str:
     except ValueError:
         raise UsageError(f"{setting}: a quote is left open in {command}") from None
     return command
+
+
+def _with_plain_spaces(line: str) -> str:
+    """A line copied from a site's web page may have no-break spaces, which a shell takes for letters."""
+    return line.replace("\xa0", " ")
 
 
 def _is_one_path(command: str) -> bool:

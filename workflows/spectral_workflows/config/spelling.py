@@ -15,13 +15,14 @@ _NEVER = "(?!)"
 _PLAIN_INTEGER = r"[+-]?(0|[1-9]\d*)"
 #: Settings of one value, which a comma or a bracket doesn't cut.
 SINGLE = ("store", "figures", "path", "folder", "url", "directory", "ca_file", "cert", "key", "python")
-_TIMES = ("walltime", "lifetime", "timeout", "time_limit")
+_TIMES = ("walltime", "lifetime", "max_suspension", "timeout", "time_limit")
 _NAMES = ("queue", "account", "interface", "worker_interface", "input", "name", "array", "labels", "column")
 _OPTIONS = ("job_name", "local_directory", "resource_spec", "job_directives_skip")
 _OPTIONS += ("submit_command_extra", "cancel_command_extra")
 # For each setting that may be text, the spellings that are not.
 _NOT_TEXT = {
-    **dict.fromkeys((*SINGLE, *_TIMES, *_NAMES, *_OPTIONS, "directives"), _NEVER),
+    **dict.fromkeys((*_TIMES, *_NAMES, *_OPTIONS, "directives"), _NEVER),
+    **dict.fromkeys(SINGLE, "(?i)true|false"),
     **dict.fromkeys(("label_column", "index_column", "prologue"), _PLAIN_INTEGER),
     **dict.fromkeys(("feature_columns", "skip_columns"), _PLAIN_INTEGER),
     "classes": r"[+-]?\d+",

@@ -51,7 +51,7 @@ def open_dispatcher(
     finally:
         if client.status == "running":
             dispatcher.cancel()
-            if datasets:
+            if datasets and cluster.outlives_run:  # It would wait for a suspended worker.
                 client.unregister_worker_plugin(dispatcher.name)
 
 

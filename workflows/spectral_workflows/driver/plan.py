@@ -96,12 +96,16 @@ class Plan:
         return (each for number in range(len(self._hashes)) for each in self._hashes[number])
 
     def check_memory(self, memory: int | None) -> None:
-        """Refuse a job that a worker can't hold."""
-        if (job := self._largest) and memory is not None and self.peak > memory:
+        """Refuse a job that a worker can't hold beside the data files, all of which it has."""
+        if memory is None or not (job := self._largest):
+            return
+        data = sum(spec.bytes for spec in self.inputs)
+        if self.peak > (left := max(0, memory - data)):
             cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
+            held = f" and {format_bytes(data)} of data files" if data else " itself"
             raise UsageError(
-                f"the cell {job} needs about {format_bytes(self.peak)}, and a worker has "
-                f"{format_bytes(memory)}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
+                f"the cell {job} needs about {format_bytes(self.peak)}, and a worker has {format_bytes(left)} beside "
+                f"Python{held}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
             )
 
     def most_at_once(self, memory: int | None) -> int:

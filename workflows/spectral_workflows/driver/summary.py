@@ -50,7 +50,7 @@ def print_estimate(execution: Execution, work: Work) -> None:
         print(remark, file=sys.stderr)
     if to_do:
         peak, memory = plan.peak, worker_memory(execution.cluster)
-        allowed = "" if memory is None else f", of {format_bytes(memory)} allowed"
+        allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
         print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
     if script := job_script(execution.cluster):

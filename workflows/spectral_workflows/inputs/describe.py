@@ -135,6 +135,7 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     content_hash, shape = dataset.content_hash(), dataset.image_shape
     spec = InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)
     spec = replace(spec, standardize=standardize, warnings=tuple(f"{name}: {each}" for each in warnings))
+    spec = replace(spec, bytes=sum(each.nbytes for each in (dataset.x, dataset.x_test) if each is not None))
     if (labels := dataset.labels) is None:
         return spec
     return replace(spec, distinct_labels=len(set(labels.tolist())), real_labels=labels.dtype.kind == "f")

@@ -43,6 +43,8 @@ class InputSpec:
     real_labels: bool = False
     standardize: bool = False
     warnings: tuple[str, ...] = ()
+    #: The memory that a file's samples take.
+    bytes: int = field(default=0, compare=False)
 
     @property
     def synthetic(self) -> bool:

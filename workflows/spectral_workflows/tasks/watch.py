@@ -84,7 +84,7 @@ class WatchedSteps:
     def _watch(self) -> None:
         reported: set[int] = set()
         running: dict[int, float] = {}
-        clock = time.monotonic()
+        clock, used = time.monotonic(), time.process_time()
         while not self._over.is_set():
             if self._limit:
                 # Compiled code that keeps the GIL would stop this thread too. This timer needs none.
@@ -92,7 +92,9 @@ class WatchedSteps:
                     self._limit + 2 * _OVERDUE_SECONDS, exit=True, file=sys.__stderr__ or 2
                 )
             self._over.wait(_TICK_SECONDS)
-            elapsed, clock = time.monotonic() - clock, time.monotonic()
+            # A long tick in which nothing was computed is a suspension, which is no cell's own time.
+            elapsed = min(time.monotonic() - clock, 2 * _TICK_SECONDS + time.process_time() - used)
+            clock, used = time.monotonic(), time.process_time()
             ended = dict(self._ended)
             # A step's time starts at the first tick that sees it, so none is charged for the one before.
             counted = 0.0 if _compiling.depth else elapsed

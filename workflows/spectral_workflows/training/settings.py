@@ -16,6 +16,8 @@ from spectral_workflows.inputs import InputSpec
 FLOPS_PER_SECOND = 6e10
 UPDATES_PER_SECOND = 3e8
 START_SECONDS = 3.0
+# What loading JAX and compiling add to a worker: see benchmarks/worker_memory.py.
+START_BYTES = 300 * 10**6
 #: The NTK of k outputs has the order nk, so ten classes would make it a thousand times the work.
 LARGEST_NTK_OF_CLASSES = 5000
 
@@ -75,10 +77,10 @@ class TrainingSettings:
         return START_SECONDS + self.epochs * epoch + len(self.recorded_epochs) * spectra / FLOPS_PER_SECOND
 
     def bytes(self, n: int, d0: int, widths: Sequence[int]) -> int:
-        """Roughly the peak memory: six copies of the weights, the samples, the features and a Gram matrix."""
+        """Roughly the peak memory: JAX, six copies of the weights, the samples, the features and a Gram matrix."""
         widest = max(widths)
         features = 4 * n * sum(widths) + 8 * n * widest
-        return 24 * _weight_count(d0, widths) + 24 * n * d0 + features + 16 * min(n, widest) ** 2
+        return START_BYTES + 24 * (_weight_count(d0, widths) + n * d0) + features + 16 * min(n, widest) ** 2
 
     def ntk_cost(self, n: int, d0: int, widths: Sequence[int], outputs: int) -> tuple[float, int]:
         """The seconds and bytes that recording the NTK adds."""
