@@ -36,8 +36,9 @@ NUMBERS = (
 )
 TEXTS = (
     'tanh | TANH | tan | tanh,sigmoid | tanh, relu | [tanh,relu] | [[tanh,relu]] | [[tanh,relu],relu] | "relu"'
-    " | leaky_relu | leaky_relu(slope=0.01) | leaky_relu(slope=2e-1) | {name:leaky_relu,slope:0.2} | mine:f | mine.f(k=3, a=1)"
-    " | {function:mine:f,k:4} | mine:f(k=5) | constructor | 100,200 | [[100,200]] | [[100, 200],[200,100]] | 100 | 4 | "
+    " | leaky_relu | leaky_relu(slope=0.01) | leaky_relu(slope=2e-1) | {name:leaky_relu,slope:0.2} | mine:f"
+    " | mine.f(k=3, a=1) | {function:mine:f,k:4} | mine:f(k=5) | constructor | 100,200 | [[100,200]]"
+    " | [[100, 200],[200,100]] | 100 | 4 | "
     " | my data, 4.csv | gaussian,Straße.npy | STRASSE | no law | ok | ck"
 )
 NUMERIC = ("gamma", "width", "seed", "normalize", "layer", "epoch", "w1", "activation.slope", "grid.depth", "spectrum")

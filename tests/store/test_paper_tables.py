@@ -95,6 +95,16 @@ def test_an_activations_parameter_leaves_its_name_when_it_goes_across(command, s
     ]
 
 
+def test_a_terminal_gets_the_same_compact_table(command, sweep):
+    assert command("query", sweep, "kernel=ntk", "depth<4", "activation!=mine:leaky(slope=0.5)", *RANKING).out == (
+        "                       condition number by depth\n"
+        "activation                         1           2\n"
+        "mine.leaky(slope=0.1)     10.0 ± 0.6  20.0 ± 0.6\n"
+        "tanh                      30.0 ± 0.6           –\n"
+        "Mean ± standard error over 3 seeds. All lines have kernel = ntk.\n"
+    )
+
+
 def test_latex(command, sweep):
     lines = command(
         "query", sweep, "kernel=ntk", "depth<8", "activation!=mine:leaky(slope=0.5)", *RANKING, "--format=latex"

@@ -42,10 +42,17 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     conditions = parse_filters(filters)
     asked = [name for name in (*(each.column for each in conditions), *sort) if name != ROWS]
     own = [name for name in store.columns if store.described[name].measure not in ("", *OUR_MEASURES)]
-    rows = store.frame(conditions, [*axes_of(store), "status", *distances_in(store.columns), *own, "error", *asked])
+    # One column at a time, since most axes are the same throughout, and a store may have millions of rows.
+    numbers = store.row_numbers(conditions)
+    axes = [
+        name
+        for name in axes_of(store)
+        if name in (*ALWAYS_SHOWN, *asked) or len(pd.unique(store.snapshot.take(name, numbers))) > 1
+    ]
+    rows = store.frame(conditions, [*axes, "status", *distances_in(store.columns), *own, "error", *asked])
     kept = {
         *ALWAYS_SHOWN,
-        *_telling(rows, axes_of(store)),
+        *_telling(rows, axes),
         "status",
         *distances_of(rows),
         *own,

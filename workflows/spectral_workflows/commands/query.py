@@ -69,20 +69,21 @@ def main(args: argparse.Namespace) -> int:
         remarks.append(f"showing {limit} of {len(rows)} rows; --limit 0 shows all")
         rows = rows.head(limit)
 
-    if args.format in WRITERS:
+    if args.format in WRITERS and not (across and args.format == "table"):
         WRITERS[args.format](rows, sys.stdout)
     else:
-        remarks += _write_for_a_paper(rows, store, args, summary=summary)
+        remarks += _write_rounded(rows, store, args, summary=summary)
     for remark in remarks:
         print(remark, file=sys.stderr)
     return 0
 
 
-def _write_for_a_paper(rows: "pd.DataFrame", store: "Store", args: argparse.Namespace, *, summary: bool) -> list[str]:
+def _write_rounded(rows: "pd.DataFrame", store: "Store", args: argparse.Namespace, *, summary: bool) -> list[str]:
     from spectral_workflows.analysis.across import labels_of
     from spectral_workflows.analysis.paper.latex import to_latex
     from spectral_workflows.analysis.paper.layout import lay_out
-    from spectral_workflows.analysis.paper.markdown import to_markdown, width_of
+    from spectral_workflows.analysis.paper.markdown import to_markdown
+    from spectral_workflows.analysis.paper.plain import to_text, width_of
     from spectral_workflows.analysis.query import axes_of
 
     if summary:
@@ -93,7 +94,7 @@ def _write_for_a_paper(rows: "pd.DataFrame", store: "Store", args: argparse.Name
         places = [*axes_of(store), "status"]
         labels = [name for name in rows if name in places or store.dimensions_of(name) == (name,)]
     table = lay_out(rows, labels, named, averaged)
-    sys.stdout.write((to_latex if args.format == "latex" else to_markdown)(table))
+    sys.stdout.write({"latex": to_latex, "markdown": to_markdown, "table": to_text}[args.format](table))
     remarks = {
         "the table is wide, and will be hard to read in one column; use fewer --columns, filters or a table*": (
             width_of(table) > COLUMN_CHARACTERS

@@ -1,1 +1,1 @@
-"""Tables for a paper: `layout` arranges a query's result, and `latex` and `markdown` write it."""
+"""Tables for a paper: `layout` arranges a query's result, and `latex`, `markdown` and `plain` write it."""

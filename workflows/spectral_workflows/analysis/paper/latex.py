@@ -45,7 +45,7 @@ def to_latex(table: PaperTable) -> str:
 
 def _group_headings(table: PaperTable) -> list[str]:
     cells, rules, first = [], [], 1
-    for group, members in groupby(" by ".join(filter(None, [column.group, column.axis])) for column in table.columns):
+    for group, members in groupby(column.full_group for column in table.columns):
         span = len(list(members))
         if group:
             cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_escaped(group)}}}")

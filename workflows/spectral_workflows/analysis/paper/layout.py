@@ -30,6 +30,10 @@ class PaperColumn(NamedTuple):
     #: The axis that its heading is a value of, where that needs saying.
     axis: str = ""
 
+    @property
+    def full_group(self) -> str:
+        return f"{self.group} by {self.axis}" if self.axis else self.group
+
 
 @dataclass(frozen=True)
 class PaperTable:
