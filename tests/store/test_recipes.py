@@ -3,15 +3,13 @@
 import csv
 import json
 import re
-import shlex
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from spectral_workflows import cli, open_store
+from manual import follow
+from spectral_workflows import open_store
 from spectral_workflows.store.columns import ARRAYS, COLUMNS
 from store.rows import cell, eigenvalues_of, write
 
@@ -32,7 +30,9 @@ def test_reading_with_xarray_alone(tmp_path, monkeypatch):
     write("out.zarr", cell(3) + cell(4) + cell(3))
     found = {}
     exec(blocks("store.md", "python"), found)
-    assert found["current"].tolist() == open_store("out.zarr").table.spectrum.values.tolist() == [2, 3, 4, 5]
+    assert found["frame"].w1.tolist() == open_store("copy.zarr").frame().w1.tolist() == [0.5, 0.5, 0.375, 0.375]
+    assert open_store("copy.zarr").eigenvalues(5).tolist() == eigenvalues_of(3).tolist()
+    assert found["frame"].index.tolist() == open_store("out.zarr").table.spectrum.values.tolist() == [2, 3, 4, 5]
     assert found["eigenvalues"].tolist() == eigenvalues_of(3).tolist()
     assert "twice_ks" in open_store("out.zarr").columns
 
@@ -40,24 +40,17 @@ def test_reading_with_xarray_alone(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_query_recipes(tmp_path, monkeypatch, scheduler_address):
     monkeypatch.chdir(tmp_path)
-    for line in blocks("queries.md", "sh").splitlines():
-        command, _, target = line.partition(" > ")
-        words = shlex.split(command)[1:]
-        if words[0] == "run":
-            words += ["figures=false", "cluster=address", f"cluster.address={scheduler_address}"]
-        with redirect_stdout(StringIO()) as out:
-            assert cli.main(words) == 0, line
-        assert len(out.getvalue().splitlines()) > 3, line
-        if target:
-            Path(target).write_text(out.getvalue(), encoding="utf-8")
-    found = {}
-    exec(blocks("queries.md", "python"), found)
+    found = follow(
+        DOCS / "queries.md", {"run": ["figures=false", "cluster=address", f"cluster.address={scheduler_address}"]}
+    )
 
     # 18 cells, each with the CK at three layers, the NTK and the surrogate.
     rows = list(csv.DictReader(Path("rows.csv").read_text(encoding="utf-8").splitlines()))
     assert len(rows) == 90
     assert [float(row["w1"]) for row in rows] == found["store"].table.w1.values.tolist()
     assert found["ntk"].sizes["spectrum"] == 12
+    assert found["largest"].tolist() == [found["store"].eigenvalues(row)[-1] for row in found["exported"].spectrum]
+    assert len(found["by_ridge"]) == 2 * 18
     assert found["config"]["grid"]["depth"] == 2
     for mean in json.loads(Path("means.json").read_text()):
         if mean["activation"] == "tanh":
