@@ -47,7 +47,7 @@ def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sor
     axes = [
         name
         for name in axes_of(store)
-        if name in (*ALWAYS_SHOWN, *asked) or len(pd.unique(store.snapshot.take(name, numbers))) > 1
+        if name in (*ALWAYS_SHOWN, *asked) or len(store.snapshot.distinct(name, numbers)) > 1
     ]
     rows = store.frame(conditions, [*axes, "status", *distances_in(store.columns), *own, "error", *asked])
     kept = {

@@ -33,7 +33,7 @@ class Tables:
         self._store = store
         self._last = {name: store.row_numbers(f"{name}=last") for name in LAST}
         # What a filter means may depend on which values there are, so it must see those that the table lacks too.
-        self._stored = {name: pd.unique(store.frame(columns=[name])[name].to_numpy()) for name in axes_of(store)}
+        self._stored = {name: store.snapshot.distinct(name, store.snapshot.current) for name in axes_of(store)}
 
     def with_last(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(**{flag: rows.index.isin(self._last[name]) for name, flag in LAST.items()})
