@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from spectral_workflows.errors import UsageError
@@ -170,3 +171,18 @@ def test_a_commit_does_the_same_work_in_a_large_store(folder, monkeypatch):
     assert small[1] == 0
     # The metadata, which is written twice, gains a checksum and a size for each chunk. The provenance is not in it.
     assert large[2] < small[2] + 2 * 20 * chunks < 100_000
+
+
+def test_a_commit_writes_each_chunk_once(tmp_path, small_chunks, monkeypatch):
+    """A storage replaces a commit's files in any order, so an earlier form of a chunk could win."""
+    write_files = FolderStorage.write
+
+    def checked(storage, files):
+        files = list(files)
+        assert len(dict(files)) == len(files)
+        write_files(storage, files)
+
+    monkeypatch.setattr(FolderStorage, "write", checked)
+    write(tmp_path / "out", [row(seed=seed) for seed in range(21)])
+    write(tmp_path / "out", [row(seed=seed, added=1.0) for seed in range(21, 60)])
+    np.testing.assert_array_equal(open_store(tmp_path / "out").table.added, [np.nan] * 21 + [1.0] * 39)

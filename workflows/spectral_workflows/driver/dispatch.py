@@ -157,7 +157,7 @@ class Dispatcher:
         now = time.monotonic()
         if now < self._next_inquiry or all(now - sent.since < _INQUIRY_SECONDS for sent in self._out.values()):
             return
-        overdue = {}
+        overdue: dict[str, Any] = {}
         for group in set(map(group_of, self._out)):
             overdue |= self._client.get_metadata([self.name, group, "overdue"], default={})
         for number, sent in self._out.items():

@@ -101,7 +101,8 @@ class Cell(Parameters):
     def parameters(self) -> Columns:
         """What identifies the cell: its columns in the store, less those at their fixed defaults."""
         # This is `_columns` of every axis, but quicker: a key is made several times for each of millions of cells.
-        values, columns = _values(self), {}
+        values = _values(self)
+        columns: Columns = {}
         for axis, value in compress(zip(AXES.values(), values, strict=False), map(ne, values, _UNWRITTEN.values())):
             columns |= axis.columns_of(value)
         return columns

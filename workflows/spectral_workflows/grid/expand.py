@@ -76,7 +76,7 @@ class Combinations:
         #: Those with more than one entry.
         self.factors = [factor for factor in factors if factor.size > 1]
         self.count = math.prod(factor.size for factor in self.factors)
-        self._constants = dict.fromkeys(AXES) | {
+        self._constants: dict[str, Any] = dict.fromkeys(AXES) | {
             name: value for factor in factors if factor.size == 1 for name, value in factor.values(0).items()
         }
         # Entries that differ can give one cell only through an axis that is ignored, or where lists set the depth.

@@ -1,7 +1,6 @@
 """A grid with its long axes thinned out, from which the whole is checked and estimated quickly."""
 
 import math
-from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -39,12 +38,12 @@ class Sample:
 
     def weights(self, factors: slice = slice(None)) -> NDArray[np.int64]:
         """How many combinations of those factors each of the sample's combinations of them represents."""
-        counts = []
+        weights = np.ones(1, np.int64)
         for size, kept in zip(self.sizes[factors], self.shape[factors], strict=True):
             # The least entry that rounds to each place.
             starts = -(-(2 * np.arange(1, kept) - 1) * (size - 1) // max(1, 2 * (kept - 1)))
-            counts.append(np.diff([0, *starts, size]))
-        return np.ravel(reduce(np.multiply.outer, counts, np.int64(1)))
+            weights = np.outer(weights, np.diff([0, *starts, size])).ravel()
+        return weights
 
     def places(self, numbers: NDArray[np.int64], factors: slice = slice(None)) -> NDArray[np.int64]:
         """For combinations of those factors, by number, the numbers of the sample's that represent them."""

@@ -17,6 +17,7 @@ import numcodecs
 import numpy as np
 from numpy.typing import NDArray
 
+from spectral_workflows.store.additions import defaults
 from spectral_workflows.store.layout import Variable
 from spectral_workflows.store.storage.base import DamageError, Storage, reporting
 
@@ -95,12 +96,17 @@ class Tail:
         packed = _pack(variable, read_chunk(storage, name, variable, index)) if count else b""
         return cls(name, variable, bytearray(packed))
 
-    def extend(self, items: NDArray[Any], run: str) -> Iterator[tuple[str, bytes]]:
-        """Append the items, and yield the key and content of each chunk that changes."""
+    def extend(self, items: NDArray[Any], run: str, blanks: int = 0) -> Iterator[tuple[str, bytes]]:
+        """Append `blanks` defaults and then the items. Yields the key and content of each chunk that changes.
+
+        Each comes once, since a storage writes them in any order.
+        """
         size = self.variable.chunk
-        while len(items):
+        while blanks > 0 or len(items):
             index, count = divmod(self.variable.length, size)
-            head, items = items[: size - count], items[size - count :]
+            blank = defaults(self.variable, min(max(0, blanks), size - count))
+            room, blanks = size - count - len(blank), blanks - len(blank)
+            head, items = np.concatenate([blank, items[:room]]) if len(blank) else items[:room], items[room:]
             self.packed += _pack(self.variable, head)
             content = _encode(self.variable, self.packed, count + len(head), run)
             longer = self.variable.resized(self.variable.length + len(head))

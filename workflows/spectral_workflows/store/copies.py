@@ -65,11 +65,11 @@ def as_originals(rows: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
 
 
 def _on_files(snapshot: Snapshot, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
-    numbers = numbers[np.isnan(snapshot.take("gamma0", numbers))]
+    on_files: NDArray[np.intp] = numbers[np.isnan(snapshot.take("gamma0", numbers))]
     if "model" in snapshot.layout.columns:  # A user's own arrays don't follow from the parameters.
-        numbers = numbers[snapshot.take("model", numbers) == ""]
+        on_files = on_files[snapshot.take("model", on_files) == ""]
     snapshot.release()
-    return numbers
+    return on_files
 
 
 def _has_copies(

@@ -158,14 +158,12 @@ class Writer:
                 variable = variables[name]
                 if name not in self._tails or self._tails[name].variable != variable:
                     self._tails[name] = Tail.load(self._storage, name, variable)
-                items = additions.items.get(name, defaults(variable, 0))
+                items, blanks = additions.items.get(name, defaults(variable, 0)), 0
                 if name == ROWS:  # xarray's coordinate, if a user has saved it.
                     items = np.arange(variable.length, layout.rows + additions.rows)
-                elif variable.is_column and (missing := layout.rows + additions.rows - variable.length - len(items)):
-                    for start in range(0, missing, variable.chunk):
-                        blank = defaults(variable, min(variable.chunk, missing - start))
-                        yield from self._tails[name].extend(blank, self.run)
-                yield from self._tails[name].extend(items, self.run)
+                elif variable.is_column:
+                    blanks = layout.rows + additions.rows - variable.length - len(items)
+                yield from self._tails[name].extend(items, self.run, blanks)
 
         with self._reporting():
             self._storage.write(chunks())
