@@ -166,8 +166,8 @@ def test_awkward_paths(name, settings_of, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     np.save(Path(name).expanduser(), np.random.default_rng(0).normal(size=(30, 7)))
     store = name.replace("$", "") + ".zarr"
-    settings = settings_of(f"grid.input={name}", f"store={store}")
-    assert settings.grid.axes["input"][0].features == 7
+    settings = settings_of(f"grid.input={name}", "grid.input.center=none", f"store={store}")
+    assert (settings.grid.axes["input"][0].features, settings.grid.axes["input"][0].center) == (7, "none")
     assert Path(settings.execution.store) == Path(store).expanduser()
 
 

@@ -91,7 +91,8 @@ class _HtCondorJob(_Adjustments, htcondor.HTCondorJob):  # type: ignore[misc]
         skipped = [_condor_name(name) for name in arguments.pop("job_directives_skip", ())]
         # Joined by semicolons, the lines could hold no comment, no `then` and no `&`.
         code = "\n".join(job_script_prologue).replace("\\", r"\\").replace("'", r"\'").replace("\n", r"\n")
-        super().__init__(scheduler, job_script_prologue=[f"eval $'{code}'"], job_directives_skip=[], **arguments)
+        arguments |= {"job_script_prologue": [f"eval $'{code}'"], "job_directives_skip": []}
+        htcondor.HTCondorJob.__init__(self, scheduler, **arguments)
         # HTCondor would take $(hostname) for a macro of its own.
         self._command_template: str = re.sub(r"\$(?=\w*\()", "$(DOLLAR)", self._command_template)
         for name in self.job_header_dict.keys() - self.job_extra_directives.keys():

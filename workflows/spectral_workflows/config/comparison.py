@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import yaml
 
 from spectral_workflows import checks
-from spectral_workflows.config.compose import CONF_DIR, compose_config, group_options, read_option
+from spectral_workflows.config.compose import compose_config, group_options, read_option
 from spectral_workflows.config.entries import axis_entries
 from spectral_workflows.config.grammar import parse_value
 from spectral_workflows.config.grid import GRID_KEYS, read_grid
 from spectral_workflows.config.settings import read_request, read_settings
+from spectral_workflows.config.yaml_files import CONF_DIR
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.grid.expand import expand_grid

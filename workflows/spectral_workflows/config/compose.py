@@ -66,7 +66,7 @@ def _compose(
         config = _compose_files(folders, {"sweep": "default"} | choices)
         if stored is not None:
             _restore(config, stored, kept=choices.keys())
-        _apply(config, settings)
+        _apply(config, settings, group_options(folders, "input"))
         values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except _CONFIG_ERRORS as error:
         raise UsageError(f"can't compose the config: {_one_line(error)}") from None
@@ -147,7 +147,7 @@ def _compose_files(folders: Sequence[Path], choices: dict[str, str]) -> DictConf
     return cast(DictConfig, OmegaConf.merge(config, config.pop("sweep", None) or {}))
 
 
-def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
+def _apply(config: DictConfig, settings: Sequence[tuple[str, str]], inputs: Collection[str]) -> None:
     given = {key for key, _ in settings}
     for key, text in settings:
         value = _read(key, text)
@@ -155,7 +155,8 @@ def _apply(config: DictConfig, settings: Sequence[tuple[str, str]]) -> None:
             OmegaConf.update(config, _OTHER_SIZE[key], None)
         parent, _, parameter = key.rpartition(".")
         if parent in ("grid.input", "grid.activation"):
-            key, value = parent, _with_parameter(_resolved(config, parent), parameter, value)
+            names = inputs if parent == "grid.input" else None
+            key, value = parent, _with_parameter(_resolved(config, parent), parameter, value, names)
         elif parent and OmegaConf.is_list(OmegaConf.select(config, parent)):
             raise UsageError(f"can't set {key}: {parent} is a list, so give the whole of it")
         OmegaConf.update(config, key, value, merge=key in ("grid", "cluster"), force_add=True)
@@ -180,13 +181,15 @@ def _resolved(config: DictConfig, key: str) -> Any:
     return literal(OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value)
 
 
-def _with_parameter(entry: Any, parameter: str, value: Any) -> Any:
-    """``grid.input.dof=3`` gives the parameter to each entry of the axis."""
+def _with_parameter(entry: Any, parameter: str, value: Any, names: Collection[str] | None) -> Any:
+    """``grid.input.dof=3`` gives the parameter to each entry of the axis. One that is not in ``names`` is a file."""
     if isinstance(entry, list):
-        return [_with_parameter(item, parameter, value) for item in entry]
+        return [_with_parameter(item, parameter, value, names) for item in entry]
     if parameter in ("name", "path", "function"):
         return {parameter: value}
-    return {**(entry if isinstance(entry, dict) else {"name": entry}), parameter: value}
+    if not isinstance(entry, dict):
+        entry = {"name" if names is None or entry in names else "path": entry}
+    return {**entry, parameter: value}
 
 
 def _quoted(text: str) -> str:
