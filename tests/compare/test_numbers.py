@@ -118,6 +118,11 @@ def test_a_learnt_direction_is_told_from_the_means_spike_and_the_datas_own():
     assert after.new_outliers == pytest.approx([25.7], abs=0.5)
     assert f"new: {after.new_outliers[0]:.3g}\n" in str(after)
 
+    # Training that takes away half of the features' mean leaves a quarter of its spike.
+    moved = compare(features - features.mean(axis=0) / 2, **settings)
+    assert moved.columns["mean_outlier"] == pytest.approx(before.columns["mean_outlier"] / 4, rel=0.1)
+    assert len(moved.escaped) == 2 and not moved.new_outliers.size
+
 
 @pytest.mark.parametrize(
     ("values", "name", "factor"),
@@ -141,6 +146,12 @@ def test_a_wrong_scale_is_named_and_the_advice_mends_it(values, name, factor, cl
         (np.linalg.svd(FEATURES, compute_uv=False), X, SIZED, "singular values"),
         (FEATURES / np.sqrt(D0), X / np.sqrt(D0), HE, "If your model took √80 times these"),
         (he_relu_features(X, 30).T, None, HE | {"gamma0": N / D0}, "orientation looks wrong.*set grid.n=120"),
+        (
+            he_relu_features(X + 1, WIDTH),
+            X + 1,
+            HE,
+            "far from orthogonal.*off: judge by the random networks' distances$",
+        ),
         (FEATURES, None, HE, "took their defaults: grid.gamma0=3"),
         (SPECTRUM[-WIDTH:], X, HE, "60 eigenvalues for 120 samples, so that was taken as the width"),
         (SPECTRUM[-WIDTH:], None, SIZED | {"gamma0": 1}, "If they lack the zeros, set grid.n"),
@@ -176,6 +187,8 @@ def test_transposed_features_are_turned_where_a_size_tells(known, clean):
         (0 * FEATURES, X, HE, "largest entry"),
         (FEATURES + 1j, X, HE, "real numbers"),
         ("features.npy", X, HE, "real numbers"),
+        (KERNEL, X, HE | {"gamma": 1e-9, "draws": 1}, "set draws=0"),
+        (KERNEL, X, HE | {"gamma": 1e-30}, "can't compare: gammas"),
         (FEATURES, X, HE | {"layer": 2}, "layer=2 doesn't suit"),
         (FEATURES, X, HE | {"seed": [0, 1]}, "one network"),
         (FEATURES, X, HE | {"widths": [60]}, "did you mean width"),

@@ -9,6 +9,7 @@ import pytest
 from own_models import he_relu_features, samples
 from spectral_workflows import UsageError, compare, open_store, rerun
 from spectral_workflows.cli import main
+from spectral_workflows.figures import build_figures
 
 N, D0, WIDTH = 24, 16, 30
 X = samples(N, D0)
@@ -37,6 +38,7 @@ def cluster(scheduler_address):
     return f"cluster=address cluster.address={scheduler_address}"
 
 
+@pytest.mark.slow
 def test_the_command_and_python_store_the_same_numbers_as_checkpoints_of_a_model(command):
     printed = command(f"compare 0.npy grid.input=x.npz model=007 epoch=0 {WORDS}")
     command(f"compare 1.npy grid.input=x.npz model=007 epoch=500 {WORDS}")
@@ -58,6 +60,7 @@ def test_the_command_and_python_store_the_same_numbers_as_checkpoints_of_a_model
         rerun(store, 0)
 
 
+@pytest.mark.slow
 def test_another_array_under_the_same_name_supersedes_nothing_unless_asked(command):
     first = compare(CHECKPOINTS[0], X, **HE, model="m", epoch=1, measures="effective_rank")
     with pytest.raises(UsageError, match="another array as the ck of model m at epoch 1, in row 0"):
@@ -73,6 +76,7 @@ def test_another_array_under_the_same_name_supersedes_nothing_unless_asked(comma
     assert len(open_store("out.zarr").frame()) == 3
 
 
+@pytest.mark.slow
 def test_merging_keeps_every_checkpoint_and_refuses_two_arrays_under_one_name(command):
     for store, epoch, features in zip("abc", (0, 1, 1), CHECKPOINTS, strict=True):
         compare(features, X, **HE | {"store": f"{store}.zarr"}, model="m", epoch=epoch)
@@ -95,10 +99,9 @@ def test_a_sweep_of_the_same_network_shares_the_store_and_no_row(command, cluste
         rows.model.tolist() == ["own.npy", "", "own.npy", ""] == ["" if each else "own.npy" for each in rows.simulated]
     )
     assert len(command("query out.zarr --mean --format csv").splitlines()) == 1 + 3
-    command("figures out.zarr --out drawn")
-    assert sorted(path.name[:16] for path in Path("drawn").iterdir()) == ["compared-own-npy", "spectra.png"]
-    command("report out.zarr --out page.html")
-    assert "own.npy" in Path("page.html").read_text(encoding="utf-8")
+    drawn = {plot.name: plot.figure for plot in build_figures(open_store("out.zarr"))}
+    assert [name[:16] for name in drawn] == ["compared-own-npy", "spectra"]
+    assert [len(figure.axes) for figure in drawn.values()] == [2, 1]
 
 
 @pytest.mark.slow
@@ -137,6 +140,7 @@ def test_later_measures_get_the_users_arrays_or_a_refusal(command, cluster):
         ("0.npy kernels=ntk", "did you mean kernel?"),
         ("0.npy grid.width=30,40", "two brackets"),
         ("0.npy epoch=-2", "epoch must be"),
+        ("x.npz", "several arrays: say which"),
         ("x.npz array=z", "no array 'z'"),
     ],
 )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import psutil
 from numpy.typing import ArrayLike
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_core.gram import Gram
+from spectral_core.simulation.cost import network_cost
 from spectral_workflows import checks
 from spectral_workflows.config.comparison import Comparing, read_input, read_values
 from spectral_workflows.config.compose import config_folders
@@ -27,14 +27,13 @@ from spectral_workflows.driver.compared_rows import (
 )
 from spectral_workflows.driver.comparison import Comparison
 from spectral_workflows.driver.missing import Work, named_for_store
-from spectral_workflows.driver.own_scale import input_warnings, scale_warnings
+from spectral_workflows.driver.own_scale import input_warnings, ks_of, scale_warnings
 from spectral_workflows.driver.own_sizes import Sizes, fit_sizes
 from spectral_workflows.driver.refusals import check_cells
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import AXES
 from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
 from spectral_workflows.inputs.dataset import Contents, DataError, build_dataset
-from spectral_workflows.measures.agreement import comparison
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
 from spectral_workflows.store.snapshot import Snapshot
@@ -44,6 +43,8 @@ from spectral_workflows.tasks.own_array import OwnArray, digest_of, plain_number
 
 # Features whose orientation is unknown are tried the other way round above this KS distance.
 _POOR_FIT = 0.05
+# For all the random networks.
+_MOST_SECONDS = 3600
 
 
 def compare(
@@ -142,18 +143,23 @@ def compare_numbers(numbers: Floats, asked: Comparing, origin: Origin) -> Compar
     for measure in measures:
         if reason := compared.why_not(measure):
             raise UsageError(f"can't take {measure.name}: {reason}")
-    _check_memory(compared)
+    _check_draws(compared)
 
     experiment = ComparedExperiment(compared)
-    law, eigenvalues = experiment.solved.law, _spectrum(own, sizes, experiment, options.factor)
+    try:
+        law, eigenvalues = experiment.solved.law, _spectrum(own, sizes, experiment, options.factor)
+        random_spectra = experiment.random_spectra if law else None
+    except (ValueError, sc.ConvergenceError, sc.PrecisionError) as reason:
+        raise UsageError(f"can't compare: {reason}") from None
     if law is not None and experiment.solved.arrays:
-        doubts += scale_warnings(compared, own.holds, options.factor, law, eigenvalues)
+        doubts += scale_warnings(compared, own.holds, options.factor, law, eigenvalues, random_spectra)
         if sizes.transposed is None and sizes.place.kernel == "ck":
-            doubts += _orientation_warnings(own, asked, spec, _ks(law, eigenvalues))
+            doubts += _orientation_warnings(own, asked, spec, ks_of(law, eigenvalues))
     reading = {"holds": own.holds, "transposed": bool(sizes.transposed), "factor": options.factor}
-    row = compared_row(experiment, eigenvalues, digest, reading, [*sizes.warnings, *doubts], measures)
+    remarks = [*sizes.warnings, *doubts, *filter(None, [experiment.solved.note])]
+    row = compared_row(experiment, eigenvalues, digest, reading, remarks, measures)
     if not asked.store:
-        return Comparison.of(row, compared, law, spec)
+        return Comparison.of(row, compared, law, remarks)
 
     how = reading | {"file": origin.file, "array": options.array, "grid": sizes.grid, "input_norm": compared.input_norm}
     how["input"] = None if spec.synthetic else {name: getattr(spec, name) for name in INPUT_FIELDS}
@@ -162,7 +168,7 @@ def compare_numbers(numbers: Floats, asked: Comparing, origin: Origin) -> Compar
     record |= {"overrides": ["compare", *(origin.words or [f"model={model}", "(from Python)"])]}
     if origin.words:
         record["command"] = record["overrides"]
-    return Comparison.of(row, compared, law, spec, store_row(asked.store, row, compared, options.replace, record))
+    return Comparison.of(row, compared, law, remarks, store_row(asked.store, row, compared, options.replace, record))
 
 
 def _described(
@@ -171,8 +177,10 @@ def _described(
     """With any doubts about the inputs' scale."""
     cell, options = sizes.cell, asked.options
     check_cells([cell], Request())
-    matrix = NO_MATRIX if own.holds == "eigenvalues" else partial(own.matrix, options.kernel, options.factor)
-    compared = Compared(cell, sizes.place, model, matrix, NO_SAMPLES, draws=options.draws)
+    compared = Compared(cell, sizes.place, model, NO_MATRIX, NO_SAMPLES, draws=options.draws)
+    if own.holds != "eigenvalues":
+        matrix = partial(own.matrix, options.kernel, options.factor)
+        compared = replace(compared, matrix=matrix, top_eigenvectors=own.top_eigenvectors)
     if dataset is None:
         return compared, []
     samples, norm = own_samples(cell, dataset)
@@ -197,25 +205,24 @@ def _orientation_warnings(own: OwnArray, asked: Comparing, spec: InputSpec, ks: 
         sizes = fit_sizes(other := own.transposed(), asked, spec)
         experiment = ComparedExperiment(Compared(sizes.cell, sizes.place, "", NO_MATRIX, NO_SAMPLES))
         law = experiment.solved.law
-        if law and (other_ks := _ks(law, _spectrum(other, sizes, experiment, asked.options.factor))) < ks / 3:
+        if law and (other_ks := ks_of(law, _spectrum(other, sizes, experiment, asked.options.factor))) < ks / 3:
             yield (
                 f"the orientation looks wrong: as {rows} samples of {columns} neurons the KS distance is {ks:.2g}, and "
                 f"transposed it is {other_ks:.2g}. If a column is a sample, set grid.n={columns}"
             )
 
 
-def _ks(law: sc.LimitLaw, eigenvalues: Floats) -> float:
-    return float(comparison(law, eigenvalues, "ck", "float64").get("ks", np.nan))
-
-
-def _check_memory(compared: Compared) -> None:
+def _check_draws(compared: Compared) -> None:
     cell, (kernel, layer, _) = compared.cell, compared.place
     if compared.draws:
-        cost = sc.estimate_cost(cell.n, cell.d0, cell.actual_widths[:layer], kernels=[kernel], outputs=cell.outputs)
-        if cost.bytes > (free := psutil.virtual_memory().available):
+        network = cell.network()
+        cost = network_cost(cell.n, cell.d0, replace(network, layers=network.layers[:layer]), kernels=[kernel])
+        seconds, free = compared.draws * cost.seconds, psutil.virtual_memory().available
+        if cost.bytes > free or seconds > _MOST_SECONDS:
             raise UsageError(
-                f"a random network of this size needs about {cost.bytes / 2**30:.3g} GiB, and {free / 2**30:.3g} are "
-                "free: set draws=0 to compare with the law alone"
+                f"{compared.draws} random networks of this size need about {seconds / 60:.3g} minutes and "
+                f"{cost.bytes / 2**30:.3g} GiB, where the limits are {_MOST_SECONDS // 60} minutes and the free "
+                f"{free / 2**30:.3g} GiB: lower draws, or set draws=0 to compare with the law alone"
             )
 
 

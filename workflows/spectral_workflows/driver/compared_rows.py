@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from spectral_core.arrays import Floats
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.config.comparison import SWEEP, read_cell, read_input
@@ -61,7 +63,7 @@ def store_row(location: str, row: Row, compared: Compared, replacing: bool, reco
     """Returns its number. The same comparison again keeps the measures that its earlier row had gained."""
     with open_writer(location, {"sweep": SWEEP, **record}) as writer:
         earlier = earlier_row(writer.found, compared, str(row.columns["array_hash"]), replacing)
-        same = earlier is not None and writer.found.variable("cell")[earlier] == row.columns["cell"]
+        same = earlier is not None and writer.found.item("cell", earlier) == row.columns["cell"]
         writer.declare(PARAMETER_COLUMNS)
         results = ResultBuffer(writer, SWEEP)
         results.add([replace(row, builds_on=earlier if same else None)])
@@ -70,7 +72,7 @@ def store_row(location: str, row: Row, compared: Compared, replacing: bool, reco
 
 
 def is_compared(store: Store, number: int) -> bool:
-    return "compared" in store.runs.get(store.snapshot.variable("run")[number], {})
+    return "compared" in store.runs.get(store.snapshot.item("run", number), {})
 
 
 def stored_comparison(store: Store, number: int, needs: Needs) -> Compared:
@@ -79,7 +81,7 @@ def stored_comparison(store: Store, number: int, needs: Needs) -> Compared:
     record = store.runs[str(stored.columns["run"])]
     how, folder, config_dir = record["compared"], folder_of(record), record["config_dir"]
     folders = config_folders(config_dir if config_dir and os.path.isdir(config_dir) else None)
-    place = Place(*(store.snapshot.variable(name)[[number]].tolist()[0] for name in Place._fields))
+    place = Place(*(store.snapshot.take(name, np.array([number])).tolist()[0] for name in Place._fields))
     with chdir(folder):
         cell = read_cell(how["grid"], how["input"] and InputSpec(**how["input"]), folders)
         matrix = _matrix_of(how, place.kernel, stored.columns["array_hash"]) if Needs.NETWORK in needs else NO_MATRIX
@@ -93,7 +95,7 @@ def measuring_jobs(store: Store, rows: Sequence[StoredRow], measures: tuple[Meas
     jobs = []
     # To a measure, the user's eigenvalues are as a simulation's.
     for row in lacking_measures([each._replace(simulated=True) for each in rows], measures):
-        key, result_hash, basis = (store.snapshot.variable(name)[row.number] for name in ("key", "cell", "basis"))
+        key, result_hash, basis = (store.snapshot.item(name, row.number) for name in ("key", "cell", "basis"))
         job = Job(None, key, result_hash, unmeasured=(row,))
         if job.needs.beyond_the_store:
             compared = stored_comparison(store, row.number, job.needs)

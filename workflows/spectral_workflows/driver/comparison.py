@@ -1,5 +1,6 @@
 """What `compare` found, and its summary."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
 from typing import Any
@@ -8,7 +9,6 @@ import numpy as np
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
-from spectral_workflows.inputs import InputSpec
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.compared import Compared
 
@@ -23,7 +23,7 @@ class Comparison:
         ks: The Kolmogorov-Smirnov distance from the eigenvalues to the law. NaN if there is no law.
         w1: The Wasserstein-1 distance, over the law's mean.
         escaped: The eigenvalues that lie clearly outside the law, ascending.
-        new_outliers: Those of them that lie where the random networks have none. None if none were drawn.
+        new_outliers: Those of them that the random networks have nothing like. None if none were drawn.
         eigenvalues: All of the kernel's, ascending.
         law: The limit law of the random network. None if none is known, and then a warning says why.
         warnings: What looks wrong, and what was assumed.
@@ -46,17 +46,18 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, row: Row, compared: Compared, law: sc.LimitLaw | None, spec: InputSpec, number: int | None = None
+        cls, row: Row, compared: Compared, law: sc.LimitLaw | None, remarks: Sequence[str], number: int | None = None
     ) -> "Comparison":
-        """From a row that has just been computed.
+        """From a row that has just been computed, whose note starts with `remarks`.
 
         :meta private:
         """
         columns, arrays = dict(row.stamped("").columns), dict(row.arrays)
-        notes = [*str(columns["note"]).split("; "), *[f"failed: {columns.get('error')}"] * bool(columns.get("error"))]
+        of_measures = str(columns["note"]).removeprefix("; ".join(remarks)).split("; ")
+        notes = [*remarks, *of_measures, *[f"failed: {columns.get('error')}"] * bool(columns.get("error"))]
         ks, w1 = (float(columns.get(name, nan)) for name in ("ks", "w1"))  # type: ignore[arg-type]
         escaped, new = arrays.get("escaped_eigenvalues", np.empty(0)), arrays.get("new_outliers")
-        warnings, heading = tuple(filter(None, notes)), _heading(compared, spec)
+        warnings, heading = tuple(filter(None, notes)), _heading(compared)
         return cls(ks, w1, escaped, new, arrays["eigenvalues"], law, warnings, columns, arrays, number, heading)
 
     def __repr__(self) -> str:
@@ -84,12 +85,13 @@ class Comparison:
                 )
             lines.append(f"Those of a typical random network: {_listed(self.arrays['random_outliers'])}")
         if (spike := self.columns["n"] * self.law.overlap) > self.columns["initial_edge"]:
-            lines.append(f"The mean that all samples share gives a random network one near {spike:.3g}.")
+            own = f"{self.columns['mean_outlier']:.3g}, and " if "mean_outlier" in self.columns else ""
+            lines.append(f"The spike from the mean that all samples share: {own}in theory {spike:.3g}")
         return "\n".join(lines)
 
 
-def _heading(compared: Compared, spec: InputSpec) -> str:
-    cell, (kernel, layer, epoch) = compared.cell, compared.place
+def _heading(compared: Compared) -> str:
+    cell, spec, (kernel, layer, epoch) = compared.cell, compared.cell.input, compared.place
     model = compared.model + f" at epoch {epoch}" * (epoch >= 0)
     subject = f"the CK of layer {layer}" if kernel == "ck" else "the NTK"
     samples = f"{cell.n} samples of {cell.d0} features" + f" from {spec.name}" * (spec.synthetic or bool(spec.source))

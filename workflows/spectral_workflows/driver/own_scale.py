@@ -9,6 +9,7 @@ import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
+from spectral_workflows.measures.agreement import comparison
 from spectral_workflows.tasks.compared import Compared
 
 # A bulk that is off by this factor is worth a word, and so is one that is off by less but by a known factor.
@@ -38,16 +39,17 @@ def input_warnings(cell: Cell, x: Floats, input_norm: float) -> Iterator[str]:
 
 
 def scale_warnings(
-    compared: Compared, holds: str, factor: float, law: sc.LimitLaw, eigenvalues: Floats
+    compared: Compared, holds: str, factor: float, law: sc.LimitLaw, eigenvalues: Floats, random_spectra: Floats | None
 ) -> Iterator[str]:
-    """By the median of what the law has above 0, which outliers don't move."""
+    """By the median above 0, which outliers don't move. Random networks give it even where their law fits badly."""
     level = (1 + law.cdf(0.0)) / 2
     median = float(np.quantile(eigenvalues, level))
-    if median <= 0 or level == 1:
+    expected = law.ppf(level) if random_spectra is None else np.quantile(random_spectra, level)
+    if min(median, expected) <= 0:
         return
-    ratio = median / law.ppf(level)
+    ratio = median / expected
     if holds == "eigenvalues":
-        plain, squared = (sc.ks_distance(law, (eigenvalues / median) ** power * law.ppf(level)) for power in (1, 2))
+        plain, squared = (ks_of(law, (eigenvalues / median) ** power * expected) for power in (1, 2))
         if squared < plain / _FAR:
             yield (
                 "the squares of these values have the law's shape, as those of singular values would. The CK's "
@@ -57,10 +59,10 @@ def scale_warnings(
     off = abs(math.log(ratio))
     misses = {name: abs(math.log(ratio / value)) for name, value in _slips(compared, holds).items()}
     # Training moves the bulk too, so the further off it is, the less closely a factor need match.
-    likely = [name for name in sorted(misses, key=misses.__getitem__) if misses[name] < off / 4]
+    likely = [name for name in sorted(misses, key=misses.__getitem__) if misses[name] < min(off / 4, math.log(_FAR))]
     if off < math.log(_NEAR if likely else _FAR):
         return
-    found = f"the scale looks wrong: the bulk of the eigenvalues is {ratio:.3g} times the law's"
+    found = f"the scale looks wrong: the bulk of the eigenvalues is {ratio:.3g} times a random network's"
     if likely:
         value = _slips(compared, holds)[likely[0]]
         names = " or ".join(name for name in likely if misses[name] < misses[likely[0]] + 0.1)
@@ -70,6 +72,11 @@ def scale_warnings(
     if holds != "features" and compared.place.kernel == "ck" and ratio > 1:
         found += ". If it is an NTK, set kernel=ntk"
     yield found
+
+
+def ks_of(law: sc.LimitLaw, eigenvalues: Floats) -> float:
+    """NaN where round-off hides it."""
+    return float(comparison(law, eigenvalues, "ck", "float64").get("ks", math.nan))
 
 
 def _slips(compared: Compared, holds: str) -> dict[str, float]:

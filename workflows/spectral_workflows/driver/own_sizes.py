@@ -97,7 +97,7 @@ def _fits(cell: Cell, layer: int, n: int, width: int) -> bool:
 
 
 def _input_hint(shape: tuple[int, ...], spec: InputSpec) -> str:
-    if spec.synthetic:
+    if spec.synthetic or spec.samples in shape:
         return ""
     advice = "transpose it" if spec.features in shape else "give just those that you used, in their order"
     return f" (the input has {spec.samples} rows of {spec.features}, and a row is a sample: {advice})"

@@ -44,11 +44,15 @@ def _draw_line(view: View, rows: pd.DataFrame, at_epoch: dict[int, Axes]) -> Non
     spectra = [view.spectrum(row) for row in rows.index]
     limits = axis_limits(spectra, view.options.scale)
     for (_, stored), spectrum in zip(rows.iterrows(), spectra, strict=True):
-        axes = at_epoch.pop(stored["epoch"])
+        axes = at_epoch[stored["epoch"]]
         draw_spectrum(axes, spectrum, limits, "law of a random network", "the model's eigenvalues")
         heading = KERNEL_NAMES[stored["kernel"]] + f" of layer {stored['layer']}" * (stored["kernel"] == "ck")
         heading += f", epoch {stored['epoch']}" * (stored["epoch"] >= 0)
         fit = f"KS {stored['ks']:.2g}, W₁ {stored['w1']:.2g}" if pd.notna(stored["w1"]) else "no limit law is stored"
         axes.set_title(literal(f"{heading}\n{fit}"))
-    for axes in at_epoch.values():
-        axes.remove()
+    top = max(at_epoch[epoch].get_ylim()[1] for epoch in rows["epoch"])
+    for epoch, axes in at_epoch.items():
+        if epoch in rows["epoch"].to_numpy():
+            axes.set_ylim(0, top)
+        else:
+            axes.remove()

@@ -16,7 +16,7 @@ STANDARD = (
 #: The same for a user's own kernel, at whatever epoch.
 COMPARED = (
     agreement.COMPARISON,
-    agreement.ASSUMPTIONS,
+    compared.ASSUMPTIONS,
     agreement.STABILITY,
     agreement.CONDITIONING,
     training.ESCAPED,

@@ -50,6 +50,7 @@ INGREDIENTS = PUBLIC_INGREDIENTS | {
     "sample_orthonormality": Needs.SAMPLES,
     "memo": Needs.LAW,
     "random_spectra": Needs.LAW | Needs.SAMPLES,
+    "top_eigenvectors": Needs.NETWORK | Needs.EIGENVECTORS,
     "predicted_learner": Needs.LAW | Needs.HELD_OUT,
     "measured_learner": Needs.NETWORK | Needs.HELD_OUT,
 }

@@ -1,10 +1,15 @@
 """A user's kernel beside random networks of its own size: their distances from the law, and their outliers."""
 
+import re
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
+from spectral_core.orthonormality import Orthonormality
+from spectral_workflows.inputs import Samples, assumption_warning
 from spectral_workflows.measures.agreement import comparison
 from spectral_workflows.measures.base import Measure, Results
 from spectral_workflows.measures.training import escaped
@@ -13,18 +18,42 @@ from spectral_workflows.measures.training import escaped
 _LIKE = 1.5
 # A piece of the law that holds no more eigenvalues than this is the outlier of one of the data's own.
 _FEW = 3.5
+# The mean's spike is looked for among this many of the largest eigenvalues.
+_MOST_VECTORS = 100
 
 
-def beside_random(law: sc.LimitLaw, eigenvalues: Floats, kernel: str, random_spectra: Floats) -> Results:
+def assumptions(sample_orthonormality: Orthonormality, n: int, samples: Samples) -> Results:
+    """Without a sweep's advice, which is to change the samples: the user's network has had them already."""
+    warning = assumption_warning(sample_orthonormality, n, samples)
+    return {"note": re.sub("may be off: [^;]*", "may be off: judge by the random networks' distances", warning)}
+
+
+def beside_random(
+    law: sc.LimitLaw,
+    eigenvalues: Floats,
+    kernel: str,
+    random_spectra: Floats,
+    top_eigenvectors: Callable[[int], Floats] | None = None,
+) -> Results:
     distances = [comparison(law, each, kernel, "float64") for each in random_spectra]
     results = {f"{name}_random": np.mean([each.get(name, np.nan) for each in distances]) for name in ("ks", "w1")}
-    if (found := escaped(law, eigenvalues, kernel)) is None:
+    typical = np.median(random_spectra, axis=0)
+    found, usual = escaped(law, eigenvalues, kernel), escaped(law, typical, kernel)
+    if found is None or usual is None:
         return results
-    bulk = _bulk(law, len(eigenvalues))
-    unlike = _unlike_random(eigenvalues, random_spectra, bulk)
-    new = eigenvalues[unlike & np.isin(eigenvalues, found["escaped_eigenvalues"])]
-    usual = (escaped(law, np.median(random_spectra, axis=0), kernel) or {})["escaped_eigenvalues"]
-    return results | {"new_outlier_count": new.size, "new_outliers": new, "random_outliers": usual}
+    bulk, placed, spike = _bulk(law, len(eigenvalues)), eigenvalues.copy(), len(eigenvalues) * law.overlap
+    outside = np.isin(eigenvalues, found["escaped_eigenvalues"])
+    above = int(np.count_nonzero(eigenvalues > bulk.max()))
+    if top_eigenvectors and above and spike > bulk.max():
+        # Training moves the mean's spike, which its eigenvector still shows. It counts as the random networks' own.
+        overlaps = top_eigenvectors(min(above, _MOST_VECTORS)).sum(axis=0) ** 2 / len(eigenvalues)
+        if overlaps.max() > 0.5:
+            index = -1 - overlaps.argmax()
+            results["mean_outlier"] = eigenvalues[index]
+            placed[index], outside[index] = typical[np.abs(typical - spike).argmin()], False
+    new = eigenvalues[outside & _unlike_random(placed, random_spectra, bulk)]
+    listed = {"new_outliers": new, "random_outliers": usual["escaped_eigenvalues"]}
+    return {**results, "new_outlier_count": new.size, **listed}
 
 
 def _bulk(law: sc.LimitLaw, count: int) -> Floats:
@@ -52,6 +81,7 @@ def _unlike_random(eigenvalues: Floats, random_spectra: Floats, bulk: Floats) ->
     return unlike
 
 
+ASSUMPTIONS = Measure("assumptions", assumptions, standard=True)
 BESIDE_RANDOM = Measure(
     "beside_random",
     beside_random,
@@ -59,6 +89,7 @@ BESIDE_RANDOM = Measure(
         "ks_random": "mean ks of random networks of the compared one's size",
         "w1_random": "mean w1 of random networks of the compared one's size",
         "random_outliers": "the eigenvalues of a typical such network that are outside the law",
+        "mean_outlier": "the eigenvalue above the law's bulk whose eigenvector is mostly the constant one",
         "new_outlier_count": "eigenvalues outside the law where such networks have none",
         "new_outliers": "those eigenvalues",
     },

@@ -41,6 +41,8 @@ class Compared:
     input_norm: float = 1.0
     #: How many random networks to draw for reference.
     draws: int = 0
+    #: Gives that many of the kernel's, as columns from the largest eigenvalue down.
+    top_eigenvectors: Callable[[int], Floats] | None = None
 
     def key(self) -> str:
         """No sweep's cell has it. A model's layers and epochs share it, as those of a trained cell do."""
@@ -82,6 +84,10 @@ class ComparedExperiment(Experiment):
     def input_law(self) -> sc.MarchenkoPastur | sc.Empirical:
         values = self.compared.input_eigenvalues
         return Experiment(self.cell, None, (), {}).input_law if values is None else sc.Empirical(values)
+
+    @property
+    def top_eigenvectors(self) -> Callable[[int], Floats] | None:
+        return self.compared.top_eigenvectors
 
     @property
     def solved(self) -> SolvedLaw:

@@ -47,7 +47,7 @@ def compared_row(
         "d0": cell.d0,
         "actual_widths": as_text(cell.actual_widths),
         "residual": solved.residual,
-        "note": "; ".join(filter(None, [*remarks, solved.note])),
+        "note": "; ".join(remarks),
     }
     arrays = {**solved.arrays, "eigenvalues": eigenvalues}
     if compared.input_eigenvalues is not None:

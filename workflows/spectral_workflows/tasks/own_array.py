@@ -48,7 +48,11 @@ def read_numbers(path: Path, array: str | None) -> tuple[Floats, list[str]]:
         found = read_array(path, {} if array is None else {"array": array})
     except UsageError as error:
         raise UsageError(str(error).replace(" array:", " array=")) from None
-    remarks = [f"{path}: {'; '.join(found.notes)}"] * bool(found.notes)
+    # Of several arrays a reader chooses the one that is named like an input, which is just the wrong one here.
+    notes = [note for note in found.notes if " from array " not in note]
+    if array is None and len(notes) < len(found.notes):
+        raise UsageError(f"{path} has several arrays: say which to compare, with array=NAME")
+    remarks = [f"{path}: {'; '.join(notes)}"] * bool(notes)
     return plain_numbers(found.x, str(path)), remarks + [f"warning: {warning}" for warning in found.warnings]
 
 
@@ -110,6 +114,9 @@ class OwnArray:
 
     def matrix(self, kernel: str, factor: float) -> Floats:
         return np.asarray(self._gram().matrix(copy=False) * self._multiplier(kernel, factor), np.float64)
+
+    def top_eigenvectors(self, count: int) -> Floats:
+        return self._gram().top_eigenpairs(count)[1]
 
     def _gram(self) -> Gram:
         return Gram.of_matrix(self.numbers) if self.holds == "kernel" else Gram.of_samples(self.numbers)
