@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.model.network import Network
 from spectral_core.model.settings import build_network, positive_integer
-from spectral_core.simulation.strategy import KERNELS, Strategy, choose_strategy, layer_flops, row_blocks
+from spectral_core.simulation.strategy import BLOCK_ROWS, KERNELS, Strategy, choose_strategy, layer_flops
 
 # Seconds on one core of a server with AVX2, in float64.
 _PER_FLOP = 1 / 37e9
@@ -146,7 +146,7 @@ def _blockwise(strategy: Strategy, layer: int) -> tuple[int, int]:
     """The entries that a layer keeps for the backward pass, and the most that it needs for a moment."""
     n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
     below, width = strategy.sizes[layer - 1 : layer + 1]
-    wide, rows = strategy.wide[layer], row_blocks(width, 1)[0].stop
+    wide, rows = strategy.wide[layer], _block_rows(width)
     basis = n * (n if wide else below)
     blocks = rows * (strategy.drawn_columns(layer) + (3 if backward else 1) * n)
     # A sum over several blocks holds the total and one term.
@@ -167,9 +167,14 @@ def _whole_layer(strategy: Strategy, network: Network, layer: int) -> tuple[int,
     """The same in the plain simulator, which keeps every slope, and LayerNorm's output too."""
     n, columns = strategy.n, strategy.n * strategy.outputs
     below, width = strategy.sizes[layer - 1 : layer + 1]
-    weights = row_blocks(width, 1)[0].stop * below
+    weights = _block_rows(width) * below
     if not strategy.backward:
         return 0, weights + (below + 4 * width) * n
     kept = (1 + network.layers[layer - 1].layer_norm) * width * n
     squares = (2 + strategy.signals) * columns**2 + 2 * n * n
     return kept, weights + (2 * below + 5 * width) * columns + squares
+
+
+def _block_rows(width: int) -> int:
+    """Those of one thread's first block. Listing the blocks of a mistyped width would fill the memory."""
+    return width // -(-width // BLOCK_ROWS)

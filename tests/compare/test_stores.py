@@ -71,18 +71,17 @@ def test_another_array_under_the_same_name_supersedes_nothing_unless_asked(comma
     second = compare(CHECKPOINTS[1], X, **HE, model="m", epoch=1, replace=True)
     (row,) = open_store("out.zarr").frame().itertuples()
     assert row.ks == second.ks and np.isnan(row.effective_rank)
-    for features in CHECKPOINTS[:2]:
-        compare(features, X, **HE)
-    assert len(open_store("out.zarr").frame()) == 3
+    unnamed = [compare(features, X, **HE | {"store": None}).columns["key"] for features in CHECKPOINTS]
+    assert len(set(unnamed)) == 3
 
 
 @pytest.mark.slow
 def test_merging_keeps_every_checkpoint_and_refuses_two_arrays_under_one_name(command):
     for store, epoch, features in zip("abc", (0, 1, 1), CHECKPOINTS, strict=True):
         compare(features, X, **HE | {"store": f"{store}.zarr"}, model="m", epoch=epoch)
-    command("merge a.zarr b.zarr --out out.zarr")
-    assert open_store("out.zarr").frame().epoch.tolist() == [0, 1]
-    assert "different arrays" in command("merge c.zarr --out out.zarr", 2)
+    command("merge b.zarr --out a.zarr")
+    assert open_store("a.zarr").frame().epoch.tolist() == [0, 1]
+    assert "different arrays" in command("merge c.zarr --out a.zarr", 2)
 
 
 @pytest.mark.slow
