@@ -24,7 +24,7 @@ from spectral_workflows.figures import (
 )
 from spectral_workflows.figures.finish import finish
 from spectral_workflows.figures.output import render, save
-from spectral_workflows.figures.selection import Selection, read_rows
+from spectral_workflows.figures.selection import Selection
 from spectral_workflows.figures.style import Plot, styled
 from spectral_workflows.figures.view import Options, View, view_of
 
@@ -58,7 +58,8 @@ def build_figures(
     pgf: bool = False,
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
-    view = view_of(store, read_rows(store, selection.numbers) if selection else store.rows(filters), filters, options)
+    rows = store.snapshot.frame(store.columns, selection.numbers) if selection else store.rows(filters)
+    view = view_of(store, rows, filters, options)
     look, of_users = view.options.look, view.rows.index.isin(view.having("model").index)
     for kind in kinds or KINDS:
         # A user's own kernels are never drawn as simulations, nor pooled with them.
@@ -74,7 +75,7 @@ def build_figures(
 
 def flagged(plot: Plot, stale: str, selection: Selection | None = None) -> Plot:
     """Say if the rows are unlike, or only a part. The title does too, as a picture travels without its caption."""
-    title, caption = plot.figure.get_label(), plot.caption
+    title, caption = str(plot.figure.get_label()), plot.caption
     if selection:
         title, caption = f"{title}\nFrom {selection.statement}", f"{caption} From {selection.statement}."
     if stale:

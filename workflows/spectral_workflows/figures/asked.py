@@ -1,6 +1,7 @@
 """The curves that a user asks for by name, for `kernel-spectra plot` and `spectral_workflows.plot`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -61,7 +62,7 @@ def asked_curves(
     return view, curves, _shared_settings(view, points, used)
 
 
-def asked_figure(curves: Curves, width: float | None, height: float | None, **scales: str) -> Figure:
+def asked_figure(curves: Curves, width: float | None, height: float | None, **scales: Any) -> Figure:
     """One column wide for a single panel, and a page wide for more, in as many columns as suit the size."""
     count = len(curves.panels)
     width = width or (COLUMN_WIDTH if count == 1 else PAGE_WIDTH)

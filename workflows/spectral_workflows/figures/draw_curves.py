@@ -101,7 +101,7 @@ def _draw_curve(
         finite = np.isfinite(curve["predicted"].to_numpy())
         drawn = np.pad(curve["predicted"].notna().to_numpy(), 1)
         alone = finite & ~(join_theory & (drawn[:-2] | drawn[2:]))
-        own = {"marker": style["marker"] if len(points) else "", "markevery": [], "label": name}
+        own: dict[str, Any] = {"marker": style["marker"] if len(points) else "", "markevery": [], "label": name}
         # Infinity would leave a gap, where a huge value leaves the panel.
         theory = curve["predicted"].replace(np.inf, 1e12 * curve["predicted"][finite].abs().max())
         axes.plot(curve["x"], theory.where(~alone), **(style | own))
@@ -115,7 +115,8 @@ def _draw_curve(
     x, mean, error = points["x"], points["simulated"], points["error"]
     crowded = join_theory and len(points) > MOST_MARKERS
     own = {"label": "" if has_theory else name} | ({} if join_points else {"linestyle": ""})
-    axes.plot(x, mean, **(style | own | ({"markevery": 0.1} if crowded and join_points else {})))
+    own |= {"markevery": 0.1} if crowded and join_points else {}
+    axes.plot(x, mean, **(style | own))
     if crowded:
         axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.25, linewidth=0)
     elif error.notna().any():

@@ -54,7 +54,7 @@ def finish(figure: Figure, look: Look, own_keys: Collection[str] = ()) -> None:
     for axes in figure.axes:
         _relabel(axes, look)
     if look.title is None:
-        title = look.renamed(literal(figure.get_label(), width - 0.3, rcParams["figure.titlesize"]))
+        title = look.renamed(literal(str(figure.get_label()), width - 0.3, rcParams["figure.titlesize"]))
     else:
         title = look.typeset(look.title, width - 0.3)
     added = 0.0
@@ -101,7 +101,7 @@ def _add_legend(figure: Figure, look: Look, width: float, *, inside: bool) -> fl
         figure.axes[0].legend(handles, labels)
         return 0.0
     em, character = font_inches(rcParams["legend.fontsize"]), character_inches(rcParams["legend.fontsize"])
-    mark = em * sum(rcParams[f"legend.{part}"] for part in ("handlelength", "handletextpad", "columnspacing"))
+    mark = em * (rcParams["legend.handlelength"] + rcParams["legend.handletextpad"] + rcParams["legend.columnspacing"])
     for rows in range(1, len(labels) + 1):
         columns = _columns(labels, -(-len(labels) // rows))
         if sum(mark + character * max(map(shown_length, column)) for column in columns) <= width:

@@ -1,7 +1,7 @@
 """Parameters, results and their values as a figure names them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -36,6 +36,7 @@ LABELS = {
 }
 SWITCHES = ("train_biases", "layer_norm")  # stored as numbers
 LONGEST_LIST, LONGEST_NAME = 30, 70  # characters; a per-layer list may have thousands
+_MODULES = r"(?<![\w.=])(?:[A-Za-z_]\w*\.)+"
 
 
 def label(name: str) -> str:
@@ -90,15 +91,15 @@ def name_each(settings: pd.DataFrame) -> list[str]:
 
 def with_short_names(rows: pd.DataFrame) -> pd.DataFrame:
     """Data files without their folders, and activations without their modules, unless that would confuse two."""
-    shorten = {"input": lambda path: PurePath(path).name, "activation": lambda name: re.sub(_MODULES, "", name)}
+    shorten: dict[str, Callable[[str], str]] = {
+        "input": lambda path: PurePath(path).name,
+        "activation": lambda name: re.sub(_MODULES, "", name),
+    }
     for column, short_name in shorten.items():
         short = {name: short_name(name) for name in rows[column].unique()}
         if len(set(short.values())) == len(short):
             rows = rows.assign(**{column: rows[column].map(short)})
     return rows
-
-
-_MODULES = r"(?<![\w.=])(?:[A-Za-z_]\w*\.)+"
 
 
 def _shortened(text: str) -> str:

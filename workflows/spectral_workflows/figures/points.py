@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from spectral_workflows.activation_names import join_name, split_name
 from spectral_workflows.analysis.coordinates import lines_of
 from spectral_workflows.analysis.reader import Store
-from spectral_workflows.analysis.summary import owner_of
+from spectral_workflows.analysis.summary import owner_of, varying
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures.names import is_set
 from spectral_workflows.figures.view import View, final_rows
@@ -28,18 +29,22 @@ class Points:
     #: All that tells points apart, but the seed: parameters, kernel, layer, epoch, coordinates, and `value`.
     axes: list[str]
 
-    @property
+    @cached_property
     def valued(self) -> pd.DataFrame:
         return self.table[self.table[list(ROUTES)].notna().any(axis=1)]
+
+    @cached_property
+    def _varying(self) -> list[str]:
+        return varying(self.valued, self.axes)
 
     def where(self, kept: pd.Series) -> "Points":
         return replace(self, table=self.table[kept.to_numpy()])
 
     def others(self, used: Sequence[str]) -> list[str]:
         """The fewest further axes that would leave only seeds at each point. One that follows from `used` is none."""
-        settings = self.valued[list(dict.fromkeys([*used, *self.axes]))].drop_duplicates()
+        settings = self.valued[list(dict.fromkeys([*used, *self._varying]))].drop_duplicates()
         names, count = list(used), len(settings.drop_duplicates(list(used)))
-        for name in self.axes:
+        for name in self._varying:
             if name not in names and (finer := len(settings.drop_duplicates([*names, name]))) > count:
                 names.append(name)
                 count = finer
@@ -47,9 +52,9 @@ class Points:
 
     def followers(self, x: str, used: Sequence[str]) -> list[str]:
         """The axes that change along x within a line, as zipped ones do, less those that only restate another."""
-        settings = self.valued[list(dict.fromkeys([x, *used, *self.axes]))].drop_duplicates()
+        settings = self.valued[list(dict.fromkeys([x, *used, *self._varying]))].drop_duplicates()
         lines = settings.groupby(list(used) or np.zeros(len(settings)), dropna=False)
-        changing = [name for name in self.axes if name != x and lines[name].nunique(dropna=False).max() > 1]
+        changing = [name for name in self._varying if name != x and lines[name].nunique(dropna=False).max() > 1]
         owners = {"layer": "depth", "epoch": "train_epochs"}
         return [name for name in changing if owners.get(name, owner_of(name)) not in (x, *changing)]
 

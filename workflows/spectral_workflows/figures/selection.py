@@ -46,9 +46,3 @@ def _thinned(ranks: dict[str, NDArray[np.intp]], total: int, most_values: int) -
         spaced = np.linspace(0, len(present) - 1, most_values).round().astype(int)
         places = places[np.isin(codes[places], present[:most_values] if name == "seed" else present[spaced])]
     return places
-
-
-def read_rows(store: Store, numbers: NDArray[np.intp]) -> pd.DataFrame:
-    """Every column of these rows, with no whole column in memory."""
-    columns = {name: store.snapshot.take(name, numbers) for name in store.columns}
-    return pd.DataFrame({name: pd.Series(items, numbers, items.dtype) for name, items in columns.items()})

@@ -1,5 +1,6 @@
 """The look that every figure shares, unless the user has a style of their own."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -46,26 +47,14 @@ STYLE: dict[Any, Any] = {
     "lines.markeredgewidth": 0.8,
     "savefig.dpi": 150,
 }
-_APPEARANCE = (
-    "font.",
-    "text.",
-    "mathtext.",
-    "axes.",
-    "legend.",
-    "lines.",
-    "xtick.",
-    "ytick.",
-    "grid.",
-    "figure.figsize",
-)
-_APPEARANCE += ("figure.dpi", "savefig.dpi")
+_APPEARANCE = re.compile(r"(font|text|mathtext|axes|legend|lines|[xy]tick|grid)\.|figure\.figsize|.*\.dpi")
 # Each is used unless the user has set that very key.
 _FILE_SETTINGS: dict[Any, Any] = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "svg.hashsalt": "kernel-spectra",  # the same store gives the same bytes
     "pgf.texsystem": "pdflatex",
 }
-_PGF_SETTINGS = {"font.family": "serif", "pgf.rcfonts": False}  # the document's own fonts
+_PGF_SETTINGS: dict[Any, Any] = {"font.family": "serif", "pgf.rcfonts": False}  # the document's own fonts
 
 
 class Plot(NamedTuple):
@@ -79,9 +68,9 @@ class Plot(NamedTuple):
 @contextmanager
 def styled(style: str | None = None, *, pgf: bool = False) -> Iterator[set[str]]:
     """Apply a style sheet over the user's matplotlibrc, or else our own look. Gives the keys that the user has set."""
-    own = set(matplotlib.rc_params_from_file(matplotlib.matplotlib_fname(), use_default_template=False))
+    own: set[str] = set(matplotlib.rc_params_from_file(matplotlib.matplotlib_fname(), use_default_template=False))
     own |= {key for key in rcParams if key != "backend" and rcParams[key] != matplotlib.rcParamsDefault[key]}
-    look = {} if style or any(key.startswith(_APPEARANCE) for key in own) else STYLE
+    look = {} if style or any(map(_APPEARANCE.match, own)) else STYLE
     ours = {key: value for key, value in (_FILE_SETTINGS | (_PGF_SETTINGS if pgf else {})).items() if key not in own}
     with matplotlib.rc_context(look | ours):
         if style:
@@ -107,8 +96,12 @@ def _style_sheet(style: str) -> dict[Any, Any]:
 def line_style(number: int) -> dict[str, Any]:
     """The colour, marker and dashes of a panel's nth line. What the user's `axes.prop_cycle` sets comes first."""
     cycle = list(rcParams["axes.prop_cycle"])
-    ours = {"color": "C0", "marker": MARKERS[number % len(MARKERS)], "linestyle": DASHES[number % len(DASHES)]}
-    return ours | cycle[number % len(cycle)]
+    ours: dict[str, Any] = {
+        "color": "C0",
+        "marker": MARKERS[number % len(MARKERS)],
+        "linestyle": DASHES[number % len(DASHES)],
+    }
+    return ours | dict(cycle[number % len(cycle)])
 
 
 def ink() -> Any:
