@@ -55,6 +55,8 @@ _FILE_SETTINGS: dict[Any, Any] = {
     "pgf.texsystem": "pdflatex",
 }
 _PGF_SETTINGS: dict[Any, Any] = {"font.family": "serif", "pgf.rcfonts": False}  # the document's own fonts
+# The ticks in each decade, on an axis that spans at least so many decades.
+_LOG_STEPS = {3: (1,), 2: (1, 3), 0.9: (1, 2, 5), 0.5: (1, 1.5, 2, 3, 5, 7), 0: (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)}
 
 
 class Plot(NamedTuple):
@@ -144,8 +146,7 @@ class _RoundNumbers(LogLocator):
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         decades = abs(np.log10(vmax / vmin)) if vmin > 0 else np.inf
-        steps = (1.0,) if decades > 3 else (1.0, 3.0) if decades > 2 else (1.0, 2.0, 5.0)
-        self.set_params(subs=steps if decades > 0.9 else (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0), numticks=7)
+        self.set_params(subs=next(steps for least, steps in _LOG_STEPS.items() if decades >= least), numticks=7)
         return super().tick_values(vmin, vmax)
 
 
