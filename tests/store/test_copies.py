@@ -44,14 +44,16 @@ def test_a_repeat_gives_what_the_first_lacks_at_each_point(folder):
     ]
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [({}, {"basis": "other numbers"}), ({}, {"input_center": "none"}), ({"gamma0": 3.0},) * 2, ({"basis": ""},) * 2],
-)
-def test_other_numbers_settings_and_distributions_stay_apart(folder, first, second):
-    write(folder, on("a", [0], **first) + on("b", [0], **second))
-    groups, remarks = means(folder)
-    assert ([group["input"] for group in groups], remarks) == (["a", "b"], [])
+def test_other_numbers_settings_and_distributions_stay_apart(folder):
+    pairs = [({}, {"basis": "other"}), ({}, {"input_center": "none"}), ({"gamma0": 3.0},) * 2, ({"basis": ""},) * 2]
+    write(
+        folder,
+        [on(path, [0], depth=depth, **pair[path == "b"])[0] for depth, pair in enumerate(pairs) for path in "ab"],
+    )
+    store = open_store(folder)
+    for depth in range(len(pairs)):
+        table, remarks = summarise(store, f"depth={depth}", ["w1"], None, rates=False)
+        assert (table.input.tolist(), remarks) == (["a", "b"], [])
 
 
 def test_a_link_reaches_a_users_activation_unless_a_file_has_changed(folder):
@@ -62,6 +64,7 @@ def test_a_link_reaches_a_users_activation_unless_a_file_has_changed(folder):
     assert found == [("mine.f", "b", 1), ("tanh", "a", 2), ("tanh", "b", 1)]
 
 
+@pytest.mark.slow
 def test_a_merge_keeps_each_result_once_under_one_path(tmp_path, command):
     a, b, out = (tmp_path / name for name in ("a", "b", "out"))
     write(a, on("a.npy", [0, 1]) + on("a.npy", [2], simulated=False, w1=np.nan))
@@ -83,12 +86,14 @@ def test_a_merge_keeps_each_result_once_under_one_path(tmp_path, command):
     assert means(out)[0][0]["count"] == 4
 
 
+@pytest.mark.slow
 def test_a_salvage_leaves_each_row_under_its_own_path(folder, tmp_path, command):
     write(folder, on("a.npy", [0]) + on("b.npy", [0]))
     command("verify", folder, "--salvage", tmp_path / "new")
     assert open_store(tmp_path / "new").frame().input.tolist() == ["a.npy", "b.npy"]
 
 
+@pytest.mark.slow
 def test_other_arrays_under_one_models_name_are_not_merged(tmp_path):
     for name in "ab":
         columns = row(model="mine", cell=name).columns

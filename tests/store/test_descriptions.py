@@ -44,7 +44,7 @@ def test_settings_and_the_lengths_of_arrays(folder):
     assert store.description_of("eigenvalues_index") == "place in a row's eigenvalues, from 0"
 
 
-@pytest.mark.filterwarnings("ignore:rows of input")
+@pytest.mark.slow
 def test_an_old_store_has_them_at_once_and_keeps_them_after_a_write(tmp_path):
     with tarfile.open(HERE / "version1_measures.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

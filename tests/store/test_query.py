@@ -187,24 +187,25 @@ def test_count_is_of_the_rows_that_have_a_value(folder, command):
     assert (second["count"], second["ks"], second["w1_count"]) == (1, "inf", 0)
 
 
-@pytest.mark.parametrize(
-    ("sizes", "expected", "remark"),
-    [
-        ([(n, 2 * n) for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
-        ([(n, k * n) for n in (50, 100, 200) for k in (2, 1)], [{"gamma": 0.5, "sizes": 3}, {"gamma": 1}], "gamma"),
-        ([(n, f"{n},{3 * n}") for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
-        ([(50, 75), (101, 152), (200, 301)], [{"sizes": 3}], "not in proportion"),
-        ([(n, width) for n in (50, 100) for width in (50, 100)], [{"width": 50, "sizes": 2}, {"width": 100}], ""),
-    ],
-)
-def test_widths_that_are_zipped_with_n_give_a_rate(folder, command, sizes, expected, remark):
-    def sized(n, width):
-        return row(n=n, gamma=None, w1=1 / n, **{"widths" if isinstance(width, str) else "width": width})
+def test_widths_that_are_zipped_with_n_give_a_rate(folder, command):
+    # For each depth: its pairs of n and width, the fits that they give, and the remark.
+    cases = {
+        1: ([(n, 2 * n) for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
+        2: ([(n, k * n) for n in (50, 100, 200) for k in (2, 1)], [{"gamma": 0.5, "sizes": 3}, {"gamma": 1}], "gamma"),
+        3: ([(n, f"{n},{3 * n},{n}") for n in (50, 100, 200)], [{"sizes": 3}], "in proportion to n"),
+        4: ([(50, 75), (101, 152), (200, 301)], [{"sizes": 3}], "not in proportion"),
+        5: ([(n, width) for n in (50, 100) for width in (50, 100)], [{"width": 50, "sizes": 2}, {"width": 100}], ""),
+    }
 
-    write(folder, [sized(*each) for each in sizes])
-    printed = command("query", folder, "--rates", "--format=json")
-    for fit, known in zip(json.loads(printed.out), expected, strict=True):
-        assert fit.items() >= known.items()
-        assert fit["w1_slope"] == pytest.approx(-1, abs=1e-12)  # Round-off in the logarithms.
-    assert remark in printed.err
-    assert bool(remark) == bool(printed.err)
+    def sized(depth, n, width):
+        return row(depth=depth, n=n, gamma=None, w1=1 / n, **{"widths" if isinstance(width, str) else "width": width})
+
+    write(folder, [sized(depth, *pair) for depth, (pairs, _, _) in cases.items() for pair in pairs])
+    for depth, (_, expected, remark) in cases.items():
+        printed = command("query", folder, f"depth={depth}", "--rates", "--format=json")
+        for fit, known in zip(json.loads(printed.out), expected, strict=True):
+            assert fit.items() >= known.items()
+            assert fit["w1_slope"] == pytest.approx(-1, abs=1e-12)  # Round-off in the logarithms.
+        assert remark in printed.err
+        assert bool(remark) == bool(printed.err)
+    assert len(json.loads(command("query", folder, "--rates", "--format=json").out)) == 7
