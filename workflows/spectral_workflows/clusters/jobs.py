@@ -92,7 +92,7 @@ class _HtCondorJob(_Adjustments, htcondor.HTCondorJob):  # type: ignore[misc]
         # Joined by semicolons, the lines could hold no comment, no `then` and no `&`.
         code = "\n".join(job_script_prologue).replace("\\", r"\\").replace("'", r"\'").replace("\n", r"\n")
         arguments |= {"job_script_prologue": [f"eval $'{code}'"], "job_directives_skip": []}
-        htcondor.HTCondorJob.__init__(self, scheduler, **arguments)
+        super().__init__(scheduler, **arguments)  # type: ignore[no-untyped-call]
         # HTCondor would take $(hostname) for a macro of its own.
         self._command_template: str = re.sub(r"\$(?=\w*\()", "$(DOLLAR)", self._command_template)
         for name in self.job_header_dict.keys() - self.job_extra_directives.keys():

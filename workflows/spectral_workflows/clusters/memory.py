@@ -46,8 +46,8 @@ def _left_by_nanny(memory: int, workers: int, threads: int) -> int:
     """Under both Dask's limit on each worker and the batch system's on the whole job."""
     left = int(min(KILLED_AT * memory, memory - _NANNY_BYTES) / workers) - idle_worker_bytes(threads)
     if left <= 0:
-        least = workers * idle_worker_bytes(threads)
-        least = max(least / KILLED_AT, least + _NANNY_BYTES)
+        idle = workers * idle_worker_bytes(threads)
+        least = max(idle / KILLED_AT, idle + _NANNY_BYTES)
         raise UsageError(
             f"cluster.memory must be over {least / 1e6:.0f}MB, which Python itself takes for "
             f"{'one worker' if workers == 1 else f'{workers} workers'}, not {memory / 1e6:.0f}MB"

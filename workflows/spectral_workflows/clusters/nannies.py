@@ -53,14 +53,16 @@ class NannyMonitor(SchedulerPlugin):
             await asyncio.sleep(_ROUND_SECONDS)
             workers = self._scheduler.workers
             missed_since = time.time() - 2 * heartbeat_interval(len(workers)) - 1
-            silent = [worker for worker in workers.values() if worker.nanny and worker.last_seen < missed_since]
-            answers = await asyncio.gather(*(self._ask(worker.nanny, _is_stopped) for worker in silent))
+            silent = {
+                name: each.nanny for name, each in workers.items() if each.nanny and each.last_seen < missed_since
+            }
+            answers = await asyncio.gather(*(self._ask(nanny, _is_stopped) for nanny in silent.values()))
             # Time in which this process was itself suspended says nothing about the workers.
             elapsed = min(time.monotonic() - start, _ROUND_SECONDS + _ANSWER_SECONDS)
             stopped = [worker for worker, answer in zip(silent, answers, strict=True) if answer is not False]
-            self.suspended = {worker.address: self.suspended.get(worker.address, 0) + elapsed for worker in stopped}
-            overdue = [worker for worker in stopped if self.suspended[worker.address] > after_seconds]
-            await asyncio.gather(*(self._give_up(worker.address, worker.nanny) for worker in overdue))
+            self.suspended = {worker: self.suspended.get(worker, 0) + elapsed for worker in stopped}
+            overdue = [worker for worker, seconds in self.suspended.items() if seconds > after_seconds]
+            await asyncio.gather(*(self._give_up(worker, silent[worker]) for worker in overdue))
 
     async def _give_up(self, worker: str, nanny: str) -> None:
         self._given_up.add(worker)

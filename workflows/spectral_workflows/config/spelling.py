@@ -17,8 +17,10 @@ _PLAIN_INTEGER = r"[+-]?(0|[1-9]\d*)"
 SINGLE = ("store", "figures", "path", "folder", "url", "directory", "ca_file", "cert", "key", "python")
 _TIMES = ("walltime", "lifetime", "max_suspension", "timeout", "time_limit")
 _NAMES = ("queue", "account", "interface", "worker_interface", "input", "name", "array", "labels", "column")
-_OPTIONS = ("job_name", "local_directory", "resource_spec", "job_directives_skip")
-_OPTIONS += ("submit_command_extra", "cancel_command_extra")
+_OPTIONS = (
+    *("job_name", "local_directory", "resource_spec", "job_directives_skip"),
+    *("submit_command_extra", "cancel_command_extra"),
+)
 # For each setting that may be text, the spellings that are not.
 _NOT_TEXT = {
     **dict.fromkeys((*_TIMES, *_NAMES, *_OPTIONS, "directives"), _NEVER),
