@@ -164,10 +164,9 @@ def compare_numbers(numbers: Floats, asked: Comparing, origin: Origin) -> Compar
     how = reading | {"file": origin.file, "array": options.array, "grid": sizes.grid, "input_norm": compared.input_norm}
     how["input"] = None if spec.synthetic else {name: getattr(spec, name) for name in INPUT_FIELDS}
     config_dir = str(asked.folders[1]) if asked.folders[1:] else None
-    record = {"compared": how, "directory": os.getcwd(), "config_dir": config_dir}
-    record |= {"overrides": ["compare", *(origin.words or [f"model={model}", "(from Python)"])]}
-    if origin.words:
-        record["command"] = record["overrides"]
+    words = ["compare", *(origin.words or [f"model={model}", "(from Python)"])]
+    record = {"compared": how, "directory": os.getcwd(), "config_dir": config_dir, "overrides": words}
+    record |= {"command": words} if origin.words else {}
     return Comparison.of(row, compared, law, remarks, store_row(asked.store, row, compared, options.replace, record))
 
 
