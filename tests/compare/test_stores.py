@@ -44,6 +44,7 @@ def test_the_command_and_python_store_the_same_numbers_as_checkpoints_of_a_model
     command(f"compare 1.npy grid.input=x.npz model=007 epoch=500 {WORDS}")
     found = compare(CHECKPOINTS[0], X, **HE, model="python", epoch=0)
     assert f"KS distance: {found.ks:.3g}\n" in printed and "Stored as row 0 of out.zarr" in printed
+    assert "labels from array y" in printed
 
     store = open_store("out.zarr")
     rows = store.frame()
@@ -139,6 +140,7 @@ def test_later_measures_get_the_users_arrays_or_a_refusal(command, cluster):
         ("0.npy kernels=ntk", "did you mean kernel?"),
         ("0.npy grid.width=30,40", "two brackets"),
         ("0.npy epoch=-2", "epoch must be"),
+        (".", "one file at a time"),
         ("x.npz", "several arrays: say which"),
         ("x.npz array=z", "no array 'z'"),
     ],

@@ -97,6 +97,8 @@ def _heading(compared: Compared) -> str:
     samples = f"{cell.n} samples of {cell.d0} features" + f" from {spec.name}" * (spec.synthetic or bool(spec.source))
     left_out = ("input", "gamma0", "n", "seed")
     settings = [f"{name}={value}" for name, value in cell.parameters().items() if name.split("_")[0] not in left_out]
+    if "; " in spec.summary:  # More than its size, such as a header or a column that was left out.
+        samples += f"\nInput {spec.summary}"
     return f"{model}: {subject}, on {samples}\nRandom network: {' '.join(settings)}{', centred' * cell.normalize}"
 
 

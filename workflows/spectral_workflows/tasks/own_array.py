@@ -44,6 +44,8 @@ def plain_numbers(values: Any, name: str) -> Floats:
 
 def read_numbers(path: Path, array: str | None) -> tuple[Floats, list[str]]:
     """With remarks on how the file was read."""
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder: compare takes one file at a time")
     try:
         found = read_array(path, {} if array is None else {"array": array})
     except UsageError as error:
