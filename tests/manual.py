@@ -22,11 +22,12 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def follow(page, settings=None):
+def follow(page, settings=None, before=lambda command: None):
     """Run the page's Python and, given the `settings` to add to each command by its name, its `sh` blocks.
 
     A block that starts with a file's name in a comment is saved as that file. A `text` block holds lines that the
     block before it must have printed. Commands that need the network or a site's own machines stand in `bash` blocks.
+    A `console` block is a command, after `$`, that is refused with the lines below it.
     """
     names, printed, files = {}, None, []
     for language, text in blocks(page):
@@ -40,7 +41,10 @@ def follow(page, settings=None):
                 exec(text, names)
             printed = out.getvalue()
         elif language == "sh" and settings is not None:
-            printed = "".join(_run(line, settings) for line in text.replace("\\\n", " ").splitlines())
+            printed = "".join(_run(line, settings, before) for line in text.replace("\\\n", " ").splitlines())
+        elif language == "console" and settings is not None:
+            line, _, shown = text.removeprefix("$ ").partition("\n")
+            assert_printed(shown, _run(line, settings, before, status=2))
         elif language == "text" and printed is not None:
             assert_printed(text, printed)
         else:
@@ -50,12 +54,13 @@ def follow(page, settings=None):
     return names
 
 
-def _run(line, settings):
+def _run(line, settings, before, status=0):
     command, _, target = line.partition(" > ")
     program, *words = shlex.split(command, comments=True)
     with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
         if program == "kernel-spectra":
-            assert main([*words, *settings.get(words[0], ())]) == 0, f"{line}\n{err.getvalue()}"
+            before(words[0])
+            assert main([*words, *settings.get(words[0], ())]) == status, f"{line}\n{err.getvalue()}"
         elif program == "python":
             runpy.run_path(*words, run_name="__main__")
         else:

@@ -15,7 +15,10 @@ SOURCES = [
     (folder, path) for folder in (ROOT, ROOT / "workflows") for path in sorted(folder.glob("spectral_*/**/*.py"))
 ]
 # The shell commands of these pages run too.
-WITH_COMMANDS = ["measures.md", "learning.md", "training.md", "figures.md", "howto-data.md", "howto-pytorch.md"]
+WITH_COMMANDS = [
+    *("howto-data.md", "howto-pytorch.md"),
+    *("arrays.md", "figures.md", "inputs.md", "learning.md", "measures.md", "training.md"),
+]
 WITH_LATEX = ["tutorial.md", "howto-double-descent.md"]
 WITH_SWEEPS = ["sweeps.md"]
 # By tests/store/test_recipes.py and tests/services/.
