@@ -215,7 +215,6 @@ class Trial:
         for path in Path().glob(f"{self.store}*"):
             shutil.rmtree(path)
         self.stores, self.committed = self.stores + 1, set()
-        print(f"{sum(kills.total() for kills in self.kills.values())} kills so far", file=sys.stderr, flush=True)
 
     def strike(self, victim, running, step="commit", within=7):
         """Kill one in ten as it starts, and the others in one of their next steps. False if it ended before."""
@@ -226,6 +225,8 @@ class Trial:
             time.sleep(self.rng.uniform(0, 0.8 * self.seconds[step]))
         if where := running.kill():
             self.kills[victim][where] += 1
+            if (total := sum(kills.total() for kills in self.kills.values())) % 10 == 0:
+                print(f"{total} kills so far", file=sys.stderr, flush=True)
         return bool(where)
 
     def kill_drivers(self, count):

@@ -55,6 +55,7 @@ def test_a_merge_deletes_ended_shards_and_keeps_one_that_runs(location, command)
         assert "6 rows added" in said.out and "is being written" in said.err
         assert shard_stores(location) == [store_of(location, 1)]
         writer.commit(cell(3))
+        assert "cells: 4 done" in command("status", location).out
     assert "2 rows added, 2 skipped" in command("merge", "--shards-of", location).out
     assert "no shards left" in command("merge", "--shards-of", location).out
     assert seeds_in(location) == {0, 1, 2, 3}
@@ -146,7 +147,9 @@ def test_reading_starts_again_only_if_a_shard_has_gone(folder):
         despite_merges(folder, read)
 
 
-def test_status_adds_up_the_shards_and_counts_each_cell_once(location, command):
+def test_status_adds_up_the_shards_and_counts_each_cell_once(folder, command):
+    location = str(folder)
+
     def status():
         found = json.loads(command("status", location, "--format=json").out)
         return found["done"], found["failed"], found["to_do"], [each["state"] for each in found["shards"]]

@@ -16,6 +16,7 @@ from spectral_workflows.config.settings import read_settings
 from spectral_workflows.errors import UsageError
 from spectral_workflows.submission.saved import SavedSweep
 from spectral_workflows.submission.scripts import WORTH_RESUMING
+from store.rows import cell, row, write
 
 GRID = ["store=out.zarr", "grid.activation=tanh", "grid.depth=1", "grid.n=24", "grid.seed=0"]
 THREE_LAWS = "grid.gamma=0.5,1,2"
@@ -58,6 +59,7 @@ def test_a_dry_run_prints_both_scripts_and_writes_nothing(dry_run, tmp_path):
     [
         (["cluster=pbs"], "run shard=I/N"),
         (["cluster=local"], "works with Slurm"),
+        (["cluster.memory=600MB"], "a shard's driver and workers"),
         (["shard=0/2"], "--shards N"),
         (["--shards=0"], "--shards must be an integer of at least 1"),
         (["cluster.directives=['-M a,b']"], "name one"),
@@ -77,7 +79,7 @@ def test_a_bad_shard_is_refused(settings_of, shard, message):
 
 def test_a_shard_runs_one_jobs_workers_on_its_own_node(settings_of):
     settings = settings_of("shard=1/2", "cluster=slurm", "cluster.workers=3", "cluster.memory=6GB")
-    local = settings_of("cluster.workers=3", "cluster.threads=4", "cluster.memory=6GB").execution.cluster
+    local = settings_of("cluster.workers=3", "cluster.threads=4", "cluster.memory=5.7GB").execution.cluster
     assert (settings.execution.cluster, settings.figures) == (local, None)
 
 
@@ -95,23 +97,26 @@ def test_only_shards_with_missing_cells_are_submitted(sweep, dry_run):
 
 
 @pytest.fixture
-def save(scheduler_address, tmp_path):
-    def write(*overrides, config_dir=None):
-        words = [*GRID, "figures=false", "cluster=address", f"cluster.address={scheduler_address}", *overrides]
+def save(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def saved(*overrides, config_dir=None):
+        words = [*GRID, "figures=false", *overrides]
         config = compose_config(words, config_dir)
         (folder := tmp_path / "submission").mkdir()
         SavedSweep.write(folder, config, words, 1, read_settings(config))
         return folder
 
-    return write
+    return saved
 
 
 @pytest.mark.slow
-def test_jobs_compute_the_sweep_as_it_was_submitted(save, own_module, tmp_path, monkeypatch):
+def test_jobs_compute_the_sweep_as_it_was_submitted(save, own_module, scheduler_address, tmp_path, monkeypatch):
     name = own_module("def answer(n): return 1.0")
     (site := tmp_path / "site" / "input").mkdir(parents=True)
     (site / "mine.yaml").write_text("kind: student_t\ndof: 5\n")
-    folder = save(f"measures={name}:answer", "grid.input=mine", "kernels=ntk", config_dir=site.parent)
+    cluster = ["cluster=address", f"cluster.address={scheduler_address}"]
+    folder = save(*cluster, f"measures={name}:answer", "grid.input=mine", "kernels=ntk", config_dir=site.parent)
     own_module("def answer(n): return 2.0")
     (site / "mine.yaml").unlink()
     monkeypatch.chdir(site)
@@ -119,7 +124,7 @@ def test_jobs_compute_the_sweep_as_it_was_submitted(save, own_module, tmp_path, 
     assert open_store(tmp_path / "out.zarr").frame().answer.tolist() == [1.0]
 
 
-def test_a_job_refuses_data_that_changed_since_submission(save, own_module):
+def test_a_job_refuses_data_that_changed_since_submission(save):
     rng = np.random.default_rng(0)
     np.save("data.npy", rng.standard_normal((30, 8)))
     folder = save("grid.input=data.npy")
@@ -128,13 +133,14 @@ def test_a_job_refuses_data_that_changed_since_submission(save, own_module):
         array_job.run_job(folder, "0")
 
 
-def test_a_stopped_job_asks_to_be_resumed_only_if_it_stored_something(tmp_path):
-    from store.rows import cell, write
+def test_a_stopped_shard_asks_to_be_resumed_only_if_it_finished_a_cell(save, monkeypatch):
+    folder = save()
+    store = read_settings(SavedSweep.read(folder).restore(folder, 0)).execution.store
 
     def stopped_after(rows):
-        write(tmp_path / "out.zarr", rows)
-        sys.exit(143)
+        monkeypatch.setattr(array_job, "run_config", lambda *_: (write(store, rows), sys.exit(143)))
+        return array_job.run_job(folder, "0")
 
-    assert array_job._resumably(tmp_path / "out.zarr", lambda: stopped_after(cell(0))) == WORTH_RESUMING
+    assert stopped_after(cell(0)) == WORTH_RESUMING
     with pytest.raises(SystemExit):
-        array_job._resumably(tmp_path / "out.zarr", lambda: stopped_after([]))
+        stopped_after([row(seed=1, status="failed", error="at every start")])

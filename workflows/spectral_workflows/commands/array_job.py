@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from spectral_workflows.analysis.status import store_status
 from spectral_workflows.commands.merge import merge_shards_of
@@ -14,6 +13,7 @@ from spectral_workflows.driver.signals import catch_interrupts
 from spectral_workflows.driver.summary import print_figures
 from spectral_workflows.driver.sweep import run_config
 from spectral_workflows.errors import UsageError
+from spectral_workflows.store.progress import progress_of
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.submission.saved import SavedSweep
 from spectral_workflows.submission.scripts import MERGE, WORTH_RESUMING
@@ -22,11 +22,14 @@ from spectral_workflows.submission.scripts import MERGE, WORTH_RESUMING
 def run_job(folder: Path, task: str) -> int:
     saved = SavedSweep.read(folder)
     if task == MERGE:
-        return _resumably(saved.store, partial(_merge, saved))
+        return _resumably(partial(_merge, saved), partial(_rows_and_measures, saved.store))
     config = saved.restore(folder, int(task))
     saved.refuse_changes(settings := read_settings(config))
     overrides = [*saved.overrides, f"shard={config.values['shard']}"]
-    return _resumably(settings.execution.store, lambda: int(run_config(config, overrides, saved.directory).failed > 0))
+    return _resumably(
+        lambda: int(run_config(config, overrides, saved.directory).failed > 0),
+        partial(_cells_done, settings.execution.store),
+    )
 
 
 def _merge(saved: SavedSweep) -> int:
@@ -39,19 +42,25 @@ def _merge(saved: SavedSweep) -> int:
     return int(status["failed"] + status["to_do"] > 0)
 
 
-def _resumably(store: str, work: Callable[[], int]) -> int:
-    """A job that was stopped before it stored anything would fare no better in another wall time."""
-    before = _results(store)
+def _resumably(work: Callable[[], int], progress: Callable[[], object]) -> int:
+    """A job that was stopped before it made progress would fare no better in another wall time."""
+    before = progress()
     try:
         return work()
     except SystemExit:
-        if _results(store) != before:
+        if progress() != before:
             return WORTH_RESUMING
-        print("Stopped before anything was stored. If the time ran out, raise cluster.walltime.", file=sys.stderr)
+        print("Stopped with nothing finished. If the time ran out, raise cluster.walltime.", file=sys.stderr)
         raise
 
 
-def _results(store: str) -> Any:
+def _cells_done(store: str) -> int:
+    """Not its rows: a cell that fails adds some at every start."""
+    snapshot = Snapshot.find(store)
+    return progress_of(snapshot).done if snapshot else 0
+
+
+def _rows_and_measures(store: str) -> object:
     """Changes with any commit that gives the store a row or a measure."""
     snapshot = Snapshot.find(store)
     if snapshot is None or not snapshot.layout.rows:

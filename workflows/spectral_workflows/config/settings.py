@@ -9,6 +9,7 @@ from typing import Any
 
 from spectral_workflows import checks
 from spectral_workflows.clusters import ClusterSettings, cluster_settings
+from spectral_workflows.clusters.memory import DRIVER_BYTES, idle_worker_bytes
 from spectral_workflows.clusters.settings import BatchSettings, LocalSettings
 from spectral_workflows.clusters.values import duration
 from spectral_workflows.config.compose import ComposedConfig
@@ -81,7 +82,13 @@ def as_shard(execution: Execution, shard: Shard, values: Mapping[str, Any]) -> E
     """A shard is a batch job already, so it submits none: its workers are those of one job, on its own node."""
     cluster = execution.cluster
     if isinstance(cluster, BatchSettings):
-        cluster = LocalSettings(cluster.workers, cluster.threads, cluster.memory)
+        least = DRIVER_BYTES + cluster.workers * idle_worker_bytes(cluster.threads)
+        if cluster.memory <= least:
+            raise UsageError(
+                f"cluster.memory must be over {least / 1e6:.0f}MB, which Python itself takes for a shard's driver and "
+                f"workers, not {cluster.memory / 1e6:.0f}MB"
+            )
+        cluster = LocalSettings(cluster.workers, cluster.threads, cluster.memory - DRIVER_BYTES)
     store = shard_store(execution.merged_store, shard.index, shard.count, sweep_hash(values))
     return replace(execution, store=store, cluster=cluster, shard=shard)
 

@@ -18,7 +18,7 @@ T = TypeVar("T")
 #: The settings that say where and how a sweep is computed, and not what.
 EXECUTION_KEYS = ("store", "figures", "dry_run", "time_limit", "shard", "cluster")
 # An array is one division of one sweep, and is named by its number of shards and a hash of the sweep's settings.
-_NAME = re.compile(r"(?:\d+|submitted-\w+)-of-(?P<array>\d+-[0-9a-f]+)\.zarr")
+_NAME = r"(?:\d+|submitted-\w+)-of-\d+-[0-9a-f]+\.zarr"
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,7 @@ def shard_store(store: Location, member: int | str, count: int, sweep: str) -> s
 
 def shard_stores(store: Location) -> list[str]:
     """Those that are not merged yet. A merge may delete any of them at any time."""
-    folder = shards_folder(store)
-    storage = open_storage(folder)
-    with reporting("list", storage):
-        return [f"{folder}/{name}" for name in sorted(storage.children()) if _NAME.fullmatch(name)]
+    return _named(store, _NAME)
 
 
 def all_stores(store: Location) -> list[str]:
@@ -71,8 +68,8 @@ def all_stores(store: Location) -> list[str]:
 
 def stores_to_consult(store: Location, own: str) -> list[str]:
     """The places that may hold cells of the shard whose store is `own`. The others of its array have other cells."""
-    *shards, merged = all_stores(store)
-    return [*(each for each in shards if _array_of(each) != _array_of(own)), merged]
+    array = own.rpartition("-of-")[2]
+    return [*_named(store, f"(?!.*-of-{re.escape(array)}){_NAME}"), check_location(store)]
 
 
 def despite_merges(store: Location, read: Callable[[list[str]], T]) -> T:
@@ -86,7 +83,7 @@ def despite_merges(store: Location, read: Callable[[list[str]], T]) -> T:
                 raise
 
 
-def _array_of(location: str) -> str:
-    match = _NAME.fullmatch(location.rpartition("/")[2])
-    assert match is not None
-    return match["array"]
+def _named(store: Location, pattern: str) -> list[str]:
+    storage = open_storage(folder := shards_folder(store))
+    with reporting("list", storage):
+        return [f"{folder}/{name}" for name in sorted(storage.children(pattern))]

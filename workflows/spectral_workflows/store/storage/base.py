@@ -60,8 +60,8 @@ class Storage(Protocol):
     def release(self) -> None:
         """Free the lock if it is still ours."""
 
-    def children(self) -> list[str]:
-        """The names of the folders directly inside."""
+    def children(self, pattern: str) -> list[str]:
+        """The names of the folders directly inside that match this regular expression."""
 
     def destroy(self, last: str) -> None:
         """Delete every file, `last` after the others, and then our lock and the place itself."""

@@ -7,6 +7,7 @@ writer's partial files, and stops a writer that was only asleep.
 
 import errno
 import os
+import re
 import shutil
 import sys
 import time
@@ -134,8 +135,8 @@ class FolderStorage:
         with suppress(OSError):  # not empty: the next writer has it
             (self._root / LOCK).rmdir()
 
-    def children(self) -> list[str]:
-        return _looked_up(lambda: [entry.name for entry in self._root.iterdir() if entry.is_dir()]) or []
+    def children(self, pattern: str) -> list[str]:
+        return [name for name in _looked_up(partial(os.listdir, self._root)) or [] if re.fullmatch(pattern, name)]
 
     def destroy(self, last: str) -> None:
         # Moved into the lock's folder, so that this too stops once the lock is evicted.

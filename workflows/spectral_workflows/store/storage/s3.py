@@ -5,9 +5,11 @@ then replaces that version alone. So a writer that is evicted between the check 
 of its successor, whose first act is to replace the consolidated metadata.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import compress
 from typing import Any
 from uuid import uuid4
 
@@ -88,8 +90,15 @@ class S3Storage:
     def release(self) -> None:
         self._replace_our_lease(b"")
 
-    def children(self) -> list[str]:
-        return [each["Prefix"].split("/")[-2] for each in self._listed("CommonPrefixes", Delimiter="/")]
+    def children(self, pattern: str) -> list[str]:
+        def has_objects(name: str) -> bool:
+            return any(self._listed("Contents", f"{name}/", MaxKeys=1))
+
+        listed = (each["Prefix"].split("/")[-2] for each in self._listed("CommonPrefixes", Delimiter="/"))
+        names = [name for name in listed if re.fullmatch(pattern, name)]
+        # Servers that keep real folders go on listing one whose objects were all deleted.
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            return list(compress(names, pool.map(has_objects, names)))
 
     def destroy(self, last: str) -> None:
         def delete(key: str) -> None:
@@ -101,9 +110,9 @@ class S3Storage:
         delete(last)
         delete(LEASE)
 
-    def _listed(self, part: str, **options: str) -> Iterator[dict[str, Any]]:
+    def _listed(self, part: str, folder: str = "", **options: str | int) -> Iterator[dict[str, Any]]:
         while True:
-            listing = self._request("list_objects_v2", Prefix=f"{self._prefix}/", **options) or {}
+            listing = self._request("list_objects_v2", Prefix=self._key(folder), **options) or {}
             yield from listing.get(part, ())
             if not listing.get("IsTruncated"):
                 return
