@@ -1,12 +1,15 @@
-"""`submit` on a real Slurm."""
+"""`submit` on a real Slurm, and the manual's recipe on a real Grid Engine."""
 
 import os
 import re
+import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from services.daemons import family, listening_addresses, wait_for
+from services.grid_engine_server import grid_engine
 from services.sweeps import BIN, CELLS, assert_same_results
 from spectral_workflows import open_store
 from spectral_workflows.analysis.status import store_status
@@ -108,3 +111,17 @@ def test_a_refused_array_names_the_limit_and_leaves_nothing(slurm, workspace):
     assert "Slurm did not take the array" in said and "MaxArraySize=1001" in said
     assert slurm.jobs() == []
     assert not [*workspace.folder.glob("out.zarr*"), *workspace.folder.glob("kernel-spectra-jobs/*")]
+
+
+def test_the_recipe_for_grid_engine_gives_the_local_store(workspace, local_store):
+    manual = (Path(__file__).parents[2] / "docs/arrays.md").read_text()
+    index, *submissions = re.findall(r"`(.*?)`", re.search(r"(?m)^\| Grid Engine \|.*", manual)[0])
+    start = f"cd {shlex.quote(str(workspace.folder))}\nexport GATE=gate\n{BIN / 'kernel-spectra'}"
+    settings = shlex.join(workspace.arguments("cluster.workers=1", "cluster.threads=1"))
+    (workspace.folder / "shard.sh").write_text(f"{start} run {settings} shard={index}/2\n")
+    (workspace.folder / "merge.sh").write_text(f"{start} merge --shards-of out.zarr\n")
+    with grid_engine() as sge:
+        for command in submissions:
+            subprocess.run([*sge.prefix, *command.replace("1-16", "1-2").split()], cwd=workspace.folder, check=True)
+        wait_for(lambda: not sge.jobs(), "the jobs to end", 280)
+    assert_same_results(workspace.store, local_store)

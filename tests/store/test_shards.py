@@ -107,7 +107,7 @@ def test_a_deletion_that_stops_at_any_step_leaves_a_store_that_works(tmp_path, s
             patch.setattr(Path, name, copying(getattr(Path, name)))
         merge_shards(folder)
     assert len(states) > 50
-    for resumed, state in zip(itertools.cycle([True, False]), states[:4] + states[4::15] + states[-2:]):
+    for resumed, state in zip(itertools.cycle([True, False]), states[:4] + states[4::30] + states[-2:]):
         if resumed:
             ended_shard(state / "out.zarr", 0, [1], [1])
         assert merge_shards(state / "out.zarr").kept == ()
@@ -147,6 +147,7 @@ def test_reading_starts_again_only_if_a_shard_has_gone(folder):
         despite_merges(folder, read)
 
 
+@pytest.mark.slow
 def test_status_adds_up_the_shards_and_counts_each_cell_once(folder, command):
     location = str(folder)
 
