@@ -1,6 +1,6 @@
 """A theory-only sweep of a million cells, as shards and a merge: time and peak memory of each step.
 
-    python benchmarks/sweep_scale.py                    about 20 minutes of CPU time, and 2 GB of disk
+    python benchmarks/sweep_scale.py                    about 20 minutes of CPU time
     python benchmarks/sweep_scale.py --only start-up    a shard of ten million cells, until its first result
 
 A cell has one row, its last CK, stored with its law's curve. The cells that share a law differ in n. With --all-rows
