@@ -62,6 +62,7 @@ def test_a_merge_deletes_ended_shards_and_keeps_one_that_runs(location, command)
     assert not os.path.exists(f"{location}.shards")
 
 
+@pytest.mark.slow
 def test_rows_committed_while_the_merge_runs_are_not_deleted(folder, monkeypatch):
     ended_shard(folder, 0, [0, 1], [0])
     merge_stores = shard_merge.merge_stores
@@ -173,6 +174,14 @@ def test_status_adds_up_the_shards_and_counts_each_cell_once(folder, command):
     ended_shard(location, 0, [3, 4], [3], count=2)
     assert status() == (4, 0, 1, ["stopped", "not started"])
     assert "shards not started: 1 of 2 (1), cells not counted" in command("status", location).out
+
+
+def test_only_a_merge_needs_to_list_the_shards(folder, command):
+    folder = folder.with_name("x" * 250)  # The name of its shards' folder is too long, even for root.
+    write(folder, cell(0))
+    assert "cells: 1 done" in command("status", folder).out
+    with pytest.raises(UsageError, match="can't list"):
+        merge_shards(folder)
 
 
 def test_index_ranges():

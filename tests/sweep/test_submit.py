@@ -40,15 +40,15 @@ def options_of(script):
 
 def test_a_dry_run_prints_both_scripts_and_writes_nothing(dry_run, tmp_path):
     settings = ["cluster.queue=compute", "cluster.jobs=2", "cluster.workers=3", "cluster.threads=2"]
-    directives = "cluster.directives=['--job-name=mine','-d afterok:7']"
+    directives = "cluster.directives=['--job-name=mine','-d afterok:7','-M far']"
     said = dry_run("--shards=3", *settings, directives, "cluster.directory=it's here", "cluster.prologue=['echo {}']")
     _, array, merge = re.split(r"The \w+ would run:\n\n", said)
     assert "3 cells to do for out.zarr, in 3 of 3 shards" in said
     assert {"compute", "--cpus-per-task=6", "--array=0-2%2", "--dependency=afterok:7"} <= set(options_of(array))
-    assert {"compute", "--cpus-per-task=1", "--dependency=afterok:7,afterany:ARRAY"} <= set(options_of(merge))
+    assert {"compute", "--cpus-per-task=1", "--dependency=afterany:ARRAY"} <= set(options_of(merge))
     for script in (array, merge):
         assert "out-" in [word for word in options_of(script) if word.startswith("--job-name")][-1]
-        assert "\necho {}\n" in script
+        assert "\n#SBATCH -M far\n" in script and "\necho {}\n" in script
         assert str(tmp_path / "it's here" / "RUN") in shlex.split(re.search(r".*array_job.*", script)[0])
         subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     assert not list(tmp_path.iterdir())

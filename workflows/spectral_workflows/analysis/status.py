@@ -15,7 +15,7 @@ from spectral_workflows.store.location import Location, check_location
 from spectral_workflows.store.lock import Holder
 from spectral_workflows.store.progress import Progress, progress_of
 from spectral_workflows.store.salvage import check_quickly
-from spectral_workflows.store.shards import despite_merges, shards_folder
+from spectral_workflows.store.shards import despite_merges, shards_folder, visible_shard_stores
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.storage.base import reporting
 
@@ -40,7 +40,9 @@ def store_status(location: Location) -> dict[str, Any]:
     """Counts of cells, the causes of failure from the commonest down, the shards, and the runs from the oldest on."""
     store = check_location(location)
     # The store is read last, so that rows which a merge moves meanwhile are seen twice rather than never.
-    shards = despite_merges(store, lambda stores: [part for each in stores if (part := _read(each))])
+    shards: list[_Part] = []
+    if visible_shard_stores(store):
+        shards = despite_merges(store, lambda stores: [part for each in stores if (part := _read(each))])
     merged = _read(store)
     if not merged and not shards:
         raise UsageError(f"there is no store at {store}")

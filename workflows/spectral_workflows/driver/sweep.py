@@ -14,7 +14,7 @@ from spectral_workflows.config.compose import ComposedConfig, compose_config
 from spectral_workflows.config.settings import Settings, read_cluster, read_settings
 from spectral_workflows.driver.selection import Selection
 from spectral_workflows.driver.signals import Interrupts, catch_interrupts
-from spectral_workflows.store.shards import shard_stores, stores_to_consult
+from spectral_workflows.store.shards import stores_to_consult, visible_shard_stores
 
 if TYPE_CHECKING:
     from spectral_workflows.driver.missing import Work
@@ -102,7 +102,7 @@ def _run(settings: Settings, cells: Selection, provenance: Mapping[str, Any], in
         return missing_work(cells.checked_windows(), settings.request, snapshot, others)
 
     print_inputs(settings.grid)
-    if not execution.shard and (unmerged := shard_stores(store)):
+    if not execution.shard and (unmerged := visible_shard_stores(store)):
         cure = shlex.join(["kernel-spectra", "merge", "--shards-of", store])
         print(
             f"warning: this run doesn't see the {len(unmerged):,} shards that are not merged yet: {cure}",

@@ -45,7 +45,7 @@ def _merge(shards: list[str], store: Location) -> MergedShards:
 
 def last_commit(storage: Storage) -> str | None:
     layout = read_layout(storage)
-    return layout and hashlib.sha256(layout.consolidated()).hexdigest()
+    return hashlib.sha256(layout.consolidated()).hexdigest() if layout else None
 
 
 def delete_if_unchanged(shard: str, commit: str | None) -> str | None:

@@ -61,6 +61,14 @@ def shard_stores(store: Location) -> list[str]:
     return _named(store, _NAME)
 
 
+def visible_shard_stores(store: Location) -> list[str]:
+    """For commands that need only the store, whose credentials may allow nothing beside it."""
+    try:
+        return shard_stores(store)
+    except UsageError:
+        return []
+
+
 def all_stores(store: Location) -> list[str]:
     """Every place that may hold results. The store comes last, so that rows which a merge moves are not missed."""
     return [*shard_stores(store), check_location(store)]

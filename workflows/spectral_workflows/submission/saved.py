@@ -52,7 +52,7 @@ class SavedSweep:
             directory=os.getcwd(),
             config_dir=config_dir,
             store=settings.execution.store,
-            figures=settings.figures and str(settings.figures),
+            figures=str(settings.figures) if settings.figures else None,
             originals=originals,
             hashes=_hashes(settings),
         )

@@ -14,6 +14,11 @@ from spectral_workflows.clusters.commands import CommandError
 from spectral_workflows.errors import UsageError
 
 
+def after_any(jobs: Sequence[str]) -> str:
+    """A dependency on the end of these jobs, however they end."""
+    return ":".join(["afterany", *jobs]) if jobs else ""
+
+
 @dataclass(frozen=True)
 class Slurm:
     """The cluster that the jobs go to; empty for this machine's own. `waits_for` is the user's own dependency."""
@@ -37,8 +42,8 @@ class Slurm:
         return cls(cluster, given.dependency or "")
 
     def dependency(self, jobs: Sequence[str]) -> str:
-        """On the end of these jobs, however they end, and on what the user asked for."""
-        return ",".join(filter(None, [self.waits_for, jobs and ":".join(["afterany", *jobs])]))
+        """The array's: on these jobs, and on what the user asked for."""
+        return ",".join(filter(None, [self.waits_for, after_any(jobs)]))
 
     def jobs_named(self, names: Sequence[str]) -> list[str]:
         """The ids of this user's jobs and arrays that have not ended."""

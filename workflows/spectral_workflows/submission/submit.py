@@ -25,7 +25,7 @@ from spectral_workflows.store.shards import shard_store, shard_stores, shards_fo
 from spectral_workflows.store.writer import open_writer
 from spectral_workflows.submission.saved import SavedSweep
 from spectral_workflows.submission.scripts import Scripts
-from spectral_workflows.submission.slurm import Slurm
+from spectral_workflows.submission.slurm import Slurm, after_any
 
 
 def submit_sweep(overrides: Sequence[str], shards: int | None, config_dir: str | None) -> None:
@@ -115,7 +115,7 @@ def _queue(scripts: Scripts, slurm: Slurm, shards: Sequence[int], earlier: Seque
     if shards:
         array = slurm.submit(scripts.folder / "array.sbatch", scripts.array(shards, slurm.dependency(earlier)))
     try:
-        script = scripts.merge(slurm.dependency([*earlier, array] if array else earlier))
+        script = scripts.merge(after_any([*earlier, array] if array else earlier))
         return array, slurm.submit(scripts.folder / "merge.sbatch", script)
     except UsageError:
         if array:
@@ -136,7 +136,7 @@ def _print_estimate(store: str, estimates: Sequence[ShardEstimate]) -> None:
 def _print_scripts(scripts: Scripts, slurm: Slurm, shards: Sequence[int]) -> None:
     if shards:
         print(f"\nThe array would run:\n\n{redact(scripts.array(shards, slurm.dependency([])))}", end="")
-    print(f"\nThe merge would run:\n\n{redact(scripts.merge(slurm.dependency(['ARRAY'] if shards else [])))}", end="")
+    print(f"\nThe merge would run:\n\n{redact(scripts.merge(after_any(['ARRAY'] if shards else [])))}", end="")
 
 
 def _counted(count: int, noun: str) -> str:
