@@ -73,8 +73,10 @@ def test_planning_takes_no_more_memory_for_more_cells(stored, settings_of, cells
 
 def test_a_full_temporary_folder_is_named(small_windows, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    spill = Spill()
+    spill.extend([random.Random(0).randbytes(1000)])
     with pytest.raises(UsageError, match=r"missing .*set TMPDIR"):
-        Spill().append(random.Random(0).randbytes(1000))
+        spill.extend([])
 
 
 @pytest.mark.slow

@@ -80,11 +80,11 @@ class Plan:
         self.cells += len(jobs)
         self.only_measures += sum(not job.slots for job in jobs)
         self.inputs.update({id(job.cell.input): job.cell.input for job in jobs if job.cell}.values())
-        self._hashes.append([job.result_hash for job in jobs])
+        self._hashes.extend([[job.result_hash for job in jobs]])
         tasks, seconds = _cut(costed)
         self.seconds += seconds
+        self._tasks.extend(tasks)
         for task in tasks:
-            self._tasks.append(task)
             self._longest.append(job_cost(task.jobs[0])[0])
             self._bytes.append(task.bytes)
 

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain
 
 from spectral_workflows.driver.division import divide
 from spectral_workflows.driver.refusals import check_cells, check_sample
@@ -17,7 +18,7 @@ _LOG_SECONDS = 30.0
 
 
 class Selection:
-    """Making one checks the grid's sample. It keeps no cells: each pass over them makes them afresh."""
+    """Making one checks the grid's sample. Each pass over a large grid's cells makes them afresh."""
 
     def __init__(self, grid: Grid, request: Request, shard: Shard | None = None) -> None:
         self._request, self._combinations = request, Combinations(grid)
@@ -26,15 +27,20 @@ class Selection:
         self._shard, self._ranges = shard, [range(self._combinations.count)]
         if shard:
             self._ranges = divide(self._combinations, sample, request, shard.count)[shard.index].ranges
+        # A small grid is its own sample, so its cells are made and checked already.
+        self._windows: list[dict[str, Cell]] | None = None
+        if sample.is_whole:
+            self._windows = list(in_windows(filter(None, map(sample.cells.__getitem__, chain(*self._ranges)))))
 
     def windows(self) -> Iterator[dict[str, Cell]]:
-        return in_windows(self._combinations.cells(self._ranges))
+        return in_windows(self._combinations.cells(self._ranges)) if self._windows is None else iter(self._windows)
 
     def checked_windows(self) -> Iterator[dict[str, Cell]]:
         """For planning, which takes minutes on the largest grids, and so says how far it is."""
         count, logged_at = 0, time.monotonic()
         for cells in self.windows():
-            check_cells(cells.values(), self._request)
+            if self._windows is None:
+                check_cells(cells.values(), self._request)
             yield cells
             count += len(cells)
             if time.monotonic() - logged_at > _LOG_SECONDS:

@@ -6,7 +6,7 @@ import tempfile
 import weakref
 import zlib
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import IO, Any, Generic, TypeVar
 
@@ -18,19 +18,26 @@ _MOST_BYTES_IN_MEMORY = 2**22
 
 
 class Spill(Generic[T]):
-    """Items come back as copies. Objects of the types `kept_in_memory`, which many share, are not copied."""
+    """Items may come back as copies. Objects of the types `kept_in_memory`, which many share, are not copied."""
 
     def __init__(self, kept_in_memory: Collection[type] = ()) -> None:
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, _close, self._file)
         self._starts = array("q", [0])
+        self._latest: list[T] = []
         self._kept_types = kept_in_memory
         self._kept: dict[int, object] = {}
 
     def __len__(self) -> int:
-        return len(self._starts) - 1
+        return len(self._starts) - 1 + len(self._latest)
 
-    def append(self, item: T) -> None:
+    def extend(self, items: Iterable[T]) -> None:
+        """They stay in memory until the next come, so that a small sweep pays for no copies."""
+        for item in self._latest:
+            self._write(item)
+        self._latest = list(items)
+
+    def _write(self, item: T) -> None:
         pickler = pickle.Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.dispatch_table = dict.fromkeys(self._kept_types, self._keep)
         pickler.dump(item)
@@ -46,6 +53,8 @@ class Spill(Generic[T]):
         self._starts.append(self._file.tell())
 
     def __getitem__(self, number: int) -> T:
+        if number >= (written := len(self._starts) - 1):
+            return self._latest[number - written]
         self._file.seek(self._starts[number])
         pickled = zlib.decompress(self._file.read(self._starts[number + 1] - self._starts[number]))
         unpickler = _Unpickler(io.BytesIO(pickled))

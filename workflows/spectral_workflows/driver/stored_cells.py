@@ -59,7 +59,7 @@ class KeyIndex:
             codes, distinct = pd.factorize(snapshot.chunk("key", index))
             if chunk not in self._places and wanted is not None:
                 self._places[chunk] = len(self._hashes)
-                self._hashes.append(_hashes_of(distinct))
+                self._hashes.extend([_hashes_of(distinct)])
             matching = np.array([key in keys for key in distinct], dtype=bool)
             found.append(index * variable.chunk + np.flatnonzero(matching[codes]))
         return snapshot.latest_of(np.concatenate(found))
