@@ -6,7 +6,6 @@ import pytest
 import spectral_core as sc
 from spectral_workflows import UsageError, open_store, rerun
 from spectral_workflows.cli import main
-from spectral_workflows.driver.refusals import check_cells
 from spectral_workflows.figures import build_figures
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.measures.learning import learning_at
@@ -160,8 +159,7 @@ def test_stored_rows_gain_it_if_they_have_labels(sweep, scheduler_address, capsy
     assert len(store.frame(["ridge=0"])) == 1 and "ridge" not in store.columns and store.progress.failed.empty
 
 
-def test_a_trained_cell_is_said_to_get_no_test_error(cells_of, settings_of, capsys):
-    request = settings_of("measures=test_error").request
+def test_a_trained_cell_is_said_to_get_no_test_error(sweep, capsys):
     for train, said in {"null": False, "[null,{epochs:1}]": True}.items():
-        check_cells(cells_of("grid.teacher=tanh", f"grid.train={train}").values(), request)
+        sweep("measures=test_error", "grid.teacher=tanh", f"grid.train={train}", "dry_run=true")
         assert ("rows with an epoch get none" in capsys.readouterr().err) == said
