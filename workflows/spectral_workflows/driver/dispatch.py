@@ -174,6 +174,7 @@ class Dispatcher:
                 if seconds > max(patience, 2 * sent.named.get(step, 0)):
                     sent.named[step] = seconds
                     hint = "" if sent.time_limit else "; time_limit= sets a limit"
+                    hint += " (or the worker is compiling the solver, as after an install)" * (step == -1)
                     print(f"still running after {seconds:.0f} s: {task.describe(step)}{hint}", file=sys.stderr)
         self._next_inquiry = time.monotonic() + max(_INQUIRY_SECONDS, 10 * (time.monotonic() - now))
 
