@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 from spectral_workflows import open_store
+from spectral_workflows.analysis.filters import parse_filters
 from spectral_workflows.analysis.query import summarise
 from spectral_workflows.errors import UsageError
+from spectral_workflows.figures.asked import asked_curves
+from spectral_workflows.report.results import Results
 from spectral_workflows.store import Row, open_writer
 from spectral_workflows.store.columns import Column
 from spectral_workflows.store.merge import merge_stores
@@ -32,6 +35,23 @@ def test_a_seed_under_two_paths_counts_once(folder):
     assert group["w1_sem"] == pytest.approx(statistics.stdev([0, 1, 4, 9]) / 2, rel=1e-14)  # A few roundings.
     assert remarks == ["b.npy and 1 more path hold the same numbers as a.npy, and they count as one input"]
     assert open_store(folder).cube().input.values.tolist() == ["a.npy", "b.npy", "c.npy"]
+
+
+def test_a_filter_on_one_path_takes_or_leaves_its_copies_too(folder):
+    write(folder, on("a.npy", [0, 1]) + on("b.npy", [1, 2]) + on("c.npy", [3], "other numbers"))
+    store = open_store(folder)
+    for filters, expected, remark in [
+        (["input=a.npy"], [3, 5 / 3], "input=a.npy also takes the copy at b.npy"),
+        (["input~b."], [3, 5 / 3], "input~b. also takes the copy at a.npy"),
+        (["input=a.npy", "seed=2"], [1, 4], "input=a.npy also takes the copy at b.npy"),
+        (["input!=b.npy"], [1, 9], "input!=b.npy also leaves out the copy at a.npy"),
+    ]:
+        table, remarks = summarise(store, filters, ["w1"], None, rates=False)
+        assert (table[["count", "w1"]].to_numpy().tolist(), remarks[-1]) == ([expected], remark)
+        assert len(asked_curves(store, filters, "w1", "n", (), ())[0].rows) == expected[0]
+    means = Results(store, parse_filters("input=b.npy")).distances()
+    assert [column["stored"] for column in means.table.columns if column["name"] == "count"] == [["3"]]
+    assert store.frame("input=a.npy").seed.tolist() == [0, 1]
 
 
 def test_a_repeat_gives_what_the_first_lacks_at_each_point(folder):

@@ -1,10 +1,49 @@
 """Rows made ready for a mean, in which the copies of a data file must count as one input."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.store.copies import as_originals, file_cells, originals
+from spectral_workflows.store.layout import ROWS
+
+
+@dataclass(frozen=True)
+class _TheseRows(Filter):
+    numbers: NDArray[np.intp] = field(compare=False)
+
+    def matches(self, items: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.isin(items, self.numbers)
+
+
+def with_copies(store: Store, filters: Filters) -> tuple[tuple[Filter, ...], list[str]]:
+    """The filters, such that one on `input` takes or leaves a file with all its copies; and remarks where it does."""
+    conditions = parse_filters(filters)
+    if all(each.column != "input" for each in conditions):
+        return conditions, []
+    numbers = store.snapshot.current
+    found, _ = originals(file_cells([store.snapshot], [numbers]))
+    if found.empty:
+        return conditions, []
+    own = store.snapshot.frame(["input", "key", "basis"], numbers)
+    paths, first_paths = own.input.to_numpy(), as_originals(own, found).input
+    widened, remarks = [], []
+    for each in conditions:
+        if each.column == "input":
+            excludes = each.operator == "!="
+            named = each.matches(paths) != excludes
+            same = first_paths.isin(first_paths[named].unique()).to_numpy()
+            if len(copies := pd.unique(paths[same & ~named])):
+                more = f" and {len(copies) - 1} more" * (len(copies) > 1)
+                remarks.append(f"{each} also {'leaves out' if excludes else 'takes'} the copy at {copies[0]}{more}")
+                each = _TheseRows(ROWS, "=", str(each), numbers[same != excludes])
+        widened.append(each)
+    return tuple(widened), remarks
 
 
 def pool_copies(store: Store, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from spectral_workflows.analysis.across import COUNTERS
 from spectral_workflows.analysis.filters import Filters, parse_filters
-from spectral_workflows.analysis.pooling import pool_copies
+from spectral_workflows.analysis.pooling import pool_copies, with_copies
 from spectral_workflows.analysis.rates import at_fixed_ratio, group_rates
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import (
@@ -70,7 +70,7 @@ def rows_to_average(
     """The rows that are ok, the axes and coordinates that tell them apart, and remarks on what is left out or pooled.
 
     The rows have every axis, the `values` with NaN where they don't apply, and the `extra` columns. `over_n` says that
-    a group will span several n, and so takes out a width that is zipped with n.
+    a group will span several n, and so takes out a width that is zipped with n. The filters are those of `with_copies`.
     """
     axes = axes_of(store)
     rows = store.frame(filters, [*axes, "status", "basis", "measured", *values, *extra])
@@ -106,13 +106,14 @@ def summarise(
 
     By default a group is all that differs only in the seed, and for rates in n too. `across` is kept apart in any case.
     """
-    conditions = parse_filters(filters)
+    conditions, widened = with_copies(store, filters)
     values = list(dict.fromkeys(values or distances_of(store.frame(conditions, distances_in(store.columns)))))
     if rates and across == "n":
         raise UsageError("--across n: a rate spans all n, so choose another axis")
     apart = [across] if across else []
     over_n = rates or across == "n"
     rows, axes, remarks = rows_to_average(store, conditions, values, [*(by or ()), *apart], over_n=over_n)
+    remarks += widened
     distinct = [name for name in axes if name not in (("seed", "n") if rates else ("seed",))]
     groups = list(dict.fromkeys([*(distinct if by is None else by), *apart]))
     if mixed := [name for name in distinct if name not in groups and _varies_within(rows, name, groups)]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spectral_workflows.analysis.filters import Filters
+from spectral_workflows.analysis.pooling import with_copies
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.figures import (
     compared,
@@ -58,6 +59,7 @@ def build_figures(
     pgf: bool = False,
 ) -> Iterator[Plot]:
     """Each figure of the given kinds (by default all) that the filtered rows allow, as (name, caption, figure)."""
+    filters, _ = with_copies(store, filters)
     rows = store.snapshot.frame(store.columns, selection.numbers) if selection else store.rows(filters)
     view = view_of(store, rows, filters, options)
     look, of_users = view.options.look, view.rows.index.isin(view.having("model").index)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spectral_workflows.analysis.filters import Filters, check_column, parse_filters
+from spectral_workflows.analysis.pooling import with_copies
 from spectral_workflows.analysis.query import explain_no_rows
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.errors import UsageError
@@ -30,7 +31,7 @@ def asked_curves(
     store: Store, filters: Filters, y: Names, x: str, by: Names, panels: Names
 ) -> tuple[View, Curves, str]:
     """The rows, their curves, and the settings that all of those share. Refuses to average anything but seeds."""
-    filters = parse_filters(filters)
+    filters, _ = with_copies(store, filters)
     view = view_of(store, store.rows(filters), filters)
     if view.rows.empty:
         reason = explain_no_rows(store, filters) if not view.failed else "every cell that matches has failed"

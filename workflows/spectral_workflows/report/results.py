@@ -8,6 +8,7 @@ import pandas as pd
 
 from spectral_workflows.analysis.coordinates import arrays_by_dimensions
 from spectral_workflows.analysis.filters import Filter
+from spectral_workflows.analysis.pooling import with_copies
 from spectral_workflows.analysis.query import axes_of, rows_to_average
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import distances_in, group_means, stale_warning, swept
@@ -42,9 +43,10 @@ class Results:
     """The tables of the rows that meet the filters."""
 
     def __init__(self, store: Store, filters: Sequence[Filter]) -> None:
-        self._store, self._filters, self._tables = store, filters, Tables(store)
+        self._store, self._tables = store, Tables(store)
+        self._filters, self._widened = with_copies(store, filters)
         names = [*axes_of(store), *distances_in(store.columns), *ROW_COLUMNS, "measured"]
-        self.rows = store.snapshot.frame(names, store.row_numbers(filters))
+        self.rows = store.snapshot.frame(names, store.row_numbers(self._filters))
         self.finished = self.rows[self.rows.status == "ok"]
         self.failed = self.rows[(self.rows.status != "ok") | (self.rows.error != "")].drop_duplicates(
             "key", keep="last"
@@ -119,4 +121,4 @@ class Results:
         points = {name: means[dimension] for dimension, name in coordinates.items()}
         described = {dimension: store.description_of(name) for dimension, name in coordinates.items()} | described
         table = self._tables.table(means, [*settings, *along], results, descriptions | described)
-        return Means(title, table, remarks, described, points)
+        return Means(title, table, [*remarks, *self._widened], described, points)
