@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from spectral_workflows.errors import UsageError
-from spectral_workflows.inputs import check_draw, describe_input, load_dataset
+from spectral_workflows.inputs import check_draw, describe_input, load_dataset, read_array
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 4, 5, 3), dtype=np.uint8)
 X = IMAGES.reshape(6, -1)
@@ -85,6 +85,7 @@ def test_classes_filter_both_sets_and_skip_faults_elsewhere():
         (saved(np.save, X[0]), {}, r"shape \(samples, features, ...\), not \(60,\)"),
         (saved(np.save, X * 1j), {}, "real numbers"),
         (saved(np.savez, a=X, b=X), {}, "say which has the samples, as in array:a"),
+        (saved(np.savez, *X), {}, "save them as one array, made with torch.stack"),
         (saved(np.savez, x=X), {"array": "z"}, "no array 'z', only x"),
         (saved(np.savez, x=X.T, y=Y), {}, "60 samples but labels of shape"),
         (saved(np.savez, x=X, y=Y), {"classes": [5]}, "no class 5; its classes are 0, 1, 2"),
@@ -127,7 +128,7 @@ def test_nothing_is_unpickled(content):
 
 
 @pytest.mark.parametrize(
-    ("entry", "message"), [("gone.npy", "no file"), ("..", "folder"), ("a.xlsx", "must end in one of .npy")]
+    ("entry", "message"), [("gone.npy", "no file"), ("..", "folder"), ("a.xlsx", ".xlsx files are not read")]
 )
 def test_paths_that_are_not_data(entry, message):
     Path("a.xlsx").touch()
@@ -156,3 +157,36 @@ def test_a_file_that_changes_after_it_was_described_is_refused():
     Path("data.npz").write_bytes(saved(np.save, X))
     with pytest.raises(UsageError, match="changed"):
         load_dataset(spec)
+
+
+NOISE = np.random.default_rng(0).normal(size=(40, 6))
+PIXELS = np.random.default_rng(0).integers(256, size=(30, 48), dtype=np.uint8)
+
+
+def test_a_record_number_and_a_class_in_an_array_are_named_until_they_are_left_out():
+    content = saved(np.save, np.column_stack([np.arange(40) * 7, NOISE, np.arange(40) % 3]))
+    record, kind = describe(content).warnings
+    assert "and looks like a record number, but is read as a feature: set skip_columns:0 " in record
+    assert "column 7 (counting from 0) looks like a class" in kind and "label_column" not in kind
+    assert read_array("data.npz").warnings == ()
+    (kind,) = describe(content, skip_columns=0).warnings
+    assert "set skip_columns:[0,7] " in kind
+    assert describe(content, skip_columns=[0, 7]).warnings == ()
+    assert describe(content, feature_columns=list(range(1, 8))).warnings == ()
+
+
+@pytest.mark.parametrize("x", [NOISE, np.sign(NOISE @ NOISE.T), PIXELS, PIXELS > 99, PIXELS.reshape(30, 4, 4, 3)])
+def test_ordinary_arrays_are_not_doubted(x):
+    assert not [each for each in describe(saved(np.save, x)).warnings if "repeat" not in each]
+
+
+def test_a_refusal_of_another_text_format_names_its_cause():
+    for name in ("a.mtx", "a.txt"):
+        with pytest.raises(UsageError, match=r"(mtx|Matrix Market) files are not read"):
+            describe(b"%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 0.5\n2 2 1.5\n", name)
+
+
+@pytest.mark.slow
+def test_one_huge_libsvm_index_is_not_blamed_on_the_samples():
+    with pytest.raises(UsageError, match=r"largest index makes 999999999 features.*fewer features"):
+        describe(b"1 1:1 999999999:2\n" * 10, "a.svm")

@@ -47,6 +47,8 @@ UNLABELLED = {
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "tabs": FRAME.to_csv(sep="\t"),
     "aligned with spaces": FRAME.to_string(index=False),
+    "aligned with tabs and spaces": HEADED.replace(",-", " \t\t-").replace(",0", "   0").replace(",", "\t"),
+    "spaces and a tab": PLAIN.replace(",", "\t", 1).replace(",", " "),
     "padded": HEADED.replace(",", " , "),
     "byte-order mark": "\ufeff" + PLAIN,
     "windows": HEADED.replace("a", "é").replace("\n", "\r\n"),
@@ -98,7 +100,7 @@ def test_a_table_has_the_content_hash_of_its_array_and_says_how_it_was_read(tmp_
 
 def test_lines_past_those_that_set_the_layout_are_read_and_checked(read):
     np.testing.assert_array_equal(read(HEADED + PLAIN * 60).x, np.tile(X, (61, 1)))
-    with pytest.raises(UsageError, match="line 307 has 'a', not a number"):
+    with pytest.raises(UsageError, match="line 307 repeats the header: delete it"):
         read(HEADED + PLAIN * 60 + HEADED)
 
 
@@ -117,6 +119,15 @@ def pixels_after_labels():
         (FRAME.set_axis([17, 32, 9, 84, 51]).to_csv(header=False), "index_column:0 or", {"index_column": 0}, (5, 3)),
         (FRAME.assign(y=Y, label=Y).to_csv(), "both column 'y' and column 'label'", {"label_column": "y"}, (5, 4)),
         ("0,1,2\n5,7,3\n9,4,4\n", "header:true or header:false", {"header": False}, (3, 3)),
+        (PLAIN.replace(",", " ").replace(".", ","), "set decimal:comma", {"decimal": "comma"}, (5, 3)),
+        ("leaf length b c\n" + PLAIN.replace(",", " "), "set first_line:2", {"first_line": 2}, (5, 3)),
+        (
+            HEADED + "\nSource: lab\nMay\n",
+            "line 8 has text .*: delete it, or set last_line:6$",
+            {"last_line": 6},
+            (5, 3),
+        ),
+        (HEADED + ",".join(map(str, X.sum(axis=0))), "totals.*set last_line:6", {"last_line": 6}, (5, 3)),
         (WAVELENGTHS, "header:true or header:false", {"header": True}, (5, 12)),
         ("1,200;3\n7;2,500\n", "'1,200' on line 1 may have a decimal comma", {"decimal": "comma"}, (2, 2)),
         ("1.200;3\n7;2.500\n", "'1.200' on line 1 may have a decimal point", {"decimal": "point"}, (2, 2)),
@@ -148,6 +159,9 @@ def test_an_ambiguity_is_named_with_the_setting_that_settles_it(read, text, mess
         (FRAME.assign(kind=["Cat", *WORDS[1:]]).to_csv(), {}, "'Cat' and 'cat' may be one class"),
         (FRAME.assign(kind=["cat.", *WORDS[1:]]).to_csv(), {}, "'cat.' and 'cat' may be one class"),
         ("id,a,b\nfirst,NA,NA\nsecond,1,2.5\nthird,4,0.5\n", {}, "line 2 has a NaN"),
+        (HEADED + "% note\n" + PLAIN, {}, "line 7 has text such as '% note' in place of a sample: delete it$"),
+        (HEADED.replace("6.0", "six"), {}, "line 6 has 'six', not a number, in column 'b': correct it$"),
+        ("a\tb\n1\t2 500\n3\t4 250\n", {}, "'2 500', not a number.*tabs and spaces, and put no space in a number$"),
         ("", {}, "it is empty"),
         ("a,b,c\n", {}, "no lines of numbers"),
         (HEADED, {"label_column": "z"}, "no columns called 'z'; its header is a, b, c"),
@@ -208,7 +222,7 @@ def with_column(frame, position, values):
         (with_column(COUNTS, 0, SHUFFLED % 3 + 1), "'odd' looks like a class", {}),
         (
             with_column(NOISE.assign(y=NOISE.f0), 6, SHUFFLED % 5),
-            "'odd' looks like a class.*label_column:7 to keep",
+            "'odd' looks like a class.*keep it by confirming that the labels are in column 'y', with label_column:7",
             {},
         ),
     ],
@@ -254,7 +268,7 @@ def test_bad_rows_are_dropped_and_counted(describe):
 
 def test_an_empty_column_is_not_blamed_on_the_samples(read):
     text = FRAME.assign(later=np.nan).to_csv(index=False)
-    with pytest.raises(UsageError, match=r"in column 'later' \(the first of 5\): set skip_columns:\[3\] to"):
+    with pytest.raises(UsageError, match=r"in column 'later' \(the first of 5\): set skip_columns:3 to"):
         read(text, drop_bad_rows=True)
     np.testing.assert_array_equal(read(text, skip_columns=[3]).x, X)
 
@@ -287,3 +301,41 @@ def test_a_lone_column_of_true_and_false_is_the_labels(read):
     assert read(text).labels.tolist() == [1, 0, 1, 1, 0]
     assert read(text, label_column="none").x.shape == (5, 3)
     assert read(text, feature_columns=[0, 1, 2, 3]).x[:, 3].tolist() == [1, 0, 1, 1, 0]
+
+
+NAMED = NOISE.set_axis([f"s{i}" for i in range(40)]).rename_axis("site")
+LARGE = pd.DataFrame(np.random.default_rng(0).integers(3000, size=(40, 6)), index=NAMED.index)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (NAMED.to_csv(header=list(range(2001, 2007))), "first_line:2"),
+        (LARGE.to_csv(header=list(range(2001, 2007))), "first_line:2"),
+        (LARGE.to_csv(header=[1990, 2000, 2005, 2010, 2018, 2019]), "first_line:2"),
+        (NOISE.to_csv(header=[400.5, 431.2, 410.5, 520.5, 530.1, 700.5], index=False), "first_line:2"),
+        (NAMED.to_csv(header=[1, 2, 4, 8, 16, 32]), "first_line:2"),
+        (NAMED.to_csv() + NAMED.agg(["mean", "std"]).round(1).to_csv(header=False), "last_line:41"),
+        (NAMED.to_csv() + NAMED.describe()[1:].to_csv(header=False), "last_line:41"),
+        (NOISE.to_csv(index=False) + NOISE.agg(["std", "mean"]).to_csv(header=False, index=False), "last_line:41"),
+    ],
+    ids=["years", "years among counts", "uneven years", "wavelengths", "doses", "mean", "describe", "unnamed"],
+)
+def test_a_line_that_may_be_no_sample_is_read_with_a_warning_that_settles_it(describe, text, advice):
+    spec = describe(text)
+    (warning,) = [each for each in spec.warnings if "_line" in each]
+    assert spec.samples > 40 and f"set {advice} " in warning
+    leave, keep = ({name: int(line)} for name, line in re.findall(r"(\w+_line):(\d+)", warning))
+    assert (describe(text, **leave).samples, describe(text, **leave).warnings) == (40, ())
+    kept = describe(text, **keep)
+    assert kept.content_hash == spec.content_hash and not [each for each in kept.warnings if "_line" in each]
+
+
+def test_a_class_called_average_is_no_summary(describe):
+    assert describe(NOISE.assign(grade=["good", "average"] * 20).to_csv()).warnings == ()
+
+
+def test_a_name_may_have_the_delimiter_in_it(describe):
+    spec = describe(NAMED.to_csv(sep=" ", header=False).replace("s20 ", ". . . "))
+    np.testing.assert_array_equal(load_dataset(spec).x, NOISE)
+    assert "several words read as one name on line 21" in spec.summary

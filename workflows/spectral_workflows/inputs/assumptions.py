@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from spectral_workflows.inputs.dataset import Column, Dataset, spaced_rows
+from spectral_workflows.inputs.dataset import Column, Dataset, skipping, spaced_rows
 from spectral_workflows.inputs.distributions import Floats
 from spectral_workflows.inputs.samples import Samples
 
@@ -63,7 +63,9 @@ def assumption_warning(measured: "Orthonormality", n: int, samples: Samples | No
     return "; ".join(warnings)
 
 
-def with_energy_doubt(doubts: Mapping[Column, str], dataset: Dataset, center: str) -> Mapping[Column, str]:
+def with_energy_doubt(
+    doubts: Mapping[Column, str], dataset: Dataset, center: str, skipped: Sequence[int]
+) -> Mapping[Column, str]:
     """Led by the column, if any, that holds most of the samples' energy as they are read or once they are centred."""
     x = spaced_rows(dataset.x).astype(np.float64)
     x /= np.abs(x).max() or 1
@@ -71,7 +73,7 @@ def with_energy_doubt(doubts: Mapping[Column, str], dataset: Dataset, center: st
     if not (found := _dominant_column(forms[center], dataset.columns, 0.5)):
         return doubts
     column, holds = found
-    doubt = f"{holds}, and {doubts[column]}" if column in doubts else f"{holds}: {_cure(column)}"
+    doubt = f"{holds}, and {doubts[column]}" if column in doubts else f"{holds}: {_cure(column, skipped)}"
     return {column: "", **doubts} | {column: doubt}
 
 
@@ -92,8 +94,10 @@ def _dominant_column(forms: Sequence[Floats], columns: Sequence[Column], least: 
     return columns[int(shares.argmax())], f"holds {shares.max():.0%} of the samples' energy"
 
 
-def _cure(column: Column) -> str:
-    return f"set standardize:true to give all features one scale, or skip_columns:{column.position} to leave it out"
+def _cure(column: Column, skipped: Sequence[int] = ()) -> str:
+    return (
+        f"set standardize:true to give all features one scale, or {skipping(column.position, *skipped)} to leave it out"
+    )
 
 
 def _near_repeats(x: Floats, closest: float) -> tuple[int, float]:

@@ -23,9 +23,9 @@ class DataError(Exception):
     """A file can't be used. The message follows the file's name."""
 
 
-def check_size(size: int) -> None:
+def check_size(size: int, cure: str = "save fewer samples") -> None:
     if size > LARGEST_BYTES:
-        raise DataError(f"it holds more than the limit of {LARGEST_BYTES / 2**30:g} GiB of numbers: save fewer samples")
+        raise DataError(f"it holds more than the limit of {LARGEST_BYTES / 2**30:g} GiB of numbers: {cure}")
 
 
 class Column(NamedTuple):
@@ -43,7 +43,7 @@ class Contents:
     """What a reader found. `x` has samples along its first axis. `lines` and `columns` place them in a table.
 
     `notes` say how the file was read, and `warnings` where that may be wrong. `doubts` say why a column may not be a
-    feature, and `refusal` why such a doubt must stop a run.
+    feature, and `refusal` why such a doubt must stop a run. `skipped` are the columns that the user left out.
     """
 
     x: Array
@@ -56,6 +56,7 @@ class Contents:
     warnings: tuple[str, ...] = ()
     doubts: Mapping[Column, str] = field(default_factory=dict)
     refusal: str = ""
+    skipped: Sequence[int] = ()
 
     def place(self, row: int) -> str:
         return f"row {row} (counting from 0)" if self.lines is None else f"line {self.lines[row]}"
@@ -120,7 +121,7 @@ def build_dataset(contents: Contents, classes: Sequence[str], center: str, drop_
             x_test, test_labels = x_test[test_rows], test_labels[test_rows]
 
     columns = contents.columns or list(map(Column, range(x.shape[1])))
-    usable = partial(_usable_rows, center=center, drop=drop_bad_rows)
+    usable = partial(_usable_rows, center=center, drop=drop_bad_rows, skipped=contents.skipped)
     kept, dropped = usable("sample", Contents(x, labels, lines=contents.lines, columns=columns), rows)
     x, labels, rows = x[kept], None if labels is None else labels[kept], rows[kept]
     if x_test is None or not len(x_test):
@@ -154,6 +155,12 @@ def counted(what: str, numbers: Sequence[int]) -> str:
 
 def listing(names: Sequence[str]) -> str:
     return ", ".join(name if name.isprintable() else repr(name) for name in names[:12]) + ", ..." * (len(names) > 12)
+
+
+def skipping(*positions: int) -> str:
+    """The setting that leaves out these columns. Advice repeats those left out already, or they would come back."""
+    listed = ",".join(map(str, sorted(set(positions))))
+    return f"skip_columns:{listed}" if len(positions) == 1 else f"skip_columns:[{listed}]"
 
 
 def flattened(x: Array) -> Array:
@@ -203,7 +210,7 @@ def _wanted_labels(labels: Array, classes: Sequence[str]) -> list[Any]:
 
 
 def _usable_rows(
-    what: str, part: Contents, rows: Array, center: str, drop: bool
+    what: str, part: Contents, rows: Array, center: str, drop: bool, skipped: Sequence[int]
 ) -> tuple[Array | slice, tuple[str, ...]]:
     """Those to keep, and a note of any dropped. `rows` are the places of `part`'s samples in the file."""
     faults = _faults(part, center, drop)
@@ -217,7 +224,7 @@ def _usable_rows(
     message = f"the {what} in {part.place(rows[first])} {fault}"
     message += "" if finite[first].all() else f", in {columns[finite[first].argmin()]}"
     message += f" (the first of {found.sum()})" if found.sum() > 1 else ""
-    raise DataError(f"{message}: {_cure(bad, finite, columns)}")
+    raise DataError(f"{message}: {_cure(bad, finite, columns, skipped)}")
 
 
 def _faults(part: Contents, center: str, dropping: bool) -> dict[str, Array]:
@@ -240,13 +247,11 @@ def _faults(part: Contents, center: str, dropping: bool) -> dict[str, Array]:
     return faults
 
 
-def _cure(bad: Array, finite: Array, columns: Sequence[Column]) -> str:
+def _cure(bad: Array, finite: Array, columns: Sequence[Column], skipped: Sequence[int]) -> str:
     """Dropping samples is no cure where the fault lies in columns."""
     share = 1 - finite.mean(axis=0)
     gaps = np.flatnonzero(share > 0.5 if share.max() > 0.5 else share > 0)
     cures = [] if bad.all() else ["drop_bad_rows:true to drop such samples"]
     if 0 < len(gaps) < len(columns) and bad.mean() > 0.5:
-        cures.append(
-            f"skip_columns:[{','.join(str(columns[c].position) for c in gaps.tolist())}] to leave out such columns"
-        )
+        cures.append(f"{skipping(*skipped, *(columns[c].position for c in gaps.tolist()))} to leave out such columns")
     return f"set {', or '.join(cures)}" if cures else "as it is, no sample can be used"

@@ -21,6 +21,7 @@ from spectral_workflows.inputs.distributions import DISTRIBUTIONS
 from spectral_workflows.inputs.readers import find_reader
 from spectral_workflows.inputs.readers.files import HOW_TO_CONVERT
 from spectral_workflows.inputs.readers.official import RELEASES, cache_folder
+from spectral_workflows.inputs.readers.table_doubts import doubts_about_array
 from spectral_workflows.inputs.spec import InputSpec, Source
 
 # The settings that every reader takes.
@@ -101,7 +102,8 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
         name, path = str(Path(entry)) if location == entry else entry, _existing_file(location)
     else:
         name, path = entry, _resolved(str(given.pop("folder"))) if "folder" in given else cache_folder(kind)
-    options = section("", given, {**find_reader(kind, path).settings, **selection.SETTINGS, **_PREPARATION})
+    reader = find_reader(kind, path)
+    options = section("", given, {**reader.settings, **selection.SETTINGS, **_PREPARATION})
     center, unit_norm = options.pop("center", "samples"), options.pop("unit_norm", True)
     switches = {name: 1 for name in ("standardize", "drop_bad_rows") if options.pop(name, False)}
     listed = options.pop("classes", ())
@@ -130,7 +132,12 @@ def _describe_data(entry: str, kind: str, given: dict[str, Any]) -> InputSpec:
     summary = f"{name}: " + "; ".join([f"{samples} samples of {features} features", *contents.notes, *dataset.dropped])
     if shown := classes or dataset.class_names:
         summary += f"; classes {listing(shown)}"
-    doubts = contents.doubts if standardize else with_energy_doubt(contents.doubts, dataset, center)
+    doubts = contents.doubts
+    # A table's reader has judged its columns already, and these settings show that the user has.
+    judged = "feature_columns" in reader.settings or options.keys() & {"feature_columns", "labels"}
+    if contents.x.ndim == 2 and contents.labels is None and not judged:
+        doubts = doubts_about_array(dataset, contents.skipped)
+    doubts = doubts if standardize else with_energy_doubt(doubts, dataset, center, contents.skipped)
     warnings = (*contents.warnings, *_doubt_lines(doubts), *_repeats(contents, dataset))
     content_hash, shape = dataset.content_hash(), dataset.image_shape
     spec = InputSpec(name, parameters, content_hash, None, source, samples, features, center, unit_norm, summary, shape)

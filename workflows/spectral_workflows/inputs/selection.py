@@ -45,12 +45,14 @@ def positions(columns: Columns, names: Sequence[str], width: int) -> list[int]:
 def select_columns(contents: Contents, feature_columns: Columns = (), skip_columns: Columns = ()) -> Contents:
     """Of an array, whose columns have no names. Images are flattened first."""
     width = flattened(contents.x).shape[1]
-    kept = np.setdiff1d(positions(feature_columns, (), width) or range(width), positions(skip_columns, (), width))
+    skipped = positions(skip_columns, (), width)
+    kept = np.setdiff1d(positions(feature_columns, (), width) or range(width), skipped)
     if not kept.size:
         raise DataError("skip_columns leaves it no column")
     if (x_test := contents.x_test) is not None and len(x_test) and flattened(x_test).shape[1] == width:
         x_test = flattened(x_test)[:, kept]
-    return replace(contents, x=flattened(contents.x)[:, kept], x_test=x_test, columns=list(map(Column, kept.tolist())))
+    columns = list(map(Column, kept.tolist()))
+    return replace(contents, x=flattened(contents.x)[:, kept], x_test=x_test, columns=columns, skipped=skipped)
 
 
 def as_text(columns: Columns) -> str:

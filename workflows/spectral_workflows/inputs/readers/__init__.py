@@ -65,7 +65,10 @@ def find_reader(kind: str, path: Path) -> Reader:
         return by_suffix[suffix]
     with open_unpacked(path) as file:
         start = file.read(_START_BYTES)
-    if suffix not in _OTHER_FORMATS and (found := [reader for reader in READERS if reader.recognises(start)]):
+    if suffix in _OTHER_FORMATS or start.startswith(b"%%MatrixMarket"):
+        name = suffix if suffix in _OTHER_FORMATS else "Matrix Market"
+        raise DataError(f"{name} files are not read: {HOW_TO_CONVERT}")
+    if found := [reader for reader in READERS if reader.recognises(start)]:
         return found[0]
     raise DataError(
         f"it is not UTF-8 text in a table or in LIBSVM's format, nor an idx file, so it must end in one of "

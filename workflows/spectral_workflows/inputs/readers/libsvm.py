@@ -36,5 +36,10 @@ def read_libsvm(path: Path) -> Contents:
         from sklearn.datasets import load_svmlight_file
 
         x, labels = load_svmlight_file(_Lines(path))
-    check_size(8 * x.shape[0] * x.shape[1])
+    samples, features = x.shape
+    check_size(
+        8 * samples * features,
+        f"its largest index makes {features} features for each of its {samples} samples, and zeros count too, "
+        "so correct that index if it is wrong, or else save fewer " + ("features" if features > samples else "samples"),
+    )
     return Contents(x.toarray(), labels, notes=("read as LIBSVM, with labels",))

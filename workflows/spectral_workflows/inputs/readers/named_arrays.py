@@ -43,7 +43,13 @@ def choose_arrays(stored: Mapping[str, Stored], array: str | None, labels: str |
         tables = [name for name in wide if name not in called(_LABELS)]
         candidates = [name for name in called(_SAMPLES) if name in tables] or tables or list(stored)
         if len(candidates) > 1:
-            raise DataError(f"it holds {held}: say which has the samples, as in array:{candidates[0]}")
+            cure = f"say which has the samples, as in array:{candidates[0]}"
+            if len({stored[name].shape[1:] for name in candidates}) == 1 and (len(candidates) > 2 or not tables):
+                cure = (
+                    "save them as one array, made with torch.stack or numpy.stack if each is a sample, or with "
+                    "torch.cat or numpy.concatenate if each is a batch; or if one has it all, name it with array:NAME"
+                )
+            raise DataError(f"it holds {held}: {cure}")
         array = candidates[0]
 
     # The usual labels and test set belong to the usual samples, not to any other array that the user picks.

@@ -4,13 +4,24 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from spectral_workflows.checks import Check, of_type
 from spectral_workflows.inputs import selection
-from spectral_workflows.inputs.dataset import Array, Column, Contents, DataError, check_size, listing
-from spectral_workflows.inputs.readers.table_doubts import doubts_about, named_like_labels, refusal_of
+from spectral_workflows.inputs.dataset import (
+    Array,
+    Column,
+    Contents,
+    DataError,
+    check_size,
+    listing,
+    skipping,
+    spaced_rows,
+)
+from spectral_workflows.inputs.readers.table_doubts import doubt, doubts_about, label_cure, refusal_of
 from spectral_workflows.inputs.selection import Columns, positions
 
 _column = of_type("a column's name or position", str, int)
@@ -23,11 +34,18 @@ _LABEL_NAME = re.compile(r"y|labels?|class(es)?|targets?|category|class[._ ]labe
 _TRUTH = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "nan", "?"), np.nan)
 
 
+class Fault(NamedTuple):
+    """The first cell of a column that is no number. Only if that `recurs` among samples may the column be to blame."""
+
+    message: str
+    recurs: bool
+
+
 @dataclass(frozen=True)
 class Table:
     """`names` is empty without a header. `values` has NaN for a cell that is missing or no number.
 
-    By position, `texts` has the columns of words, `faults` a message about any other that has a word in it, and
+    By position, `texts` has the columns of words, `faults` any other that has a word in it, and
     `indices` those that the file itself declares to be its index.
     """
 
@@ -35,7 +53,7 @@ class Table:
     values: Array
     texts: Mapping[int, list[str]]
     lines: Sequence[int] | None = None
-    faults: Mapping[int, str] = field(default_factory=dict)
+    faults: Mapping[int, Fault] = field(default_factory=dict)
     indices: Collection[int] = ()
 
     def column(self, position: int) -> Column:
@@ -95,12 +113,8 @@ def choose_columns(
             raise DataError(f"{table.column(c)} holds {role}: leave it out of feature_columns")
     for c, fault in table.faults.items():
         if c in features or c == label:
-            raise DataError(f"{fault}, or leave the column out with skip_columns:{c}")
+            raise DataError(fault.message + f", or leave the column out with {skipping(c, *skipped)}" * fault.recurs)
 
-    x = values.take(features, axis=1)
-    sums = len(x) > 4 and len(features) > 1 and np.isfinite(x).all()
-    if table.lines and sums and np.allclose(x[:-1].sum(axis=0), x[-1], rtol=1e-3, atol=0):
-        raise DataError(f"line {table.lines[-1]} holds the totals of the others: delete it, or move it up if a sample")
     notes = [f"{_several(table, left)} left out"] if (left := sorted(set(used) - {label, *features})) else []
     notes += (
         [f"True and False in {_several(table, flags)} read as 1 and 0"] if (flags := truths & set(features)) else []
@@ -109,16 +123,21 @@ def choose_columns(
     labels = None if label is None else _words(table.texts[label]) if label in table.texts else values[:, label]
 
     guessed = [] if chosen else [table.column(c) for c in features if c not in truths]
-    present = None if label_column is not None else "none" if label is None else label
+    spaced = spaced_rows(values)[:, [each.position for each in guessed]]
+    as_labels = (
+        None if label_column is not None else partial(label_cure, None if label is None else table.column(label))
+    )
+    doubts = doubts_about(spaced, guessed, skipped, index_column != "none", as_labels)
     named_too = [] if label_column == "none" else [each for each in guessed if each.position in named]
     may_be_first = index_column is None and features[0] == used[0]
     return Contents(
-        x,
+        values.take(features, axis=1),
         labels,
         lines=table.lines,
         columns=[table.column(c) for c in features],
         notes=tuple(notes),
-        doubts=doubts_about(values, guessed, index_column != "none", present) | dict(map(named_like_labels, named_too)),
+        skipped=sorted(skipped),
+        doubts=doubts | {each: doubt("has a name for labels", each, skipped) for each in named_too},
         refusal=refusal_of(values, guessed, may_be_first, label_column is None and label is None),
     )
 

@@ -1,19 +1,27 @@
 """Find the columns of whole numbers that may be classes or record numbers rather than features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from spectral_workflows.inputs.dataset import MOST_UNNUMBERED_CLASSES, Array, Column, spaced_rows
+from spectral_workflows.inputs.dataset import MOST_UNNUMBERED_CLASSES, Array, Column, Dataset, skipping, spaced_rows
 from spectral_workflows.inputs.readers.table_lines import SAMPLE_LINES
 
+_KEEP = "list all the features in feature_columns to keep it"
 
-def doubts_about(table: Array, features: Sequence[Column], records: bool, label: int | str | None) -> dict[Column, str]:
+
+def doubts_about(
+    x: Array,
+    features: Sequence[Column],
+    skipped: Collection[int],
+    records: bool,
+    class_cure: Callable[[Column, str], str] | None,
+) -> dict[Column, str]:
     """Classes take few values, and record numbers many or rising ones. Either must be unlike most other features.
 
-    `label` is the value of label_column that gives the present labels, or None if the user chose them.
+    `x` has some rows of the `features`. Classes are looked for if there is a `class_cure`, which words the advice from
+    a column and the setting that leaves it out.
     """
-    x = spaced_rows(table)[:, [column.position for column in features]]
     x = x[np.isfinite(x).all(axis=1)]
     if len(x) < 4 or len(features) < 2:
         return {}
@@ -28,6 +36,9 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, label:
     many = whole & (distinct >= np.where(low >= 1000, 0.8, 1) * len(x))
     rising = whole & (distinct > 2) & (x[1:] >= x[:-1]).all(axis=0) & (len(x) >= 8)
 
+    # Among pixels, a column may have no repeat by chance.
+    varied = whole & (distinct >= 0.8 * len(x))
+
     def unlike(column: int, kind: Array) -> bool:
         if column not in (0, len(features) - 1):
             return bool(2 * whole.sum() <= len(features))
@@ -35,19 +46,34 @@ def doubts_about(table: Array, features: Sequence[Column], records: bool, label:
         overlap = _within(others, x[:, column]), _within(x[:, column], others)
         return bool(2 * kind.sum() <= len(features) + 1 or min(overlap) < (0.85 if kind is few else 0.5))
 
-    like_class = [c for c in np.flatnonzero(few).tolist() if label is not None and unlike(c, few)]
-    like_record = [c for c in np.flatnonzero(many | rising).tolist() if records and (rising[c] or unlike(c, many))]
-    doubts = {features[c]: _doubt("looks like a record number", features[c]) for c in like_record}
-    for column in (features[c] for c in reversed(like_class)):
-        doubts[column] = (
-            f"looks like a class, but is read as a feature: set label_column:{column.position} if it holds the labels, "
-            f"skip_columns:{column.position} to leave it out, or label_column:{label} to keep it"
-        )
+    like_record = [c for c in np.flatnonzero(many | rising).tolist() if records and (rising[c] or unlike(c, varied))]
+    doubts = {features[c]: doubt("looks like a record number", features[c], skipped) for c in like_record}
+    if class_cure:
+        for column in (features[c] for c in np.flatnonzero(few)[::-1].tolist() if unlike(c, few)):
+            cure = class_cure(column, skipping(column.position, *skipped))
+            doubts[column] = f"looks like a class, but is read as a feature: {cure}"
     return doubts
 
 
-def named_like_labels(column: Column) -> tuple[Column, str]:
-    return column, _doubt("has a name for labels", column)
+def doubts_about_array(dataset: Dataset, skipped: Collection[int]) -> dict[Column, str]:
+    """For a matrix that came with no labels."""
+
+    def cure(column: Column, skip: str) -> str:
+        return f"set {skip} to leave it out, save it apart as y in an .npz file if it holds the labels, or {_KEEP}"
+
+    return doubts_about(spaced_rows(dataset.x).astype(np.float64), dataset.columns, skipped, True, cure)
+
+
+def label_cure(labels: Column | None, column: Column, skip: str) -> str:
+    """For a table, whose present `labels` were guessed."""
+    keep = "label_column:none to keep it"
+    if labels:
+        keep = f"keep it by confirming that the labels are in {labels}, with label_column:{labels.position}"
+    return f"set label_column:{column.position} if it holds the labels, {skip} to leave it out, or {keep}"
+
+
+def doubt(why: str, column: Column, skipped: Collection[int]) -> str:
+    return f"{why}, but is read as a feature: set {skipping(column.position, *skipped)} to leave it out, or {_KEEP}"
 
 
 def refusal_of(table: Array, features: Sequence[Column], may_be_index: bool, may_be_label: bool) -> str:
@@ -71,13 +97,6 @@ def refusal_of(table: Array, features: Sequence[Column], may_be_index: bool, may
             f"as in {{path:FILE,{setting}:{column.position}}}"
         )
     return ""
-
-
-def _doubt(why: str, column: Column) -> str:
-    return (
-        f"{why}, but is read as a feature: set skip_columns:{column.position} to leave it out, "
-        "or list it in feature_columns"
-    )
 
 
 def _within(values: Array, others: Array) -> float:

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Sequence
 
-from spectral_workflows.inputs.dataset import DataError
+import numpy as np
+
+from spectral_workflows.inputs.dataset import Array, DataError
 from spectral_workflows.inputs.readers.table_columns import is_usual_name
 from spectral_workflows.inputs.readers.table_lines import (
     SAMPLE_LINES,
@@ -66,16 +68,41 @@ def split_header(
         # R's write.table puts no name above the row names.
         names = ["", *names]
     if any(names[width:]) or any(any(line.cells[len(names) : width]) for line in body):
-        raise DataError(f"the header on line {count} has {len(names)} cells, but most lines have {width}")
+        raise DataError(
+            f"the header on line {count} has {len(names)} cells, but most lines have {width}: give each column one "
+            f"name, in quotes if it has a space or a separator, or set first_line:{body[0].number} to do without names"
+        )
     return [*names, *[""] * width][:width], body
 
 
-def may_be_names(names: Sequence[str], body: Sequence[TableRow]) -> bool:
-    """Whether the first sample may be pandas' header: a second level under names that repeat, or a lone column's 0."""
+def may_be_names(names: Sequence[str], body: Sequence[TableRow], values: Array) -> bool:
+    """Whether the first sample may be a header of numbers. `values` are the features of the first samples.
+
+    It may if it stands apart from the others, or if it is pandas' second level under names that repeat, or the 0 that
+    pandas puts above a lone column.
+    """
+    if _stands_apart(values[:, np.isfinite(values[0])]):
+        return True
     cells, named = body[0].cells, list(filter(None, names))
     tells_apart = len(set(named)) < len(named) and len(set(zip(names, cells, strict=False))) == len(cells)
     like_names = len(set(cells)) < len(cells) or all(map(str.isdecimal, filter(None, cells)))
     return len(body) > 1 and ((tells_apart and like_names) or (not names and cells == ["0"]))
+
+
+def _stands_apart(x: Array) -> bool:
+    """Whether the first row is like years or wavelengths: all different, and of a kind that the other rows are not."""
+    x = x[np.isfinite(x).all(axis=1)]
+    if len(x) < 4 or x.shape[1] < 2 or len(set(x[0])) < x.shape[1]:
+        return False
+    first, rest, steps = x[0], x[1:], np.diff(x, axis=1)
+    whole = (x == x.round()).all(axis=1)
+    in_order = ((steps > 0).all(axis=1) | (steps < 0).all(axis=1)) & (x.shape[1] > 2)
+    # Wavelengths are rounded, so their steps differ a little.
+    even = in_order & (np.ptp(steps, axis=1) <= 0.02 * np.abs(steps[:, 0]))
+    close = in_order & (10 * np.ptp(x, axis=1) < np.median(np.ptp(rest, axis=1)))
+    far = np.abs(first - np.median(rest, axis=0)) > 2 * np.ptp(rest, axis=0)
+    only_whole = whole[0] and x.shape[1] > 2 and (rest != rest.round()).mean() > 0.75
+    return bool(far.all() or only_whole or any(kind[0] and kind[1:].mean() < 0.1 for kind in (even, close)))
 
 
 def _filled(line: TableRow) -> list[str]:

@@ -26,6 +26,8 @@ _ALMOST_NUMBER = re.compile(
 )
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]\d+$)")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_SPACED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?")
+_DECIMAL_COMMA = re.compile(r"[-+−]?\d+,\d+([eE][-+]?\d+)?")
 
 
 class TableRow(NamedTuple):
@@ -64,14 +66,16 @@ def is_text(lines: Sequence[TableRow], column: int) -> bool:
     return 2 * sum(map(is_word, cells)) > len(cells)
 
 
-def read_lines(path: Path, comments: bool | None, unusual: dict[str, list[int]]) -> Iterator[TableRow]:
+def read_lines(
+    path: Path, comments: bool | None, decimal: str | None, last_line: int | None, unusual: dict[str, list[int]]
+) -> Iterator[TableRow]:
     """The lines that have any content. `unusual` gains the numbers of those left out or joined, under the reason."""
     check_unpacked_size(path)
     with io.TextIOWrapper(open_unpacked(path), encoding="utf-8-sig") as file:
-        texts = ((count, text) for count, text in enumerate(file, start=1) if text.strip())
+        texts = ((count, text) for count, text in enumerate(itertools.islice(file, last_line), start=1) if text.strip())
         head = list(itertools.islice(texts, SAMPLE_LINES))
         last = ([text for _, text in head if not _is_comment(text)] or [text for _, text in head])[-20:]
-        delimiter, count, heading, started = _delimiter(last), 0, TableRow(0, []), False
+        delimiter, count, heading, started = _delimiter(last, decimal), 0, TableRow(0, []), False
 
         split = partial(_split, delimiter=delimiter)
 
@@ -111,7 +115,7 @@ def read_lines(path: Path, comments: bool | None, unusual: dict[str, list[int]])
 
 def _split(text: str, quote: str | None = '"', *, delimiter: str) -> tuple[list[str], bool]:
     """The cells, and whether a quote is left open."""
-    line = text.strip(" \t\n") if delimiter == " " else text
+    line = text.replace("\t", " ").strip(" \n") if delimiter == " " else text
     reader = csv.reader([line, ""], delimiter=delimiter, quotechar=quote, skipinitialspace=True)
     return list(map(str.strip, next(reader))), reader.line_num > 1
 
@@ -125,10 +129,42 @@ def _is_comment(text: str) -> bool:
     return text.startswith("#") and not re.match(r"#([,;\t]|N/A|[A-Z/0]+[!?])", text)
 
 
-def _delimiter(texts: Sequence[str]) -> str:
-    """The first that most lines have outside quotes."""
-    lines = [re.sub(r'"[^"]*"', "x", text).strip() for text in texts]
-    return next((mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines)), ",")
+def _delimiter(texts: Sequence[str], decimal: str | None) -> str:
+    """The first that most lines have outside quotes, unless it leaves numbers that only spaces separate."""
+    lines = [re.sub(r'"[^"]*"', "x", text).rstrip("\n") for text in texts]
+    found = next((m for m in _DELIMITERS if 2 * sum(m in line.strip() for line in lines) >= len(lines)), ",")
+    if found == "\t" and _is_aligned(lines):
+        return " "
+    if found == "," and decimal != "point" and 2 * sum(map(_has_spaced_decimal_commas, lines)) > len(lines):
+        if decimal is None:
+            raise DataError(
+                "its commas may be decimal marks in numbers that spaces separate: "
+                "set decimal:comma if so, or else save numbers with no spaces in them"
+            )
+        return " "
+    return found
+
+
+def is_several_numbers(cell: str) -> bool:
+    parts = cell.split()
+    return len(parts) > 1 and all(_has_number([part]) for part in parts)
+
+
+def _has_spaced_decimal_commas(line: str) -> bool:
+    in_numbers = all(_DECIMAL_COMMA.fullmatch(word) for word in line.split() if "," in word)
+    return "," in line and in_numbers and any(map(is_several_numbers, line.split(",")))
+
+
+def _is_aligned(lines: Sequence[str]) -> bool:
+    """Whether tabs only pad the columns: lines are alike if split at any white space, but not if split at tabs."""
+    lines = [line for line in lines if _has_number(line.split())]
+    if len({tuple(_has_number([word]) for word in line.split()) for line in lines}) != 1:
+        return False
+    # A TSV file may have empty cells at the end of a line, and a name of several numbers at its start.
+    ragged = all(len({line.rstrip(end).count("\t") for line in lines}) > 1 for end in ("", None))
+    joined = any(is_several_numbers(cell) for line in lines for cell in line.split("\t")[1:])
+    cells = (cell.strip() for line in lines for cell in line.split("\t"))
+    return (ragged or joined) and not any(map(_SPACED_THOUSANDS.fullmatch, cells))
 
 
 def usual_width(lines: Iterable[TableRow]) -> int:

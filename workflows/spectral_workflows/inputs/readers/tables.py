@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,23 @@ from typing import Any
 import numpy as np
 
 from spectral_workflows.checks import Check, at_least, boolean, choice
-from spectral_workflows.inputs.dataset import Column, Contents, DataError, check_size, counted
+from spectral_workflows.inputs.dataset import Array, Column, Contents, DataError, check_size, counted
 from spectral_workflows.inputs.readers import table_columns
-from spectral_workflows.inputs.readers.table_columns import Table, choose_columns, is_usual_name, position
+from spectral_workflows.inputs.readers.table_columns import Fault, Table, choose_columns, is_usual_name, position
 from spectral_workflows.inputs.readers.table_header import may_be_names, split_header
 from spectral_workflows.inputs.readers.table_lines import (
     SAMPLE_LINES,
     TableRow,
     column_cells,
     decimal_mark,
+    is_several_numbers,
     is_text,
     is_word,
     number,
     read_lines,
     usual_width,
 )
+from spectral_workflows.inputs.readers.table_summaries import summary_warnings
 
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
 SETTINGS: dict[str, Check] = {
@@ -33,6 +35,7 @@ SETTINGS: dict[str, Check] = {
     **table_columns.SETTINGS,
     "decimal": choice(*_DECIMAL_MARKS),
     "first_line": at_least(1),
+    "last_line": at_least(1),
     "comments": boolean,
 }
 
@@ -42,12 +45,13 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     first_line: int | None = None,
+    last_line: int | None = None,
     comments: bool | None = None,
     **columns: Any,
 ) -> Contents:
     """`columns` are the settings of `choose_columns`. What is None is worked out."""
     unusual: dict[str, list[int]] = defaultdict(list)
-    lines = read_lines(path, comments, unusual)
+    lines = read_lines(path, comments, decimal, last_line, unusual)
     head = list(itertools.islice(lines, SAMPLE_LINES))
     if len(head) < 2 and unusual["named with #"]:
         raise DataError(
@@ -64,9 +68,14 @@ def read_table(
         for c in range(width)
         if is_text(body, c) or (c in mixed and any(number(cell, mark) is None for cell in column_cells(body, c)))
     }
-    contents = choose_columns(_parse(names, itertools.chain(body, lines), width, texts, mark), **columns)
+    samples = _with_whole_names(itertools.chain(body, lines), width, texts, unusual["name in several cells"])
+    table = _parse(names, samples, width, texts, mark)
+    contents = choose_columns(table, **columns)
 
     notes, warnings = [f"read from line {first}"] if first > 1 else [], []
+    notes += [f"read to line {last_line}"] if last_line else []
+    if found := unusual["name in several cells"]:
+        notes.append(f"several words read as one name on {counted('line', found)}")
     for kind in ("comment", "line of empty cells"):
         if below := [line for line in unusual[kind] if line > first]:
             notes.append(f"{kind} left out on {counted('line', below)}")
@@ -77,21 +86,37 @@ def read_table(
         )
     if found := [line for line in unusual["joined"] if line >= first]:
         warnings.append(f"a quote on {counted('line', found)} joins the next line to it: if it is a stray, remove it")
-    if header is None and first_line is None and may_be_names(names, body):
+    if header is None and first_line is None and may_be_names(names, body, contents.x[:SAMPLE_LINES]):
         warnings.append(
             f"line {first} is read as a sample, but may name the columns: "
             f"set first_line:{body[1].number} if it does, or else first_line:{first}"
         )
+    if last_line is None:
+        warnings += summary_warnings(contents.x, table.texts.values(), table.lines or ())
     return replace(contents, notes=(*notes, *contents.notes), warnings=(*warnings, *contents.warnings))
 
 
+def _with_whole_names(lines: Iterable[TableRow], width: int, texts: set[int], joined: list[int]) -> Iterator[TableRow]:
+    """A name before the numbers may have the delimiter in it, as GloVe's ". . ." has. `joined` gains those lines."""
+    for count, cells in lines:
+        end = len(cells) - width + 1
+        if any(cells[width:]) and texts & {0, 1} == {0} and all(map(is_word, cells[:end])) and not is_word(cells[end]):
+            joined.append(count)
+            cells = [" ".join(cells[:end]), *cells[end:]]
+        yield TableRow(count, cells)
+
+
 def _parse(names: Sequence[str], lines: Iterable[TableRow], width: int, text_columns: set[int], mark: str) -> Table:
-    rows, numbers = [], []
+    rows: list[Array] = []
+    numbers = []
     texts: dict[int, list[str]] = {column: [] for column in text_columns}
-    faults: dict[int, str] = {}
+    # For each column, the rows in which it has no number, and its cell in the first.
+    bad_rows: dict[int, list[int]] = defaultdict(list)
+    bad_cells: dict[int, str] = {}
     for count, original in lines:
         if any(original[width:]):
-            raise DataError(f"line {count} has {len(original)} cells, but most lines have {width}")
+            cure = ": delete it if it is no sample" * (2 * sum(map(is_word, original)) > len(original))
+            raise DataError(f"line {count} has {len(original)} cells, but most lines have {width}{cure}")
         cells = original[:width] + [""] * (width - len(original))
         for column, found in texts.items():
             found.append(cells[column])
@@ -102,11 +127,29 @@ def _parse(names: Sequence[str], lines: Iterable[TableRow], width: int, text_col
             with contextlib.suppress(ValueError):
                 row = list(map(float, cells))
         if not row and None in (row := [number(cell, mark) for cell in cells]):
-            for c in (c for c in range(width) if row[c] is None and c not in faults):
-                cure = "correct it" if is_word(cells[c]) else "save bare numbers, with no units, quotes or separators"
-                place = Column(c, names[c] if names else "")
-                faults[c] = f"line {count} has {cells[c]!r}, not a number, in {place}: {cure}"
+            for c in (c for c in range(width) if row[c] is None):
+                bad_rows[c].append(len(rows))
+                bad_cells.setdefault(c, cells[c])
         rows.append(np.array(row, dtype=float))
         numbers.append(count)
         check_size(8 * width * len(rows))
-    return Table(names, np.array(rows), texts, numbers, faults)
+    table = Table(names, np.array(rows), texts, numbers)
+    # A line with under half the usual count of numbers is no sample.
+    counts = (~np.isnan(table.values)).sum(axis=1)
+    is_sample = 2 * counts >= np.median(counts)
+    faults = {c: _fault(table.column(c), bad_cells[c], found, is_sample, numbers) for c, found in bad_rows.items()}
+    return replace(table, faults=faults)
+
+
+def _fault(column: Column, cell: str, rows: list[int], is_sample: Array, lines: Sequence[int]) -> Fault:
+    """Blame the line or the cell. `cell` is in the first of the `rows` in which the column has no number."""
+    row, last = rows[0], int(np.flatnonzero(is_sample)[-1])
+    if is_several_numbers(cell):
+        cure = "separate all entries in one way, not with a mix such as tabs and spaces, and put no space in a number"
+    elif is_sample[row] or not (is_word(cell) or cell == column.name):
+        cure = "correct it" if is_word(cell) else "save bare numbers, with no units, quotes or separators"
+    else:
+        what = "repeats the header" if cell == column.name else f"has text such as {cell!r} in place of a sample"
+        return Fault(f"line {lines[row]} {what}: delete it" + f", or set last_line:{lines[last]}" * (row > last), False)
+    recurs = int(is_sample[rows].sum()) > 1 and not is_several_numbers(cell)
+    return Fault(f"line {lines[row]} has {cell!r}, not a number, in {column}: {cure}", recurs)

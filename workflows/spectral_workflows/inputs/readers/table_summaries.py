@@ -1,0 +1,53 @@
+"""Find the last lines of a table that summarise the others, as a spreadsheet's totals and means do."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from spectral_workflows.inputs.dataset import Array, DataError
+
+_SUMMARY_NAME = re.compile(
+    r"((grand|overall) )?(totals?|sum|count|n|mean|average|avg|median|sd|se|sem|st(d|andard)?[. ]*(dev\w*|err\w*)?"
+    r"|var(iance)?|min(imum)?|max(imum)?|\d\d%)[.:]?",
+    re.IGNORECASE,
+)
+_MOST_LINES = 10
+_ENOUGH_COLUMNS = 32
+# A statistic may be rounded by this share of its column's spread. A sample is hardly ever so near in three columns.
+_ROUNDING = 0.01
+
+
+def summary_warnings(x: Array, texts: Iterable[Sequence[str]], lines: Sequence[int]) -> list[str]:
+    """They are known by their names in a column of `texts`, or by their numbers. Totals are certain, and refused."""
+    if len(x) < 5:
+        return []
+    if x.shape[1] > 1 and np.isfinite(x).all() and np.allclose(x[:-1].sum(axis=0), x[-1], rtol=1e-3, atol=0):
+        raise DataError(f"line {lines[-1]} holds the totals of the others: {_cure(lines, len(x) - 1)}")
+    rows, x = range(max(len(x) - _MOST_LINES, 4), len(x)), x[:, :: 1 + x.shape[1] // _ENOUGH_COLUMNS]
+    texts = list(texts)
+    for row in rows:
+        if any(_named_from(row, cells) for cells in texts) or _is_statistic(x[row], x[:row]):
+            return [
+                f"from line {lines[row]} on, what may summarise the samples is read as samples: {_cure(lines, row)}"
+            ]
+    return []
+
+
+def _cure(lines: Sequence[int], row: int) -> str:
+    return f"set last_line:{lines[row - 1]} to end the samples above it, or last_line:{lines[-1]} to keep every line"
+
+
+def _named_from(row: int, cells: Sequence[str]) -> bool:
+    """A class may be called average too, but then it recurs."""
+    return all(_SUMMARY_NAME.fullmatch(cell) and cells.count(cell) == 1 for cell in cells[row:])
+
+
+def _is_statistic(values: Array, above: Array) -> bool:
+    above = np.ma.masked_invalid(above)
+    spread = np.ma.filled(abs(above - above.mean(axis=0)).mean(axis=0), 0)
+    varies = above.min(axis=0) < above.max(axis=0)
+    if (judged := np.ma.filled(varies, False) & np.isfinite(values)).sum() < 3:
+        return False
+    statistics = above.sum(axis=0), above.mean(axis=0), above.std(axis=0), above.std(axis=0, ddof=1)
+    return any((abs(each - values) <= _ROUNDING * spread)[judged].all() for each in statistics)
