@@ -54,6 +54,7 @@ def test_a_heat_map_averages_seeds_and_holds_other_parameters(store):
         assert not isinstance(axes.collections[0].norm, LogNorm)
     assert (plot.figure.axes[0].get_xlabel(), plot.figure.axes[0].get_ylabel()) == ("depth", "width")
     assert "Held at n = 200" in plot.caption
+    assert "one value of depth and one of width, averaged over seeds. Grey squares" in plot.caption
 
 
 def test_values_over_decades_get_log_colours_and_axes_are_chosen(store):
@@ -85,6 +86,7 @@ def test_a_heat_map_names_a_parameter_that_follows_an_axis(tmp_path):
     rows = [row(results={"w1": gamma}, depth=depth, activation=name, gamma=gamma) for depth, (name, gamma) in grid]
     plot = only_plot(store_of(tmp_path, rows), "heatmap", value="w1", axes=("depth", "activation"))
     assert r"also varying: $\gamma$" in plot.figure.get_suptitle()
+    assert "Grey" not in plot.caption and "averaged" not in plot.caption
 
 
 def test_rows_from_old_and_new_data_are_flagged(tmp_path):

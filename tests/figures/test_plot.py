@@ -93,7 +93,35 @@ def test_the_users_scale_labels_and_lines_stay(store):
 
 def test_a_divergence_leaves_the_panel_and_flattens_nothing(store):
     panel = plot(store, ["activation=tanh", "kernel=ck"], y="peak", x="depth", ax=axes())
-    assert 1.5 < panel.get_ylim()[1] < 10 < panel.lines[0].get_ydata()[1] < np.inf
+    (x, y), top = panel.lines[0].get_data(), panel.get_ylim()[1]
+    assert 1.5 < top < 10 and x[y.argmax()] == 2 and (np.diff(x) > 0).all()
+    # On both sides, it leaves nearer to the infinite value at 2 than to the finite ones at 1 and 4.
+    assert np.sqrt(2) < x[y > top].min() < 2 < x[y > top].max() < np.sqrt(8)
+
+
+def test_only_infinite_values_are_refused_and_one_such_panel_says_so(store):
+    with pytest.raises(UsageError, match="--y peak_predicted: it is infinite at every chosen point"):
+        plot(store, ["depth=2", "kernel=ck"], y="peak_predicted", x="activation", ax=axes())
+    with pytest.raises(UsageError, match="--value peak_predicted: it is infinite at every chosen point"):
+        only_plot(store, "heatmap", ["depth=2"], value="peak_predicted", axes=("seed", "activation"))
+    three = plot(store, "kernel=ck", y="peak_predicted", x="activation", panels="depth", ax=Figure().subplots(3))
+    assert [[text.get_text() for text in panel.texts] for panel in three] == [[], ["no finite value"], []]
+
+
+def test_unnamed_lines_of_two_calls_look_different(store):
+    panel = axes()
+    for kernel in ("ck", "ntk"):
+        plot(store, ["activation=tanh", f"kernel={kernel}"], y="own", x="depth", ax=panel)
+    first, second = panel.lines
+    assert first.get_color() != second.get_color() and first.get_marker() != second.get_marker()
+
+
+def test_an_argument_of_the_wrong_type_is_named(store):
+    good = {"store": store, "filters": ["activation=tanh", "kernel=ck"], "y": "own", "x": "depth", "ax": axes()}
+    bad = {"store": store.frame(), "filters": {"kernel": "ck"}, "y": np.ones(3), "x": ["depth"], "ax": Figure()}
+    for name, value in bad.items():
+        with pytest.raises(UsageError, match=f"^{name}: give"):
+            plot(**(good | {name: value}))
 
 
 @pytest.mark.parametrize(

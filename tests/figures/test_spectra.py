@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from drawn import drawn, only_plot, row, store_of, wishart_arrays
 from spectral_workflows.analysis.outliers import find_outliers
 from spectral_workflows.figures import render
+from spectral_workflows.figures.finish import Look
 
 
 def panel_of(folder, arrays, **options):
@@ -139,3 +140,27 @@ def test_a_column_has_one_kind_of_axis_and_a_shared_input_is_drawn_once(tmp_path
     panels = only_plot(store_of(tmp_path, rows), "spectra").figure.axes
     assert [axes.get_xscale() for axes in panels if axes.get_title() == "CK"] == ["log", "log"]
     assert [axes.get_xscale() for axes in panels if axes.get_title() != "CK"] == ["linear"] * inputs
+
+
+def test_zipped_sizes_are_each_shown_with_their_input_once_and_a_narrow_figure_reflows_or_warns(tmp_path):
+    rows = [
+        row(wishart_arrays(0.5, n), layer=layer, activation=name, n=n, width=2 * n, seed=seed)
+        for name in ("relu", "tanh")
+        for n in (10, 20)
+        for seed in (0, 1)
+        for layer in (0, 2)
+    ]
+    store = store_of(tmp_path, rows)
+    for look, columns, warned in [(Look(), 2, False), (Look(3.3), 1, False), (Look(3.3, 2.4), 2, True)]:
+        plot = only_plot(store, "spectra", look=look)
+        inputs = [axes.get_title() for axes in plot.figure.axes if "input" in axes.get_title()]
+        assert inputs == ["input Gram matrix\nn = 10", "input Gram matrix\nn = 20"] and len(plot.figure.axes) == 6
+        assert "shown at its first seed." in plot.caption
+        assert (plot.figure.axes[0].get_gridspec().ncols, "too small" in plot.caption) == (columns, warned)
+
+
+def test_the_finite_laws_distance_stands_by_the_kernel_and_not_the_setting(tmp_path):
+    results = {"ks": 0.2, "w1": 0.3, "ks_finite": 0.1}
+    store = store_of(tmp_path, [row(wishart_arrays(0.5, 20), results, "ntk", depth=depth) for depth in (1, 2)])
+    heading = only_plot(store, "spectra").figure.axes[0].get_title()
+    assert heading.split("\n")[:2] == ["NTK (finite law: KS 0.1)", "depth = 1"]

@@ -29,7 +29,7 @@ def main(args: argparse.Namespace) -> int:
     from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.figures import flagged
     from spectral_workflows.figures.asked import asked_curves, asked_figure
-    from spectral_workflows.figures.finish import finish
+    from spectral_workflows.figures.finish import crowding, finish
     from spectral_workflows.figures.output import FORMATS, save
     from spectral_workflows.figures.style import Plot, styled
 
@@ -46,8 +46,9 @@ def main(args: argparse.Namespace) -> int:
                 axes.set(**({f"{axis}lim": limits} if limits else {}))
         plot = flagged(Plot(out.stem, f"{shared}. {curves.caption}".lstrip(". "), figure), view.stale)
         finish(figure, look, own_keys)
+        warning = crowding(figure)
     save(figure, out, look)
-    print(out, f"  {plot.caption}", sep="\n")
+    print(out, f"  {plot.caption}{warning}", sep="\n")
     if view.failed:
         print(f"Failed cells are left out: {view.failed}. `kernel-spectra status` gives their errors.", file=sys.stderr)
     return 0

@@ -23,7 +23,7 @@ from spectral_workflows.figures import (
     spectra,
     training,
 )
-from spectral_workflows.figures.finish import finish
+from spectral_workflows.figures.finish import crowding, finish
 from spectral_workflows.figures.output import render, save
 from spectral_workflows.figures.selection import Selection
 from spectral_workflows.figures.style import Plot, styled
@@ -69,9 +69,12 @@ def build_figures(
         if part.rows.empty:
             continue
         with styled(look.style, pgf=pgf) as own_keys:
-            plots = [flagged(plot, view.stale, selection) for plot in KINDS[kind](part)]
-            for plot in plots:
-                finish(plot.figure, look, own_keys)
+            width, height = look.size(own_keys)
+            part = replace(part, options=replace(view.options, look=replace(look, width=width, height=height)))
+            plots = []
+            for name, caption, figure in (flagged(plot, view.stale, selection) for plot in KINDS[kind](part)):
+                finish(figure, look, own_keys)
+                plots.append(Plot(name, caption + (crowding(figure) if width else ""), figure))
         yield from plots
 
 

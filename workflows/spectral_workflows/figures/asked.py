@@ -13,15 +13,15 @@ from spectral_workflows.analysis.reader import Store
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures.curves import Curves, curves_of
 from spectral_workflows.figures.draw_curves import curve_figure
+from spectral_workflows.figures.finish import PANEL_SHAPE, fitting_columns
 from spectral_workflows.figures.names import describe, is_set, value_text
-from spectral_workflows.figures.points import ROUTES, Points, check_value, points_of, routes_of
+from spectral_workflows.figures.points import ROUTES, Points, all_infinite, check_value, points_of, routes_of
 from spectral_workflows.figures.view import View, final_rows, view_of
 from spectral_workflows.store.layout import count_name
 
 MOST_LINES, MOST_PANELS = 20, 24
 MOST_NUMBERS = 2_000_000  # Each is a line of a table, with all its parameters.
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.9  # inches, in a paper of two columns
-PANEL_SHAPE = 0.72  # height over width
 LISTED_VALUES = 6
 
 Names = str | Sequence[str]
@@ -57,6 +57,8 @@ def asked_curves(
     if is_axis or not numeric:  # Against a result, each setting is a point of its own.
         _refuse_others(points.where(is_set(points.table[x])) if numeric else points, used)
     curves = curves_of(points, reciprocal + x, by, panels)
+    if not np.isfinite(curves.table[list(ROUTES)]).any(axis=None):
+        raise all_infinite("--y", values)
     for flag, count, most in (("--by", len(curves.lines), MOST_LINES), ("--panels", len(curves.panels), MOST_PANELS)):
         if count > most:
             raise UsageError(f"{flag} gives {count:,} of them, and the most is {most}; choose some with a filter")
@@ -67,8 +69,7 @@ def asked_figure(curves: Curves, width: float | None, height: float | None, **sc
     """One column wide for a single panel, and a page wide for more, in as many columns as suit the size."""
     count = len(curves.panels)
     width = width or (COLUMN_WIDTH if count == 1 else PAGE_WIDTH)
-    fitting = np.sqrt(count * width * PANEL_SHAPE / height) if height else width / 2.2
-    rows = -(-count // int(np.clip(round(fitting) if height else fitting, 1, count)))
+    rows = -(-count // fitting_columns(count, width, height))
     figure = curve_figure(curves, "", None if curves.panels.shape[1] == 2 else -(-count // rows), **scales)
     rows, columns = figure.axes[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
     figure.set_size_inches(width, 0.4 + rows * (width / columns * PANEL_SHAPE - 0.1))

@@ -82,7 +82,13 @@ def curves_of(points: Points, x: str, by: Sequence[str], panels: Sequence[str]) 
     if infinite := int(np.isinf(means["simulated"]).sum()):
         notes.append(f"{infinite:,} infinite means have no point.")
     if np.isposinf(means["predicted"]).any():
-        notes.append("A line leaves the panel where the theory is infinite, and the axis ignores the point there.")
+        shown = "a line leaves the panel towards it, only as a guide" if is_axis and not is_text else "it has no dash"
+        notes.append(f"Where the theory is infinite, {shown}, and the axis ignores the point there.")
+    if infinite := int(np.isneginf(means["predicted"]).sum()):
+        notes.append(f"{infinite:,} values of the theory are minus infinity, and are left out.")
+    finite = np.isfinite(means[["predicted", "simulated"]]).any(axis=1).groupby(means["line"]).any()
+    if by and not finite.all():
+        notes.append(f"No value is finite for {'; '.join(np.array(name_each(lines))[finite.index[~finite]])}.")
     y_labels = [
         ", ".join(label(re.sub("_(predicted|simulated)$", "", value)) for value in values.unique())
         for _, values in table.groupby("panel")["value"]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
@@ -20,6 +21,7 @@ MOST_MARKERS = 60  # on a curve; a longer one is a line in a band
 MOST_OWN_TICKS = 7
 LOG_RANGE = 10.0
 _HEADROOM = 3.0  # Where the theory diverges, the axis ends at this multiple of the largest other value.
+_RISES = np.geomspace(1, 1000, 60)[1:]  # of a line on its way to an infinite value
 
 
 def curve_figure(
@@ -69,14 +71,19 @@ def draw_curves(
     if xscale != "keep":
         xscale = "linear" if curves.x_names else _x_scale(table["x"].unique(), xscale)
     headings = curves.headings
-    first_style = len(legend_entries(*axes).keys() - {PREDICTED, SIMULATED})
+    colours = {to_rgb(line.get_color()) for panel in axes for line in panel.lines if len(line.get_xydata())}
+    first_style = max(len(colours), len(legend_entries(*axes).keys() - {PREDICTED, SIMULATED}))
     for number, panel in enumerate(axes):
+        if not (panel.has_data() or _settled_values(table[table["panel"] == number]).size):
+            panel.text(0.5, 0.5, "no finite value", ha="center", va="center", transform=panel.transAxes)
+        log_x = (panel.get_xscale() if xscale == "keep" else xscale) != "linear"
         for line, curve in table[table["panel"] == number].groupby("line"):
             if curves.x_names:  # side by side, since many share each place
                 curve = curve.assign(x=curve["x"] + 0.6 * ((line + 0.5) / len(curves.lines) - 0.5))
             name = literal(", ".join(filter(None, [label, curves.lines[line]])), 2.6, rcParams["legend.fontsize"])
             joined = curves.joined and not curves.x_names
-            _draw_curve(panel, curve, name, line_style(first_style + line), joined, joined and join and not has_theory)
+            style = line_style(first_style + line)
+            _draw_curve(panel, curve, name, style, joined, joined and join and not has_theory, log_x)
         panel.set_xlabel(panel.get_xlabel() or literal(curves.x_label))
         panel.set_ylabel(panel.get_ylabel() or literal(curves.y_labels[number]))
         if headings[number] and not panel.get_title():
@@ -93,18 +100,16 @@ def draw_curves(
 
 
 def _draw_curve(
-    axes: Axes, curve: pd.DataFrame, name: str, style: dict[str, Any], join_theory: bool, join_points: bool
+    axes: Axes, curve: pd.DataFrame, name: str, style: dict[str, Any], join_theory: bool, join_points: bool, log_x: bool
 ) -> None:
     """One artist has the name, and shows the legend both the dashes and the marker."""
     points, style = curve[np.isfinite(curve["simulated"])], {"fillstyle": "none"} | style
     if has_theory := curve["predicted"].notna().any():
-        finite = np.isfinite(curve["predicted"].to_numpy())
-        drawn = np.pad(curve["predicted"].notna().to_numpy(), 1)
-        alone = finite & ~(join_theory & (drawn[:-2] | drawn[2:]))
+        theory = curve["predicted"].to_numpy(float)
+        drawn = np.pad(theory > -np.inf, 1)
+        alone = np.isfinite(theory) & ~(join_theory & (drawn[:-2] | drawn[2:]))
         own: dict[str, Any] = {"marker": style["marker"] if len(points) else "", "markevery": [], "label": name}
-        # Infinity would leave a gap, where a huge value leaves the panel.
-        theory = curve["predicted"].replace(np.inf, 1e12 * curve["predicted"][finite].abs().max())
-        axes.plot(curve["x"], theory.where(~alone), **(style | own))
+        axes.plot(*_towards_poles(curve["x"].to_numpy(float), np.where(alone, np.nan, theory), log_x), **(style | own))
         if alone.any():
             dash = {"marker": "_", "linestyle": "", "markersize": 2.5 * rcParams["lines.markersize"]}
             axes.plot(
@@ -121,6 +126,27 @@ def _draw_curve(
         axes.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.25, linewidth=0)
     elif error.notna().any():
         axes.errorbar(x, mean, error, fmt="none", ecolor=style["color"], elinewidth=rcParams["lines.markeredgewidth"])
+
+
+def _towards_poles(x: Any, y: Any, log_x: bool) -> tuple[Any, Any]:
+    """The line, with a hyperbola from each infinite value's neighbours that has its pole at that value's x.
+
+    Infinity itself would leave a gap, and a straight line to a huge value would rise at the neighbour's x.
+    """
+    if not np.isfinite(y).any():
+        return x, y
+    largest = np.abs(y[np.isfinite(y)]).max() or 1.0
+    pieces = list(np.column_stack([x, np.where(np.isposinf(y), 1e12 * largest, y)]))
+    for pole in np.flatnonzero(np.isposinf(y)):
+        for near in (pole - 1, pole + 1):
+            if 0 <= near < len(y) and np.isfinite(y[near]):
+                if log_x and min(x[pole], x[near]) > 0:
+                    along = x[pole] * (x[near] / x[pole]) ** (1 / _RISES)
+                else:
+                    along = x[pole] + (x[near] - x[pole]) / _RISES
+                rise = np.column_stack([along, y[near] + (abs(y[near]) or largest) * (_RISES - 1)])
+                pieces[pole] = np.vstack([rise, pieces[pole]] if near < pole else [pieces[pole], rise[::-1]])
+    return tuple(np.vstack(pieces).T)
 
 
 def _x_scale(places: Any, wanted: str) -> str:

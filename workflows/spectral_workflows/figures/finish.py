@@ -13,7 +13,10 @@ from spectral_workflows.figures.text import character_inches, font_inches, liter
 
 #: The legend's entries that explain the marks, and so come after those that name the lines.
 PREDICTED, SIMULATED = "theory", "simulation"
+PANEL_SHAPE = 0.72  # height over width
 _LINE_SPACING = 1.25
+# In units of the font's size: the width below which panels are set in fewer columns, and the least readable panel.
+_NARROW_PANEL, _LEAST_PANEL = 16, (12, 8)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,34 @@ class Look:
         if self.width is None and "figure.figsize" in own_keys:
             return rcParams["figure.figsize"][0], rcParams["figure.figsize"][1]
         return self.width, self.height
+
+    def columns(self, usual: int, count: int) -> int:
+        """How many of `count` panels stand side by side: the usual number, unless the width is too small for it."""
+        if self.width is None or self.width / usual >= _NARROW_PANEL * font_inches("medium"):
+            return usual
+        return min(usual, fitting_columns(count, self.width, self.height))
+
+
+def fitting_columns(count: int, width: float, height: float | None) -> int:
+    """The number of columns that suits so many panels, in a figure of this size in inches."""
+    fitting = round((count * width * PANEL_SHAPE / height) ** 0.5) if height else int(width / 2.2)
+    return min(max(fitting, 1), count)
+
+
+def crowding(figure: Figure) -> str:
+    """A warning for the caption, if a finished figure is too small for its panels."""
+    panels = [axes for axes in figure.axes if axes.get_label() != "<colorbar>" and not axes.images]
+    if len(panels) < 2 or (grid := panels[0].get_gridspec()) is None:
+        return ""
+    width, height = figure.get_size_inches() / (grid.ncols, grid.nrows)
+    heading = max(shown_length(axes.get_title(rcParams["axes.titlelocation"])) for axes in panels)
+    least_width, least_height = (ems * font_inches("medium") for ems in _LEAST_PANEL)
+    if width >= max(least_width, heading * character_inches(rcParams["axes.titlesize"])) and height >= least_height:
+        return ""
+    return (
+        f" Warning: the size leaves each of the {len(panels)} panels {width:.2g} x {height:.2g} inches, which is too "
+        "small for their text; give a larger --size, or choose fewer panels with filters."
+    )
 
 
 def finish(figure: Figure, look: Look, own_keys: Collection[str] = ()) -> None:

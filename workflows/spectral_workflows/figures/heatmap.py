@@ -13,7 +13,7 @@ from matplotlib.colors import LogNorm, Normalize
 from spectral_workflows.analysis.summary import varying
 from spectral_workflows.errors import UsageError
 from spectral_workflows.figures.names import KERNEL_NAMES, describe, is_set, label, name_each, value_text
-from spectral_workflows.figures.points import Points, check_value, points_of, routes_of
+from spectral_workflows.figures.points import Points, all_infinite, check_value, points_of, routes_of
 from spectral_workflows.figures.standard_curves import title_of
 from spectral_workflows.figures.style import Plot, panels, plain_log_ticks
 from spectral_workflows.figures.text import font_inches, literal
@@ -48,6 +48,10 @@ def heatmap(view: View) -> Iterator[Plot]:
     if not (view.options.value or view.options.axes) and len(rows.drop_duplicates(names[:2])) < 4:
         return  # a few paired cells, not a grid
     rows, note = _hold_the_rest(rows, names, list(dict.fromkeys([*free, "layer", "epoch"])))
+    if not np.isfinite(rows["number"]).any():
+        if view.options.value or view.options.axes:
+            raise all_infinite("--value", [value])
+        return
     x, y, *third = names
     groups = _panels(rows, third)
     if len(groups) > MOST_PANELS:
@@ -59,9 +63,10 @@ def heatmap(view: View) -> Iterator[Plot]:
         group.groupby([y, x], dropna=False)["number"].mean().unstack().reindex(index=levels[y], columns=levels[x])
         for _, group in groups
     ]
-    norm = _colour_scale(np.concatenate([table.to_numpy(float).ravel() for table in tables]), view.options.scale)
+    means = np.concatenate([table.to_numpy(float).ravel() for table in tables])
+    norm = _colour_scale(means, view.options.scale)
     value_name = label(value)
-    columns = _columns(len(groups), rows["kernel"].nunique())
+    columns = view.options.look.columns(_columns(len(groups), rows["kernel"].nunique()), len(groups))
     # A parameter that changes along with an axis, as in a zipped grid, would otherwise pass for that axis's effect.
     tied = ", ".join(map(label, view.varying(rows, besides=(*names, "seed"))))
     title = title_of(view, value_name + f" (also varying: {tied})" * bool(tied), Points(rows, points.axes))
@@ -86,7 +91,9 @@ def heatmap(view: View) -> Iterator[Plot]:
     bar.solids.set(rasterized=False, edgecolor="face")
     if isinstance(norm, LogNorm):
         plain_log_ticks(bar.ax.yaxis)
-    caption = f"{value_name} over {label(x)} and {label(y)}, averaged over seeds. Grey cells have no finite value."
+    caption = f"Each square shows {value_name} for one value of {label(x)} and one of {label(y)}"
+    caption += ", averaged over seeds." if rows["seed"].nunique() > 1 and "seed" not in names else "."
+    caption += " Grey squares have no finite value." * (not np.isfinite(means).all())
     yield Plot(f"heatmap-{value}", caption + note, figure)
 
 

@@ -21,7 +21,8 @@ def inner_products(view: View) -> Iterator[Plot]:
     cells, note = view.choose_cells(rows, MOST_SETTINGS)
     shown = pd.concat(cells)
     title = view.title("Pairwise inner products of the samples", shown, view.network_parameters)
-    figure, axes = wrapped_panels(len(shown), 3, title, size=(3.4, 2.4), sharex=True)
+    per_row = view.options.look.columns(min(len(shown), 3), len(shown))
+    figure, axes = wrapped_panels(len(shown), per_row, title, size=(3.4, 2.4), sharex=True)
     for panel, (row, stored) in zip(axes, shown.iterrows(), strict=True):
         edges, counts = view.array(row, "inner_product_edges"), view.array(row, "inner_product_counts")
         panel.stairs(counts / counts.sum() / np.diff(edges), edges, **BARS)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,18 @@ def plot(
         `ax`. If that was None: the new axes, or an array of them if there are several panels.
 
     Raises:
-        UsageError: If a name is unknown, no row has the value, or the rows differ in more than the seed at a point.
+        UsageError: If a name is unknown, no row has a finite value, or the rows differ in more than the seed at a
+            point.
     """
+    if not isinstance(store, Store | str | os.PathLike):
+        raise UsageError(
+            f"store: give a store or its location, not {type(store).__name__}; choose rows with filters, as in "
+            "plot(store, ['kernel=ntk'], ...)"
+        )
+    if not isinstance(x, str):
+        raise UsageError(f"x: give the name of one axis, such as 'depth', not {type(x).__name__}")
+    filters = _texts("filters", filters)
+    y, by, panels = (",".join(_texts(name, given)) for name, given in {"y": y, "by": by, "panels": panels}.items())
     for name, scale in {"xscale": xscale, "yscale": yscale}.items():
         checks.one_of(name, scale, _SCALES)
     view, curves, _ = asked_curves(store if isinstance(store, Store) else open_store(store), filters, y, x, by, panels)
@@ -70,6 +80,7 @@ def plot(
         raise UsageError(
             f"ax: give one axes for each panel; there are {len(curves.panels)} panels, and {len(axes)} axes"
         )
+    _check_axes(*axes)
     if xscale == "auto" and any(each.has_data() or each.get_xscale() != "linear" for each in axes):
         xscale = "keep"
     if yscale == "auto" and any(each.has_data() or each.get_yscale() != "linear" for each in axes):
@@ -120,10 +131,26 @@ def plot_law(
     if spectrum.is_empty:
         raise UsageError("there is nothing to draw: give a law, eigenvalues, or both")
     axes: Axes = _new_axes(1) if ax is None else ax
+    _check_axes(axes)
     draw_spectrum(axes, spectrum, axis_limits([spectrum], scale), histogram_name="eigenvalues")
     if legend:
         _add_legend(axes)
     return axes
+
+
+def _texts(name: str, given: Any) -> list[str]:
+    items = (
+        [] if given is None else list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    if isinstance(given, Mapping) or not all(isinstance(item, str) for item in items):
+        raise UsageError(f"{name}: give a string or a list of strings, as the command takes, not {given!r:.60}")
+    return items
+
+
+def _check_axes(*axes: Any) -> None:
+    for each in axes:
+        if not isinstance(each, Axes):
+            raise UsageError(f"ax: give matplotlib axes, as from pyplot.subplots, not {type(each).__name__}")
 
 
 def _new_axes(count: int) -> Any:

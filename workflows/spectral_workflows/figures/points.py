@@ -120,6 +120,15 @@ def check_value(view: View, flag: str, value: str) -> None:
     raise UsageError(f"{flag} {value}: the chosen rows hold no such number; {hint}choose from {', '.join(names)}")
 
 
+def all_infinite(flag: str, values: Sequence[str]) -> UsageError:
+    """The refusal of a figure that would be empty."""
+    singular = "; a singular kernel, such as a CK with n above the width, has an infinite condition number"
+    return UsageError(
+        f"{flag} {','.join(values)}: it is infinite at every chosen point, so there is nothing to draw"
+        + singular * any("condition_number" in value for value in values)
+    )
+
+
 def _with_any(view: View, rows: pd.DataFrame, stored: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """The rows in which one of the columns is set, or else the arrays' points that meet the filters."""
     store = view.store

@@ -19,7 +19,10 @@ PANEL = (2.9, 2.15)
 def spectrum_grid(
     view: View, subject: str, cells: Sequence[pd.DataFrame], lines: Sequence[dict[int, tuple[int, str]]]
 ) -> Figure:
-    """A line of panels for each cell; a line maps a column to its row and heading. Lone panels fill rows of three."""
+    """A line of panels for each cell; a line maps a column to its row and heading.
+
+    Each input is drawn once. Lone panels fill rows of three, and lines too long for the figure's width are broken up.
+    """
     shown = pd.concat(cells)
     columns = 1 + max(column for line in lines for column in line)
     spectra = {row: view.spectrum(row) for line in lines for row, _ in line.values()}
@@ -28,44 +31,73 @@ def spectrum_grid(
         for column in range(columns)
     ]
     settings = [describe(cell.iloc[0], view.varying(shown)) for cell in cells]
-    if columns == 1:
-        figure, flat = wrapped_panels(len(cells), 3, view.title(subject, shown), size=(3.2, 2.5))
-        for setting, line, panel in zip(settings, lines, flat, strict=True):
-            row, heading = line[0]
-            _draw_row(panel, spectra[row], view.rows.loc[row], f"{heading}\n{setting}".strip(), scales[0])
+    groups = _by_input(view, lines, spectra)
+    shared = len(groups) < len(lines)
+    title, samples = view.title(subject, shown), view.varying(shown, view.network_parameters)
+
+    def draw(panel: Axes, number: int, column: int, setting: str, inches: float = 2.8) -> None:
+        row, heading = lines[number][column]
+        stored = view.rows.loc[row]
+        if shared and stored["layer"] == 0:
+            setting = describe(stored, samples) if len(groups) > 1 else ""
+        panel.set_title(literal(_heading(spectra[row], stored, heading, setting), inches))
+        if spectra[row].is_empty:
+            panel.set_axis_off()
+        else:
+            draw_spectrum(panel, spectra[row], axis_limits([spectra[row]], scales[column]))
+
+    places = [(n, column) for group in groups for n in group for column in sorted(lines[n]) if column or n == group[0]]
+    look = view.options.look
+    per_row = look.columns(columns if columns > 1 else min(len(places), 3), len(places))
+    if columns == 1 or per_row < columns:
+        figure, flat = wrapped_panels(len(places), per_row, title, size=(3.2, 2.5))
+        inches = min(2.8, look.width / per_row - 0.3) if look.width else 2.8
+        for (number, column), panel in zip(places, flat, strict=True):
+            draw(panel, number, column, settings[number], inches)
         return figure
-    figure, axes = panels(len(cells), columns, view.title(subject, shown), PANEL)
-    firsts = [line[0][0] for line in lines if 0 in line and view.rows.at[line[0][0], "layer"] == 0]
-    one_input = len(firsts) == len(lines) > 1 and all(_same(spectra[row], spectra[firsts[0]]) for row in firsts)
-    for number, (setting, line, line_axes) in enumerate(zip(settings, lines, axes, strict=True)):
+    figure, axes = panels(len(cells), columns, title, PANEL)
+    order = [number for group in groups for number in group]
+    for number, line_axes in zip(order, axes, strict=True):
         for column, panel in enumerate(line_axes):
-            if column in line and not (one_input and number and not column):
-                row, heading = line[column]
-                _draw_row(panel, spectra[row], view.rows.loc[row], heading, scales[column])
+            if (number, column) in places:
+                draw(panel, number, column, "")
             else:
                 panel.remove()
-        if own := sorted(line)[one_input:]:
-            name_line(line_axes[own[0]], setting)
-    if one_input:  # It stands beside all the lines, at their height.
-        axes[0, 0].set_subplotspec(axes[0, 0].get_gridspec()[:, 0])
-        axes[0, 0].set_box_aspect(0.6)
+        if own := [column for column in sorted(lines[number]) if column or not shared]:
+            name_line(line_axes[own[0]], settings[number])
+    for group in groups:
+        if len(group) > 1:  # Their input stands beside all these lines, at their height.
+            top = order.index(group[0])
+            axes[top, 0].set_subplotspec(axes[top, 0].get_gridspec()[top : top + len(group), 0])
+            axes[top, 0].set_box_aspect(0.6)
     return figure
+
+
+def _by_input(view: View, lines: Sequence[dict[int, tuple[int, str]]], spectra: dict[int, Spectrum]) -> list[list[int]]:
+    """The lines' numbers, grouped where they start with the very same input."""
+    groups: dict[int, list[int]] = {}
+    inputs = {n: spectra[line[0][0]] for n, line in enumerate(lines) if 0 in line and _is_input(view, line[0][0])}
+    for number in range(len(lines)):
+        alike = (other for other in inputs if number in inputs and _same(inputs[other], inputs[number]))
+        groups.setdefault(next(alike, number), []).append(number)
+    return list(groups.values())
+
+
+def _is_input(view: View, row: int) -> bool:
+    return bool(view.rows.at[row, "layer"] == 0)
 
 
 def _same(one: Spectrum, other: Spectrum) -> bool:
     return all(np.array_equal(mine, vars(other)[name]) for name, mine in vars(one).items())
 
 
-def _draw_row(axes: Axes, spectrum: Spectrum, stored: pd.Series, heading: str, scale: str) -> None:
-    """One stored spectrum, with its distances from the limit in the title."""
+def _heading(spectrum: Spectrum, stored: pd.Series, name: str, setting: str) -> str:
+    """A line each for the matrix, the setting, and the distances from the limit."""
+    fit = ""
     if pd.notna(stored["ks"]) and spectrum.curve_x.size:
         if pd.notna(stored.get("ks_finite")):
-            heading += f" (finite law: KS {stored['ks_finite']:.2g})"
-        heading += f"\nKS {stored['ks']:.2g}, W₁ {stored['w1']:.2g}"
+            name += f" (finite law: KS {stored['ks_finite']:.2g})"
+        fit = f"KS {stored['ks']:.2g}, W₁ {stored['w1']:.2g}"
     elif not spectrum.curve_x.size and not spectrum.atom_masses.size:
-        heading += "\nno limit law is stored"
-    axes.set_title(literal(heading, 2.8))
-    if spectrum.is_empty:
-        axes.set_axis_off()
-    else:
-        draw_spectrum(axes, spectrum, axis_limits([spectrum], scale))
+        fit = "no limit law is stored"
+    return "\n".join(filter(None, [name, setting, fit]))

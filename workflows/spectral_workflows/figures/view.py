@@ -107,7 +107,10 @@ class View:
         names = self.varying(cells, besides=("n", "seed"))
         settings = cells.drop_duplicates(names) if names else cells.iloc[:1]
         chosen = spread_out(settings, names, most)
-        note = "" if len(settings) == len(cells) else " Each setting is shown at its largest n and first seed."
+        alike = cells.groupby(names or np.zeros(len(cells)), dropna=False)
+        picks = {"n": "largest n", "seed": "first seed"}
+        picked = " and ".join(text for name, text in picks.items() if alike[name].nunique().max() > 1)
+        note = f" Each setting is shown at its {picked}." if picked else ""
         return [rows[rows["key"] == key] for key in chosen["key"]], note + selection_note(len(chosen), len(settings))
 
 
