@@ -16,6 +16,9 @@ VALUES = {
         "tanh,relu",
         "mine.f(a=1.0,k=3)",
         "mine.f(k=4)",
+        "mine.g(k=1)",
+        "other.g(k=2)",
+        "mine.h,relu",
     ],
     "activation_slope": [math.nan, 0.01, 0.2],
     "gamma": [1 / 3, 0.3333334, 0.1 + 0.2, 0.3, 4.0, 1e-7, math.nan],
@@ -23,7 +26,7 @@ VALUES = {
     "widths": ["", "100,200", "200,100"],
     "seed": [0, 4, 2**57, 2**57 + 1],
     "normalize": [True, False],
-    "input": ["gaussian", "my data, 4.csv", "Straße.npy"],
+    "input": ["gaussian", "my data, 4.csv", "data/Straße.npy", "a/x.npy", "b/x.npy"],
     "layer": [0, 1, 2],
     "depth": [2, 4],
     "w1": [0.00123456789, 0.00123, 0.4, math.inf, math.nan],
@@ -39,6 +42,7 @@ TEXTS = (
     " | leaky_relu | leaky_relu(slope=0.01) | leaky_relu(slope=2e-1) | {name:leaky_relu,slope:0.2} | mine:f"
     " | mine.f(k=3, a=1) | {function:mine:f,k:4} | mine:f(k=5) | constructor | 100,200 | [[100,200]]"
     " | [[100, 200],[200,100]] | 100 | 4 | "
+    " | f | f(k=4) | g | g(k=2) | h,relu | [[h,relu]] | x.npy | a/x.npy"
     " | my data, 4.csv | gaussian,Straße.npy | STRASSE | no law | ok | ck"
 )
 NUMERIC = ("gamma", "width", "seed", "normalize", "layer", "epoch", "w1", "activation.slope", "grid.depth", "spectrum")

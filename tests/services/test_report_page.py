@@ -1,6 +1,5 @@
 """The report in a real browser."""
 
-import math
 from collections import Counter
 from pathlib import Path
 
@@ -124,10 +123,9 @@ def test_means_over_seeds(page):
     table = page.locator("#means")
     table.get_by_label("Filter activation").fill("relu")
     table.get_by_label("Filter kernel").fill("ck")
-    means, errors = zip(*(map(float, text.split("±")) for text in column(table, "w1")), strict=True)
-    # The store holds w1 = (seed + 1) / n for seeds 0, 1, 2. The page prints four digits, and two of an error.
-    assert means == pytest.approx([2 / n for n in SIZES], rel=5e-4)
-    assert errors == pytest.approx([1 / n / math.sqrt(3) for n in SIZES], rel=5e-2)
+    # The store holds w1 = (seed + 1) / n for seeds 0, 1, 2, so the mean is 2 / n and its error 1 / (n √3).
+    assert SIZES == (50, 200, 1000)
+    assert column(table, "w1") == ["0.040 ± 0.012", "0.0100 ± 0.0029", "0.0020 ± 0.0006"]
 
 
 def test_a_number_alone_is_a_whole_value(page):

@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from services.daemons import program
+from spectral_workflows import open_store
 from spectral_workflows.analysis.paper.numbers import rounded
 from spectral_workflows.errors import UsageError
 from store.rows import row, write
@@ -35,8 +36,8 @@ def sweep(tmp_path_factory):
             seed=seed,
             kernel="ntk",
             condition_number=factor * depth + seed - 1,
-            error_predicted=1 / 3,
-            error_simulated=seed / 100,
+            loss_predicted=1 / 3,
+            loss_simulated=seed / 100,
             w1=1e-7 * (seed + 1),
         )
         for name, factor in ACTIVATIONS.items()
@@ -116,17 +117,56 @@ def test_latex(command, sweep):
         r"\cmidrule(l){2-4}",
         r"activation & $1$ & $2$ & $4$ \\",
         r"\midrule",
-        r"mine.leaky(slope=0.1) & $10.0 \pm 0.6$ & $20.0 \pm 0.6$ & $40.0 \pm 0.6$ \\",
+        r"leaky(slope=0.1) & $10.0 \pm 0.6$ & $20.0 \pm 0.6$ & $40.0 \pm 0.6$ \\",
         r"tanh & $30.0 \pm 0.6$ & -- & $120.0 \pm 0.6$ \\",
     ]
 
 
 def test_a_prediction_stands_beside_its_simulation_with_no_error_of_its_own(command, sweep):
-    arguments = ["activation=tanh", "kernel=ntk", "--group-by=depth", "--columns=error_predicted,error_simulated,w1"]
+    arguments = ["activation=tanh", "kernel=ntk", "--group-by=depth", "--columns=loss,w1", "--sort=loss"]
     text = command("query", sweep, *arguments, "--format=latex").out
-    assert r"\multicolumn{2}{c}{error}" in text
-    assert r"depth & predicted & simulated & W1 \\" in text
+    assert r"\multicolumn{2}{c}{loss}" in text
+    assert r"depth & theory & simulation & W$_1$ / mean \\" in text
     assert r"$8$ & $0.3333$ & $0.010 \pm 0.006$ & $(2.0 \pm 0.6) \times 10^{-7}$ \\" in text
+
+
+def test_latex_shortens_names_as_figures_do_unless_two_would_be_alike(folder, command):
+    write(folder, [row(activation=name, input=f"data/{name}.npy", w1=1.0) for name in ("a.f", "b.f", "a.g")])
+    assert r"a.f & a.f.npy & $1$" in command("query", folder, "--mean", "--columns=w1", "--format=latex").out
+    arguments = ["activation!=b.f", "--group-by=kernel", "--across=activation", "--columns=w1", "--format=latex"]
+    assert r"CK & $1$ & $1$" in (text := command("query", folder, *arguments, "--rename", "g", "G_1").out)
+    assert r"kernel & f & G\_1 \\" in text
+
+
+def test_a_filter_takes_the_short_name_if_it_means_one_thing(folder):
+    names = ["relu", "a.relu", "a.f(k=1)", "a.f(k=2)", "a.g(k=1)", "b.g(k=2)"]
+    write(folder, [row(activation=name, input=f"{name[0]}/{name[2]}.npy") for name in names])
+    store = open_store(folder)
+    for text, places in {
+        "activation=relu": [0],
+        "activation=f": [2, 3],
+        "activation=f(k=2.0),g(k=2)": [3, 5],
+        "activation!=f": [0, 1, 4, 5],
+        "input=f.npy": [2, 3],
+    }.items():
+        assert store.frame(text).activation.tolist() == [names[place] for place in places]
+    for text, message in {"activation=g": "a.g or b.g", "input=g.npy": "a/g.npy or b/g.npy"}.items():
+        with pytest.raises(UsageError, match=f"could be {message}"):
+            store.frame(text)
+
+
+def test_renames_reach_the_headings_and_cells_of_plain_rows(command, sweep):
+    renames = ["--rename", "tanh", "Tanh", "--rename", "w1", "distance"]
+    text = command("query", sweep, "activation=tanh", "--columns=activation,w1", *renames, "--format=json").out
+    assert json.loads(text)[0] == {"activation": "Tanh", "distance": 1e-7}
+
+
+@pytest.mark.parametrize("form", ["latex", "markdown"])
+def test_a_saved_table_keeps_the_warning_of_mixed_data(folder, command, form):
+    write(folder, [row(seed=0, basis="old", w1=1.0), row(seed=1, basis="new", w1=2.0)])
+    lines = command("query", folder, "--mean", f"--format={form}").out.splitlines()
+    (note,) = [line for line in lines if "computed from different data" in line]
+    assert note.startswith("% ") == (form == "latex")
 
 
 def test_rates_have_their_errors(folder, command):
@@ -157,6 +197,7 @@ def test_a_table_too_large_for_a_column_says_so(command, sweep):
         (["--across=n", "--rates"], "a rate spans all n"),
         (["--across=w1", "--columns=w1"], "tells the groups apart"),
         (["--columns=spike,spike_count", "--mean"], "two columns named spike_count"),
+        (["--columns=ks,w1", "--rename", "ks", "w1"], "two columns would be named 'w1'"),
         (["--across=depth", "--sort=depth"], "no column 'depth'"),
     ],
 )
@@ -174,6 +215,7 @@ def test_tables_compile_and_fit_one_column(command, sweep, tmp_path, packages):
         ["kernel=ck", "--across=input", "--columns=w1"],
         ["kernel=ntk", "--across=activation"],
         ["depth=1"],
+        ["kernel=ntk", "--group-by=weight_scale,gamma0", "--columns=loss,w1"],
         ["n=7", "--mean"],
         ["n=7", "--across=depth"],
         ["n=7"],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from spectral_workflows.analysis.coordinates import arrays_by_dimensions, coordinate_of
 from spectral_workflows.analysis.filters import Filters, check_column
-from spectral_workflows.analysis.query import axes_of, explain_no_rows
+from spectral_workflows.analysis.query import axes_of, explain_no_rows, with_both_forms
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.layout import ROWS, count_name
@@ -51,7 +51,7 @@ def is_export(path: Path) -> bool:
 def _with_what_places_them(store: Store, names: Sequence[str]) -> list[str]:
     """The parameters and the status come with any choice, and an array with the points that it runs along."""
     chosen, layout = [*axes_of(store), "status"], store.snapshot.layout
-    for name in names:
+    for name in with_both_forms(store, names):
         if name == ROWS:
             continue
         name = coordinate_of(layout, name) or name

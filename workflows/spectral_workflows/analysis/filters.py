@@ -12,12 +12,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.activation_names import NUMBER, UNWRITTEN, WITH_PARAMETERS, meaning
+from spectral_workflows.analysis.names import LEFT_OUT, short_name
 from spectral_workflows.errors import UsageError
 
 _OPERATOR = "==|!=|<=|>=|=|<|>|~"
 _FILTER = re.compile(rf"\s*([A-Za-z][\w.-]*)\s*({_OPERATOR})\s*(.*?)\s*", re.DOTALL)
 _PREFIXED = r"^(activation|input|train)\."
 _ENTRY = r"\{(?=.*\b(?:name|function):\s*([\w.:]+)).*\}"
+_PARAMETERS = r"\([^()]*\)"
 _LISTS = ("widths", "gammas", "actual_widths")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _WORDS = {"true": 1, "false": 0}
@@ -32,9 +34,11 @@ GRAMMAR = {
     "filter": _FILTER.pattern,
     "prefixed": _PREFIXED,
     "entry": _ENTRY,
+    "parameters": _PARAMETERS,
     "number": NUMBER,
     "withParameters": WITH_PARAMETERS,
     "unwritten": UNWRITTEN,
+    "leftOut": LEFT_OUT,
     "lists": _LISTS,
     "words": _WORDS,
     "typedTolerance": TYPED_TOLERANCE,
@@ -66,11 +70,23 @@ class Filter:
         stored = [_plain(text) for text in texts]
         # As in a grid, the outer list gives alternatives: a per-layer list is [[100,200]].
         wanted = {_plain(part) for part in _alternatives(self.value)}
-        if self.column == "activation":
-            wanted |= {text for name in wanted for text in _activations_named(name, stored)}
-        if not wanted.intersection(stored) or self.column in _LISTS:
-            wanted.add(_plain(self.value))
-        return [text in wanted for text in stored]
+        found = {text for name in wanted for text in self._named(name, stored)}
+        if not found or self.column in _LISTS:
+            found.update(self._named(_plain(self.value), stored))
+        return [text in found for text in stored]
+
+    def _named(self, name: str, stored: Sequence[str]) -> list[str]:
+        """The stored texts that a name stands for. Failing any, it may be a short name, as figures show them."""
+        spells = _activations_named if self.column == "activation" else _texts_named
+        if (found := spells(name, stored)) or self.column not in LEFT_OUT:
+            return found
+        short = [short_name(self.column, text) for text in stored]
+        meant = set(spells(name, short))
+        candidates = [text for text, shown in zip(stored, short, strict=True) if shown in meant]
+        owners = {re.sub(_PARAMETERS, "", text) if self.column == "activation" else text for text in candidates}
+        if len(owners) > 1:
+            raise UsageError(f"filter {self}: {name} could be {' or '.join(sorted(owners))}; give the full name")
+        return candidates
 
     def _among_numbers(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
         if self.operator == "~":
@@ -131,6 +147,10 @@ def _equal(numbers: NDArray[Any], typed: float) -> NDArray[np.bool_]:
     near = numbers[np.isclose(numbers, typed, rtol=TYPED_TOLERANCE, atol=0)]
     meant = near[np.argmin(np.abs(near - typed))] if len(near) > 1 else next(iter(near), typed)
     return np.asarray(np.isclose(numbers, meant, rtol=ROUND_OFF, atol=0, equal_nan=True))
+
+
+def _texts_named(name: str, stored: Sequence[str]) -> list[str]:
+    return [name] if name in stored else []
 
 
 def _activations_named(name: str, stored: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from spectral_workflows.analysis.across import COUNTERS
 from spectral_workflows.analysis.filters import Filters, parse_filters
+from spectral_workflows.analysis.names import ROUTE_NAMES
 from spectral_workflows.analysis.pooling import pool_copies, with_copies
 from spectral_workflows.analysis.rates import at_fixed_ratio, group_rates
 from spectral_workflows.analysis.reader import Store
@@ -26,6 +27,16 @@ ALWAYS_SHOWN = ("activation", "depth", "input", "n", "seed", "kernel", "layer")
 LISTED_VALUES = 8
 # These give too many columns to show unasked.
 OUR_MEASURES = ("outliers", "inner_products", "images")
+
+
+def with_both_forms(store: Store, names: Sequence[str]) -> list[str]:
+    """A name that is not stored itself, such as `test_error`, stands for its predicted and simulated forms."""
+    stored, columns = {*store.columns, *store.arrays}, []
+    for name in names:
+        result, at, place = name.partition("@")
+        forms = [f"{form}{at}{place}" for route in ROUTE_NAMES if (form := f"{result}_{route}") in stored]
+        columns += forms if forms and result not in stored else [name]
+    return columns
 
 
 def list_rows(store: Store, filters: Filters, columns: Sequence[str] | None, sort: Sequence[str] = ()) -> pd.DataFrame:

@@ -2,6 +2,8 @@
 
 import argparse
 import sys
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from spectral_workflows.errors import UsageError
@@ -40,12 +42,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--descending", action="store_true", help="sort from the largest down")
     parser.add_argument("--limit", type=int, metavar="N", help=f"print N rows, or 0 for all (a table: {TABLE_LIMIT})")
     parser.add_argument("--format", choices=("table", "csv", "json", "latex", "markdown"), default="table")
+    parser.add_argument(
+        "--rename",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="replace a text wherever it shows",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
     from spectral_workflows.analysis.across import sorting_columns, spread
     from spectral_workflows.analysis.filters import column_named
-    from spectral_workflows.analysis.query import explain_no_rows, list_rows, summarise
+    from spectral_workflows.analysis.query import explain_no_rows, list_rows, summarise, with_both_forms
     from spectral_workflows.analysis.reader import open_store
     from spectral_workflows.commands.output import WRITERS
 
@@ -55,6 +65,7 @@ def main(args: argparse.Namespace) -> int:
     if args.descending and not args.sort:
         raise UsageError("--descending needs --sort, such as --sort w1")
     store, across = open_store(args.store), args.across and column_named(args.across)
+    args.columns, args.sort = args.columns and with_both_forms(store, args.columns), with_both_forms(store, args.sort)
     if summary := bool(args.mean or args.rates or args.group_by or args.across):
         rows, remarks = summarise(store, args.filters, args.columns, args.group_by, rates=args.rates, across=across)
     else:
@@ -70,18 +81,38 @@ def main(args: argparse.Namespace) -> int:
         rows = rows.head(limit)
 
     if args.format in WRITERS and not (across and args.format == "table"):
-        WRITERS[args.format](rows, sys.stdout)
+        WRITERS[args.format](_with_renames(rows, args.rename), sys.stdout)
     else:
-        remarks += _write_rounded(rows, store, args, summary=summary)
+        remarks += _write_rounded(rows, store, args, remarks, summary=summary)
     for remark in remarks:
         print(remark, file=sys.stderr)
     return 0
 
 
-def _write_rounded(rows: "pd.DataFrame", store: "Store", args: argparse.Namespace, *, summary: bool) -> list[str]:
+def _renamed(text: str, renames: list[list[str]]) -> str:
+    for old, new in renames:
+        text = text.replace(old, new) if old else text
+    return text
+
+
+def _with_renames(rows: "pd.DataFrame", renames: list[list[str]]) -> "pd.DataFrame":
+    if not renames:
+        return rows
+    change = partial(_renamed, renames=renames)
+    rows = rows.assign(**{name: rows[name].map(change) for name in rows if rows[name].dtype.kind == "O"})
+    rows = rows.rename(columns=change)
+    if len(twice := rows.columns[rows.columns.duplicated()]):
+        raise UsageError(f"--rename: two columns would be named {twice[0]!r}")
+    return rows
+
+
+def _write_rounded(
+    rows: "pd.DataFrame", store: "Store", args: argparse.Namespace, remarks: list[str], *, summary: bool
+) -> list[str]:
+    """Returns advice on the table's size."""
     from spectral_workflows.analysis.across import labels_of
     from spectral_workflows.analysis.paper.latex import to_latex
-    from spectral_workflows.analysis.paper.layout import lay_out
+    from spectral_workflows.analysis.paper.layout import FigureWording, Wording, lay_out
     from spectral_workflows.analysis.paper.markdown import to_markdown
     from spectral_workflows.analysis.paper.plain import to_text, width_of
     from spectral_workflows.analysis.query import axes_of
@@ -93,13 +124,16 @@ def _write_rounded(rows: "pd.DataFrame", store: "Store", args: argparse.Namespac
         rows = rows if "spectrum" in named else rows.drop(columns="spectrum", errors="ignore")
         places = [*axes_of(store), "status"]
         labels = [name for name in rows if name in places or store.dimensions_of(name) == (name,)]
-    table = lay_out(rows, labels, named, averaged)
+    table = lay_out(rows, labels, named, averaged, FigureWording() if args.format == "latex" else Wording())
+    table = table.reworded(partial(_renamed, renames=args.rename))
+    if args.format != "table":  # A file travels without what was said on standard error.
+        table = replace(table, notes=[*table.notes, *(f"Note: {remark}." for remark in remarks)])
     sys.stdout.write({"latex": to_latex, "markdown": to_markdown, "table": to_text}[args.format](table))
-    remarks = {
+    advice = {
         "the table is wide, and will be hard to read in one column; use fewer --columns, filters or a table*": (
             width_of(table) > COLUMN_CHARACTERS
         ),
         f"a table of {len(rows)} lines may not fit on a page; use filters, --mean or --across": len(rows)
         > COLUMN_LINES,
     }
-    return [remark for remark, applies in remarks.items() if applies and args.format == "latex"]
+    return [remark for remark, applies in advice.items() if applies and args.format == "latex"]

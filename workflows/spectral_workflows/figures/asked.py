@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from spectral_workflows.analysis.filters import Filters, check_column, parse_filters
+from spectral_workflows.analysis.names import describe, is_set, value_text
 from spectral_workflows.analysis.pooling import with_copies
 from spectral_workflows.analysis.query import explain_no_rows
 from spectral_workflows.analysis.reader import Store
@@ -14,7 +15,6 @@ from spectral_workflows.errors import UsageError
 from spectral_workflows.figures.curves import Curves, curves_of
 from spectral_workflows.figures.draw_curves import curve_figure
 from spectral_workflows.figures.finish import PANEL_SHAPE, fitting_columns
-from spectral_workflows.figures.names import describe, is_set, value_text
 from spectral_workflows.figures.points import ROUTES, Points, all_infinite, check_value, points_of, routes_of
 from spectral_workflows.figures.view import View, final_rows, view_of
 from spectral_workflows.store.layout import count_name

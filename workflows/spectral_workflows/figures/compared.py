@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from spectral_workflows.figures.names import KERNEL_NAMES
+from spectral_workflows.analysis.names import KERNEL_NAMES
 from spectral_workflows.figures.spectrum import axis_limits, draw_spectrum
 from spectral_workflows.figures.style import Plot, panels
 from spectral_workflows.figures.text import literal

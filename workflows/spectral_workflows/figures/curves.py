@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from spectral_workflows.figures.names import is_set, label, name_each
+from spectral_workflows.analysis.names import is_set, label, name_each
 from spectral_workflows.figures.points import Points
 
 

@@ -9,10 +9,11 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from spectral_workflows.analysis.names import ROUTE_NAMES
 from spectral_workflows.figures.text import character_inches, font_inches, literal, shown_length, with_math
 
 #: The legend's entries that explain the marks, and so come after those that name the lines.
-PREDICTED, SIMULATED = "theory", "simulation"
+PREDICTED, SIMULATED = ROUTE_NAMES.values()
 PANEL_SHAPE = 0.72  # height over width
 _LINE_SPACING = 1.25
 # In units of the font's size: the width below which panels are set in fewer columns, and the least readable panel.

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.colors import LogNorm, Normalize
 
+from spectral_workflows.analysis.names import KERNEL_NAMES, describe, is_set, label, name_each, value_text
 from spectral_workflows.analysis.summary import varying
 from spectral_workflows.errors import UsageError
-from spectral_workflows.figures.names import KERNEL_NAMES, describe, is_set, label, name_each, value_text
 from spectral_workflows.figures.points import Points, all_infinite, check_value, points_of, routes_of
 from spectral_workflows.figures.standard_curves import title_of
 from spectral_workflows.figures.style import Plot, panels, plain_log_ticks

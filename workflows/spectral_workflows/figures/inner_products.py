@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from spectral_workflows.figures.names import describe
+from spectral_workflows.analysis.names import describe
 from spectral_workflows.figures.spectrum import BARS
 from spectral_workflows.figures.style import Plot, wrapped_panels
 from spectral_workflows.figures.text import literal

@@ -10,10 +10,10 @@ import pandas as pd
 
 from spectral_workflows.activation_names import join_name, split_name
 from spectral_workflows.analysis.coordinates import lines_of
+from spectral_workflows.analysis.names import is_set
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import owner_of, varying
 from spectral_workflows.errors import UsageError
-from spectral_workflows.figures.names import is_set
 from spectral_workflows.figures.view import View, final_rows
 
 ROUTES = ("predicted", "simulated")

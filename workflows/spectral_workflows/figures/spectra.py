@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from spectral_workflows.figures.names import KERNEL_NAMES
+from spectral_workflows.analysis.names import KERNEL_NAMES
 from spectral_workflows.figures.spectrum_grid import spectrum_grid
 from spectral_workflows.figures.style import Plot
 from spectral_workflows.figures.view import View, final_rows, kernels_of

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spectral_workflows.figures.names import describe
+from spectral_workflows.analysis.names import describe
 from spectral_workflows.figures.spectrum import Spectrum, axis_limits, draw_spectrum, shared_scale
 from spectral_workflows.figures.style import name_line, panels, wrapped_panels
 from spectral_workflows.figures.text import literal

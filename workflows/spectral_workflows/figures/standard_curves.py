@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from spectral_workflows.analysis.names import describe
 from spectral_workflows.figures.curves import Curves, curves_of
-from spectral_workflows.figures.names import describe
 from spectral_workflows.figures.points import Points, points_of, routes_of
 from spectral_workflows.figures.view import View, selection_note, spread_out
 

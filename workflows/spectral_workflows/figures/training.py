@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from spectral_workflows.figures.names import KERNEL_NAMES, describe
+from spectral_workflows.analysis.names import KERNEL_NAMES, describe
 from spectral_workflows.figures.spectrum import axis_limits, draw_spectrum
 from spectral_workflows.figures.spectrum_grid import PANEL
 from spectral_workflows.figures.style import Plot, ink, line_style, name_line, panels, plain_log_ticks

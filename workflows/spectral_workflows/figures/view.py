@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.analysis.filters import Filter, Filters, parse_filters
+from spectral_workflows.analysis.names import KERNEL_NAMES, describe, is_set, with_short_names
 from spectral_workflows.analysis.pooling import pool_copies
 from spectral_workflows.analysis.reader import Store
 from spectral_workflows.analysis.summary import owner_of, stale_warning
 from spectral_workflows.figures.finish import Look
-from spectral_workflows.figures.names import KERNEL_NAMES, describe, is_set, with_short_names
 from spectral_workflows.figures.spectrum import Spectrum
 
 # A title leaves these out while they have their usual value, as it does any parameter at its default.

@@ -36,10 +36,27 @@ function amongTexts(filter, { name, stored: texts }) {
   const folded = (text) => text.toUpperCase().toLowerCase();
   if (filter.operator === "~") return texts.map((text) => folded(text).includes(folded(filter.value)));
   const stored = texts.map(plain);
-  const typed = alternatives(filter.value).map(plain);
-  const wanted = new Set([...typed, ...(name === "activation" ? typed.flatMap((each) => named(each, stored)) : [])]);
-  if (!stored.some((text) => wanted.has(text)) || GRAMMAR.lists.includes(name)) wanted.add(plain(filter.value));
+  const found = alternatives(filter.value).flatMap((part) => named(filter, plain(part), stored));
+  if (!found.length || GRAMMAR.lists.includes(name)) found.push(...named(filter, plain(filter.value), stored));
+  const wanted = new Set(found);
   return stored.map((text) => wanted.has(text));
+}
+
+// The stored texts that a name stands for. Failing any, it may be a short name, as figures show them.
+function named(filter, name, stored) {
+  const isActivation = filter.column === "activation";
+  const spells = (texts) => (isActivation ? activationsNamed(name, texts) : texts.filter((text) => text === name));
+  const found = spells(stored);
+  if (found.length || !Object.hasOwn(GRAMMAR.leftOut, filter.column)) return found;
+  const without = (pattern, text) => text.replace(new RegExp(pattern, "g"), "");
+  const short = stored.map((text) => without(GRAMMAR.leftOut[filter.column], text));
+  const meant = new Set(spells(short));
+  const candidates = stored.filter((_, place) => meant.has(short[place]));
+  const owners = [...new Set(candidates.map((text) => (isActivation ? without(GRAMMAR.parameters, text) : text)))].sort();
+  if (owners.length > 1) {
+    throw new FilterError(`${filterText(filter)}: ${name} could be ${owners.join(" or ")}; give the full name`);
+  }
+  return candidates;
 }
 
 function amongNumbers(filter, column) {
@@ -84,7 +101,7 @@ function equal({ kind, stored }, typed) {
 }
 
 // The stored activations that a name spells another way; or else those that add parameters to it.
-function named(name, stored) {
+function activationsNamed(name, stored) {
   const entry = fullMatch(GRAMMAR.entry, name);
   if (entry) {
     const settings = [...name.matchAll(new RegExp(String.raw`(\w+):\s*(${GRAMMAR.number})\s*[,}]`, "g"))];

@@ -2,7 +2,7 @@
 
 const PAGE_ROWS = 25;
 const LISTED_VALUES = 8;
-const SHOWN_DIGITS = { setting: 6, result: 4, error: 2 };
+const SHOWN_DIGITS = { setting: 6, result: 4 };
 const collator = new Intl.Collator("en", { numeric: true });
 // As a shell would split a line, except that spaces may follow a comma or stand round an operator.
 const WORD = new RegExp(String.raw`(?:'[^']*'|"[^"]*"|,\s*|\s+(?:${GRAMMAR.operator})\s*|\S)+`, "g");
@@ -13,19 +13,17 @@ function readColumn(column) {
 }
 
 // A value that doesn't apply is blank.
-function shown(column, value, role = column.role) {
+function shown(column, value) {
   if (column.kind === "b") return String(value === 1n);
   if (column.kind !== "f") return value === -1n ? "" : String(value);
   if (!Number.isFinite(value)) return Number.isNaN(value) ? "" : String(value).replace("Infinity", "inf");
-  const rounded = Number(value.toPrecision(SHOWN_DIGITS[role] ?? SHOWN_DIGITS.setting));
+  const rounded = Number(value.toPrecision(SHOWN_DIGITS[column.role] ?? SHOWN_DIGITS.setting));
   return rounded && (Math.abs(rounded) < 1e-4 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : String(rounded);
 }
 
-// A mean has its standard error, unless that is round-off: a limit law is the same for every seed.
-function cellText(column, errors, row) {
-  const [value, error] = [column, errors].map((each) => each?.stored[each.code(row)]);
-  const spread = errors && error > 1e-12 * Math.abs(value) ? ` ± ${shown(errors, error, "error")}` : "";
-  return shown(column, value) + spread;
+// A mean that has a standard error comes ready written.
+function cellText(column, row) {
+  return column.texts?.[row] || shown(column, column.stored[column.code(row)]);
 }
 
 // Blanks go last in either direction.
@@ -84,7 +82,6 @@ function setUpTable(root) {
   const content = JSON.parse(part("script").textContent);
   const columns = content.columns.map(readColumn);
   const visible = columns.filter(({ role }) => role !== "hidden");
-  const errors = visible.map((column) => columns.find(({ name }) => name === `${column.name}_sem`));
   const headings = [...root.querySelectorAll("th")];
   const rows = [...Array(content.rows).keys()];
   let matching = rows;
@@ -97,7 +94,7 @@ function setUpTable(root) {
     for (const row of page) {
       const line = body.insertRow();
       visible.forEach((column, place) => {
-        const textContent = cellText(column, errors[place], row);
+        const textContent = cellText(column, row);
         const cell = Object.assign(line.insertCell(), { textContent, className: headings[place].className });
         cell.dataset.name = column.name;
       });

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from spectral_workflows.analysis.paper.numbers import rounded
+from spectral_workflows.analysis.paper.plain import cell_text
 from spectral_workflows.analysis.query import axes_of
 from spectral_workflows.analysis.reader import Store
 
@@ -54,8 +56,16 @@ class Tables:
             column = {"name": name, "role": role, "description": description}
             if name in LAST and LAST[name] in frame:
                 column["last"] = "".join(np.where(frame[LAST[name]], "1", "0"))
+            if role == "result" and f"{name}_sem" in hidden:
+                column["texts"] = _with_errors(frame[name], frame[f"{name}_sem"])
             columns.append(column | _encoded(frame[name].to_numpy(), self._stored.get(name, ())))
         return Table(columns, len(frame), total, "with the largest w1" if by_error else "first")
+
+
+def _with_errors(means: pd.Series, errors: pd.Series) -> list[str]:
+    """As `query` rounds them. Empty for a mean with no error to show, which the script writes as any other number."""
+    numbers = [rounded(*pair) if np.isfinite(pair).all() else None for pair in zip(means, errors, strict=True)]
+    return [cell_text(number) if number and number.error else "" for number in numbers]
 
 
 def _encoded(items: NDArray[Any], others: Collection[Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ _SPELLED = {
     "`": r"\textasciigrave{}",
     "±": r"$\pm$",
     "₀": "$_0$",
+    "₁": "$_1$",
     # A line that starts with one of these would give the \\ before it an argument.
     "[": "{[}",
     "*": "{*}",
@@ -80,4 +81,5 @@ def _escaped(text: str) -> str:
         return _SPELLED.get(character, character if settable else f"{{[}}U+{ord(character):04X}]")
 
     escaped = "".join(map(spelled, unicodedata.normalize("NFC", printable(text))))
+    escaped = re.sub(r"\\sigma\$([wb])\b", r"\\sigma_\1$", escaped)  # The scales σw and σb, as figures set them.
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # Two in a row would join into a dash or a quotation mark.

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from spectral_workflows.activation_names import NUMBER
 from spectral_workflows.analysis.across import COUNTERS, split_column
+from spectral_workflows.analysis.names import KERNEL_NAMES, LABELS, ROUTE_NAMES, label, short_names
 from spectral_workflows.analysis.paper.numbers import Number, exact, rounded
 from spectral_workflows.analysis.summary import owner_of, setting_texts
 
@@ -18,7 +19,38 @@ Cell = str | Number | None
 
 _WORDS = {"ks": "KS", "w1": "W1", "gcv": "GCV", "gamma": "γ", "gammas": "γ", "gamma0": "γ₀"}
 _KERNELS = {"ck": "CK", "ntk": "NTK"}
-_ROUTES = ("predicted", "simulated")
+
+
+class Wording:
+    """Names that stay close to the store's, so that a reader can type them."""
+
+    def title(self, name: str) -> str:
+        return " ".join(_WORDS.get(word, word) for word in name.split("_"))
+
+    def route(self, route: str) -> str:
+        return route
+
+    def values(self, name: str, texts: Collection[str]) -> Mapping[str, str]:
+        """What to show in place of some of a column's texts."""
+        return _KERNELS if name == "kernel" else {}
+
+
+class FigureWording(Wording):
+    """The names that figures use, for a table that will stand beside them."""
+
+    def title(self, name: str) -> str:
+        stem, _, end = name.rpartition("_")
+        if stem and end in ROUTE_NAMES:
+            return f"{self.title(stem)}, {self.route(end)}"
+        if stem in LABELS and end == "slope":
+            return f"slope of {LABELS[stem]}"
+        return LABELS.get(name) or super().title(label(name).replace(" ", "_"))
+
+    def route(self, route: str) -> str:
+        return ROUTE_NAMES[route]
+
+    def values(self, name: str, texts: Collection[str]) -> Mapping[str, str]:
+        return KERNEL_NAMES if name == "kernel" else short_names(name, texts)
 
 
 class PaperColumn(NamedTuple):
@@ -45,8 +77,22 @@ class PaperTable:
     def lines(self) -> list[tuple[Cell, ...]]:
         return list(zip(*(column.cells for column in self.columns), strict=True))
 
+    def reworded(self, change: Callable[[str], str]) -> "PaperTable":
+        """With every text changed, and no number."""
 
-def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], averaged: str) -> PaperTable:
+        def cell(old: Cell) -> Cell:
+            return change(old) if isinstance(old, str) else old
+
+        columns = [
+            PaperColumn(cell(heading), [*map(cell, cells)], numeric, change(group), change(axis))
+            for heading, cells, numeric, group, axis in self.columns
+        ]
+        return PaperTable(columns, [*map(change, self.notes)])
+
+
+def lay_out(
+    table: pd.DataFrame, labels: Sequence[str], named: Collection[str], averaged: str, wording: Wording
+) -> PaperTable:
     """`labels` are the columns that say which line is which. Those that add nothing go, unless they are `named`.
 
     In a table of means or rates, `averaged` names what a mean is over. Errors join their values, and counts go in
@@ -65,11 +111,11 @@ def lay_out(table: pd.DataFrame, labels: Sequence[str], named: Collection[str], 
     shared = [name for name in optional if table[name].nunique(dropna=False) == 1]
     in_the_name = [name for name in optional if owner_of(name) == "activation" and "activation" in labels]
     columns = [
-        PaperColumn(_title(name), _settings(name, table[name]), table[name].dtype.kind in "iuf")
+        PaperColumn(wording.title(name), _settings(name, table[name], wording), table[name].dtype.kind in "iuf")
         for name in labels
         if name not in (*shared, *in_the_name)
     ]
-    columns += [_result_column(table, name, errors.get(name), values) for name in values]
+    columns += [_result_column(table, name, errors.get(name), values, wording) for name in values]
     settings = [f"{name} = {text}" for name in shared if (text := setting_texts(table[name].head(1))[0])]
     notes = [_count_note(table[counts], averaged)]
     return PaperTable(
@@ -83,36 +129,37 @@ def _error_of(name: str, table: pd.DataFrame) -> str | None:
     return next((error for stem in stems if (error := f"{stem}{at}{place}") in table), None)
 
 
-def _result_column(table: pd.DataFrame, name: str, error: str | None, values: Sequence[str]) -> PaperColumn:
+def _result_column(
+    table: pd.DataFrame, name: str, error: str | None, values: Sequence[str], wording: Wording
+) -> PaperColumn:
     result, axis, value = split_column(name)
     numeric = table[name].dtype.kind in "iuf"
-    cells = _settings(name, table[name])
+    cells = _settings(name, table[name], wording)
     if table[name].dtype.kind == "f":
         pairs = zip(table[name], table[error] if error else [math.nan] * len(table), strict=True)
         cells = [None if math.isnan(mean) else rounded(mean, spread) for mean, spread in pairs]
     if axis:
         is_number = value == "inf" or re.fullmatch(NUMBER, value) is not None
         speaks_for_itself = axis in ("kernel", "activation", "input")
-        heading = _setting(axis, value, is_number)
-        return PaperColumn(heading, cells, numeric, _title(result), "" if speaks_for_itself else _title(axis))
+        shown = wording.values(axis, [split_column(each)[2] for each in values])
+        heading, by = _setting(value, is_number, shown), "" if speaks_for_itself else wording.title(axis)
+        return PaperColumn(heading, cells, numeric, wording.title(result), by)
     stem, _, route = result.rpartition("_")
-    if route in _ROUTES and all(f"{stem}_{each}" in values for each in _ROUTES):
-        return PaperColumn(route, cells, numeric, _title(stem))
-    return PaperColumn(_title(name), cells, numeric)
+    if route in ROUTE_NAMES and all(f"{stem}_{each}" in values for each in ROUTE_NAMES):
+        return PaperColumn(wording.route(route), cells, numeric, wording.title(stem))
+    return PaperColumn(wording.title(name), cells, numeric)
 
 
-def _settings(name: str, column: pd.Series) -> list[Cell]:
-    return [_setting(name, text, column.dtype.kind in "iuf") for text in setting_texts(column)]
+def _settings(name: str, column: pd.Series, wording: Wording) -> list[Cell]:
+    texts = setting_texts(column)
+    shown = wording.values(name, set(texts))
+    return [_setting(text, column.dtype.kind in "iuf", shown) for text in texts]
 
 
-def _setting(name: str, text: str, numeric: bool) -> Cell:
+def _setting(text: str, numeric: bool, shown: Mapping[str, str]) -> Cell:
     if not text:
         return None
-    return exact(text) if numeric else _KERNELS.get(text, text) if name == "kernel" else text
-
-
-def _title(name: str) -> str:
-    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
+    return exact(text) if numeric else shown.get(text, text)
 
 
 def _count_note(counts: pd.DataFrame, averaged: str) -> str:

@@ -1,13 +1,14 @@
-"""Parameters, results and their values as a figure names them."""
+"""Parameters, results and their values as figures and LaTeX tables name them."""
 
 import re
-from collections.abc import Callable, Sequence
-from pathlib import PurePath
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+#: The two forms of a result, by the ends of their columns' names.
+ROUTE_NAMES = {"predicted": "theory", "simulated": "simulation"}
 KERNEL_NAMES = {"ck": "CK", "ntk": "NTK", "surrogate": "NTK surrogate"}
 LABELS = {
     "gamma": "γ",
@@ -36,7 +37,8 @@ LABELS = {
 }
 SWITCHES = ("train_biases", "layer_norm")  # stored as numbers
 LONGEST_LIST, LONGEST_NAME = 30, 70  # characters; a per-layer list may have thousands
-_MODULES = r"(?<![\w.=])(?:[A-Za-z_]\w*\.)+"
+#: What a short name leaves out: a data file's folders, and an activation's modules. Filters take short names too.
+LEFT_OUT = {"input": r"^.*/(?=[^/])", "activation": r"(?<![\w.=])(?:[A-Za-z_]\w*\.)+"}
 
 
 def label(name: str) -> str:
@@ -89,17 +91,18 @@ def name_each(settings: pd.DataFrame) -> list[str]:
     return names
 
 
-def with_short_names(rows: pd.DataFrame) -> pd.DataFrame:
+def short_name(column: str, name: str) -> str:
+    return re.sub(LEFT_OUT[column], "", name) if column in LEFT_OUT else name
+
+
+def short_names(column: str, names: Iterable[str]) -> dict[str, str]:
     """Data files without their folders, and activations without their modules, unless that would confuse two."""
-    shorten: dict[str, Callable[[str], str]] = {
-        "input": lambda path: PurePath(path).name,
-        "activation": lambda name: re.sub(_MODULES, "", name),
-    }
-    for column, short_name in shorten.items():
-        short = {name: short_name(name) for name in rows[column].unique()}
-        if len(set(short.values())) == len(short):
-            rows = rows.assign(**{column: rows[column].map(short)})
-    return rows
+    short = {name: short_name(column, name) for name in names}
+    return short if len(set(short.values())) == len(short) else {name: name for name in short}
+
+
+def with_short_names(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(**{name: rows[name].map(short_names(name, rows[name].unique())) for name in LEFT_OUT})
 
 
 def _shortened(text: str) -> str:
