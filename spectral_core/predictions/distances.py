@@ -69,10 +69,19 @@ def wasserstein_distance(law: LimitLaw, eigenvalues: ArrayLike) -> float:
         PrecisionError: If the law's shift is so large that float64 can't tell its points apart.
     """
     x = _sorted_offsets(law, eigenvalues)
+    if law.overlap and len(x) > 1:  # The surrogate has one however many outputs there are, so the rest must stand out.
+        x = x[: -np.clip(np.count_nonzero(x > law.piecewise.pieces.high[-1]), 1, min(law.outputs, len(x) - 1))]
+    return _area_between(law, x)
+
+
+def wasserstein_of_all(law: LimitLaw, eigenvalues: ArrayLike) -> float:
+    """`wasserstein_distance` with no eigenvalue left out, for a kernel whose largest needn't be the overlap's."""
+    return _area_between(law, _sorted_offsets(law, eigenvalues))
+
+
+def _area_between(law: LimitLaw, x: Floats) -> float:
     distribution = law.piecewise
     first, last = distribution.spline.x[[0, -1]]
-    if law.overlap and len(x) > 1:  # The surrogate has one however many outputs there are, so the rest must stand out.
-        x = x[: -np.clip(np.count_nonzero(x > distribution.pieces.high[-1]), 1, min(law.outputs, len(x) - 1))]
     # F - F_n changes sign only at an eigenvalue or at a quantile i/n.
     grid = np.sort(np.concatenate([x, distribution.rough_ppf(np.arange(1, len(x)) / len(x)), [first, last]]))
     area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)

@@ -124,6 +124,56 @@ def test_a_learnt_direction_is_told_from_the_means_spike_and_the_datas_own():
     assert len(moved.escaped) == 2 and not moved.new_outliers.size
 
 
+def w1_by_scipy(found, eigenvalues):
+    """Its grid of quantiles is right to about 1e-4 of the mean."""
+    return stats.wasserstein_distance(eigenvalues, found.law.ppf((np.arange(4000) + 0.5) / 4000)) / found.law.mean()
+
+
+@pytest.mark.parametrize("draws", [0, 2])
+@pytest.mark.parametrize("vectors", [True, False])
+def test_w1_leaves_out_the_means_outlier_and_not_a_larger_one_that_was_learnt(vectors, draws):
+    learnt = np.resize([1, -1], N) / np.sqrt(N)
+    kernel = KERNEL + 200 * np.outer(learnt, learnt)
+    values = np.linalg.eigvalsh(kernel)
+    found = compare(kernel if vectors else values, X, **SIZED | {"draws": draws})
+    assert found.arrays["left_out_eigenvalues"] == pytest.approx([values[-2]])
+    assert found.w1 == pytest.approx(w1_by_scipy(found, np.delete(values, -2)), abs=1e-3)
+    assert f"W1 leaves out {values[-2]:.3g}," in str(found) and "normalize=false" in str(found)
+    assert not draws or found.new_outliers == pytest.approx([values[-1]])
+
+
+def test_w1_counts_a_means_outlier_that_a_random_network_lacks():
+    """Small biases give tanh an overlap, but no outlier."""
+    kernel = np.cov(linear_tanh_model(X, [200])[0][0]) + 0.1
+    found = compare(kernel, X, activation="tanh", parametrisation="pytorch", depth=1, width=200, draws=2)
+    assert found.law.overlap > 0 and found.new_outliers == pytest.approx([0.1 * N], rel=0.1)
+    assert found.w1 == pytest.approx(w1_by_scipy(found, found.eigenvalues), abs=1e-3)
+    assert "leaves out" not in str(found)
+
+
+def test_eigenvalues_alone_cannot_show_a_means_outlier_that_has_moved():
+    found = compare(np.append(SPECTRUM[:-1], 3 * SPECTRUM[-1]), X, **SIZED | {"draws": 2})
+    assert found.new_outliers == pytest.approx([3 * SPECTRUM[-1]]) and "W1 counts them all" in str(found)
+    assert found.w1 == pytest.approx(w1_by_scipy(found, found.eigenvalues), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("layer", "settings", "advice"),
+    [(2, {"depth": 3}, "layer=2, or grid.depth=2"), (1, {"depth": 2}, "layer=1"), (2, {"depth": 1}, "grid.depth=2")],
+)
+def test_a_wrong_depth_is_named_and_no_factor(layer, settings, advice):
+    features = linear_tanh_model(X, [200, 200])[0][layer - 1]
+    with pytest.warns(UserWarning, match=f"Check the description first.*set {advice}") as caught:
+        compare(features, X, activation="tanh", parametrisation="pytorch", draws=0, **settings)
+    assert "factor=" not in str(caught[0].message)
+
+
+def test_a_factor_that_matches_loosely_is_not_named():
+    """75² is 1.6 times the width's square."""
+    with pytest.warns(UserWarning, match="the samples have the scale at which your model took them. Training"):
+        compare(FEATURES, 75 * X, **HE)
+
+
 @pytest.mark.parametrize(
     ("values", "name", "factor"),
     [
@@ -152,6 +202,7 @@ def test_a_wrong_scale_is_named_and_the_advice_mends_it(values, name, factor, cl
             HE,
             "far from orthogonal.*off: judge by the random networks' distances$",
         ),
+        (FEATURES, X * np.r_[30, np.ones(D0 - 1)], HE, r"x: column 0 \(counting from 0\) holds \d+% of .* energy$"),
         (FEATURES, None, HE, "took their defaults: grid.gamma0=3"),
         (SPECTRUM[-WIDTH:], X, HE, "60 eigenvalues for 120 samples, so that was taken as the width"),
         (SPECTRUM[-WIDTH:], None, SIZED | {"gamma0": 1}, "If they lack the zeros, set grid.n"),
@@ -186,7 +237,8 @@ def test_transposed_features_are_turned_where_a_size_tells(known, clean):
         (np.where(FEATURES > 4, np.nan, FEATURES), X, HE, "a NaN"),
         (0 * FEATURES, X, HE, "largest entry"),
         (FEATURES + 1j, X, HE, "real numbers"),
-        ("features.npy", X, HE, "real numbers"),
+        ("features.npy", X, HE, "not the path 'features.npy'.*takes files"),
+        (FEATURES, X, HE | {"depth": 2, "width": [60, 50]}, "a width of 50 at layer 2.*set layer=1$"),
         (KERNEL, X, HE | {"gamma": 1e-9, "draws": 1}, "set draws=0"),
         (KERNEL, X, HE | {"gamma": 1e-30}, "can't compare: gammas"),
         (FEATURES, X, HE | {"layer": 2}, "layer=2 doesn't suit"),

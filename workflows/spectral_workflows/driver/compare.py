@@ -28,11 +28,12 @@ from spectral_workflows.driver.compared_rows import (
 from spectral_workflows.driver.comparison import Comparison
 from spectral_workflows.driver.missing import Work, named_for_store
 from spectral_workflows.driver.own_scale import input_warnings, ks_of, scale_warnings
-from spectral_workflows.driver.own_sizes import Sizes, fit_sizes
+from spectral_workflows.driver.own_sizes import Sizes, fit_sizes, other_layers
 from spectral_workflows.driver.refusals import check_cells
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.axes import AXES
 from spectral_workflows.inputs import Dataset, InputSpec, load_dataset
+from spectral_workflows.inputs.assumptions import with_energy_doubt
 from spectral_workflows.inputs.dataset import Contents, DataError, build_dataset
 from spectral_workflows.measures.request import Request
 from spectral_workflows.store.location import check_location
@@ -152,7 +153,8 @@ def compare_numbers(numbers: Floats, asked: Comparing, origin: Origin) -> Compar
     except (ValueError, sc.ConvergenceError, sc.PrecisionError) as reason:
         raise UsageError(f"can't compare: {reason}") from None
     if law is not None and experiment.solved.arrays:
-        doubts += scale_warnings(compared, own.holds, options.factor, law, eigenvalues, random_spectra)
+        others = other_layers(own, asked, spec, sizes)
+        doubts += scale_warnings(compared, own.holds, options.factor, law, eigenvalues, random_spectra, others)
         if sizes.transposed is None and sizes.place.kernel == "ck":
             doubts += _orientation_warnings(own, asked, spec, ks_of(law, eigenvalues))
     reading = {"holds": own.holds, "transposed": bool(sizes.transposed), "factor": options.factor}
@@ -183,7 +185,9 @@ def _described(
     if dataset is None:
         return compared, []
     samples, norm = own_samples(cell, dataset)
-    doubts = [*cell.input.warnings, *input_warnings(cell, samples.x, norm)]
+    # A sweep would change the samples, but the user's network has had them already.
+    doubts = [each.partition(": set standardize")[0] for each in cell.input.warnings]
+    doubts += input_warnings(cell, samples.x, norm)
     eigenvalues = Gram.of_samples(samples.x).eigenvalues()
     return replace(compared, samples=lambda: samples, input_eigenvalues=eigenvalues, input_norm=norm), doubts
 
@@ -233,7 +237,9 @@ def _input_of(x: ArrayLike, y: ArrayLike | None) -> tuple[InputSpec, Dataset]:
         raise UsageError(f"x: {error}") from None
     digest, (n, d0) = digest_of(dataset.x), dataset.x.shape
     parameters: dict[str, str | int | float] = {"center": "none", "unit_norm": 0}
-    return InputSpec(f"array-{digest[:8]}", parameters, digest, samples=n, features=d0, unit_norm=False), dataset
+    spec = InputSpec(f"array-{digest[:8]}", parameters, digest, samples=n, features=d0, unit_norm=False)
+    doubts = tuple(f"x: {column} {doubt}" for column, doubt in with_energy_doubt({}, dataset, "none").items())
+    return replace(spec, warnings=doubts), dataset
 
 
 def _as_in_config(name: str, value: Any) -> Any:

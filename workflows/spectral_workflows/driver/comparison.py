@@ -9,6 +9,8 @@ import numpy as np
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
+from spectral_workflows.grid.axes import AXES
+from spectral_workflows.measures.compared import predicted_mean_outlier
 from spectral_workflows.store.row import Row
 from spectral_workflows.tasks.compared import Compared
 
@@ -21,7 +23,8 @@ class Comparison:
 
     Attributes:
         ks: The Kolmogorov-Smirnov distance from the eigenvalues to the law. NaN if there is no law.
-        w1: The Wasserstein-1 distance, over the law's mean.
+        w1: The Wasserstein-1 distance, over the law's mean. It leaves out only the outlier from the samples' shared
+            mean, if a random network has that too: see `arrays["left_out_eigenvalues"]`.
         escaped: The eigenvalues that lie clearly outside the law, ascending.
         new_outliers: Those of them that the random networks have nothing like. None if none were drawn.
         eigenvalues: All of the kernel's, ascending.
@@ -72,6 +75,8 @@ class Comparison:
         for name, label in {"ks": "KS distance", "w1": "W1 / mean"}.items():
             random = f" (random networks: {self.columns[key]:.3g})" if (key := f"{name}_random") in self.columns else ""
             lines.append(f"{label}: {getattr(self, name):.3g}{random}")
+        if (left_out := self.arrays.get("left_out_eigenvalues", np.empty(0))).size:
+            lines.append(f"  W1 leaves out {_listed(left_out)}, the outlier from the mean that all samples share")
         if "outlier_count" not in self.columns:
             return "\n".join(lines)
         lines.append(
@@ -84,9 +89,9 @@ class Comparison:
                     f"  as in a random network: {_listed(self.escaped[~np.isin(self.escaped, self.new_outliers)])}"
                 )
             lines.append(f"Those of a typical random network: {_listed(self.arrays['random_outliers'])}")
-        if (spike := self.columns["n"] * self.law.overlap) > self.columns["initial_edge"]:
-            own = f"{self.columns['mean_outlier']:.3g}, and " if "mean_outlier" in self.columns else ""
-            lines.append(f"The spike from the mean that all samples share: {own}in theory {spike:.3g}")
+        if place := predicted_mean_outlier(self.law, len(self.eigenvalues)):
+            unknown = ". None of yours is recognised as that, so W1 counts them all" * (not left_out.size)
+            lines.append(f"The mean's outlier in theory: {place:.3g}{unknown}")
         return "\n".join(lines)
 
 
@@ -96,10 +101,18 @@ def _heading(compared: Compared) -> str:
     subject = f"the CK of layer {layer}" if kernel == "ck" else "the NTK"
     samples = f"{cell.n} samples of {cell.d0} features" + f" from {spec.name}" * (spec.synthetic or bool(spec.source))
     left_out = ("input", "gamma0", "n", "seed")
-    settings = [f"{name}={value}" for name, value in cell.parameters().items() if name.split("_")[0] not in left_out]
+    settings = [
+        _setting(name, value) for name, value in cell.parameters().items() if name.split("_")[0] not in left_out
+    ]
     if "; " in spec.summary:  # More than its size, such as a header or a column that was left out.
         samples += f"\nInput {spec.summary}"
     return f"{model}: {subject}, on {samples}\nRandom network: {' '.join(settings)}{', centred' * cell.normalize}"
+
+
+def _setting(name: str, value: Any) -> str:
+    """As it is typed. A store has 0 and 1 for false and true."""
+    is_switch = name in AXES and isinstance(AXES[name].fixed_default, bool)
+    return f"{name}={str(bool(value)).lower() if is_switch else value}"
 
 
 def _listed(values: Floats) -> str:

@@ -1,19 +1,25 @@
 """Say when the scale of a user's kernel, or of their inputs, looks like a slip."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
+from spectral_core.limit.spectrum import network_law
+from spectral_workflows.driver.own_sizes import Sizes
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
 from spectral_workflows.measures.agreement import comparison
-from spectral_workflows.tasks.compared import Compared
+from spectral_workflows.tasks.compared import Compared, ComparedExperiment
 
-# A bulk that is off by this factor is worth a word, and so is one that is off by less but by a known factor.
+# A bulk that is off by this factor is worth a word, and so is one that is off by less but has a likely cause.
 _FAR, _NEAR = 3.0, 1.4
+# How closely a factor must match. The median of a narrow random network scatters by about this much.
+_CLOSE = 1.15
 # How far a centred network's samples may be from a mean squared norm of 1, besides their own scatter.
 _NORM_TOLERANCE = 0.05
 
@@ -39,12 +45,18 @@ def input_warnings(cell: Cell, x: Floats, input_norm: float) -> Iterator[str]:
 
 
 def scale_warnings(
-    compared: Compared, holds: str, factor: float, law: sc.LimitLaw, eigenvalues: Floats, random_spectra: Floats | None
+    compared: Compared,
+    holds: str,
+    factor: float,
+    law: sc.LimitLaw,
+    eigenvalues: Floats,
+    random_spectra: Floats | None,
+    other_layers: Iterable[tuple[str, Sizes]],
 ) -> Iterator[str]:
     """By the median above 0, which outliers don't move. Random networks give it even where their law fits badly."""
     level = (1 + law.cdf(0.0)) / 2
     median = float(np.quantile(eigenvalues, level))
-    expected = law.ppf(level) if random_spectra is None else np.quantile(random_spectra, level)
+    expected = float(law.ppf(level) if random_spectra is None else np.quantile(random_spectra, level))
     if min(median, expected) <= 0:
         return
     ratio = median / expected
@@ -56,22 +68,50 @@ def scale_warnings(
                 "eigenvalues are the squares of the features' singular values, over the width"
             )
             return
-    off = abs(math.log(ratio))
-    misses = {name: abs(math.log(ratio / value)) for name, value in _slips(compared, holds).items()}
-    # Training moves the bulk too, so the further off it is, the less closely a factor need match.
-    likely = [name for name in sorted(misses, key=misses.__getitem__) if misses[name] < min(off / 4, math.log(_FAR))]
-    if off < math.log(_NEAR if likely else _FAR):
+    if _within(_NEAR, ratio, 1):
         return
-    found = f"the scale looks wrong: the bulk of the eigenvalues is {ratio:.3g} times a random network's"
-    if likely:
-        value = _slips(compared, holds)[likely[0]]
-        names = " or ".join(name for name in likely if misses[name] < misses[likely[0]] + 0.1)
-        found += f", which is about {names}. To undo that, set factor={factor / value:.6g}"
-    else:
-        found += ". Training can do that, and so can other weights than grid.parametrisation describes"
+    layer_ks, setting = min(_fitting(compared, eigenvalues, other_layers, ks_of(law, eigenvalues)), default=(1.0, ""))
+    # A wrong depth can match a factor by chance, and the factor would then hide it.
+    slips = {
+        name: value
+        for name, value in _slips(compared, holds).items()
+        if _within(_CLOSE, ratio, value) and not ks_of(law, eigenvalues / value) > layer_ks
+    }
+    if _within(_FAR, ratio, 1) and not (setting or slips):
+        return
+    found = (
+        f"the scale looks wrong: the bulk of the eigenvalues is {ratio:.3g} times a random network's. Check the "
+        "description first: the depth, the layer, the parametrisation, and that the samples have the scale at which "
+        "your model took them"
+    )
+    if setting:
+        found += f". The eigenvalues fit another law, with a KS distance of {layer_ks:.2g}: for that, set {setting}"
     if holds != "features" and compared.place.kernel == "ck" and ratio > 1:
         found += ". If it is an NTK, set kernel=ntk"
-    yield found
+    if slips:
+        value = min(slips.values(), key=lambda each: abs(math.log(ratio / each)))
+        found += (
+            f". If the description is right, the array may be scaled by about {' or '.join(slips)}. To undo that, "
+            f"set factor={factor / value:.6g}"
+        )
+    yield found + ". Training can change the scale too"
+
+
+def _within(factor: float, value: float, target: float) -> bool:
+    return target / factor < value < target * factor
+
+
+def _fitting(
+    compared: Compared, eigenvalues: Floats, other_layers: Iterable[tuple[str, Sizes]], ks: float
+) -> Iterator[tuple[float, str]]:
+    """The KS distance and setting of each other layer whose law has the right scale, and fits far better than `ks`."""
+    for setting, sizes in other_layers:
+        (kernel, layer, _), experiment = sizes.place, ComparedExperiment(replace(compared, cell=sizes.cell))
+        with suppress(ValueError, sc.NoLimitError, sc.ConvergenceError, sc.PrecisionError):
+            law = network_law(kernel, experiment.input_law, experiment.network, layer if kernel == "ck" else None)
+            # The mean needs no solving, and rules most out. The largest eigenvalue may be an outlier.
+            if _within(_NEAR, eigenvalues[:-1].mean(), law.mean()) and (other := ks_of(law, eigenvalues)) < ks / _FAR:
+                yield other, setting
 
 
 def ks_of(law: sc.LimitLaw, eigenvalues: Floats) -> float:
@@ -82,7 +122,7 @@ def ks_of(law: sc.LimitLaw, eigenvalues: Floats) -> float:
 def _slips(compared: Compared, holds: str) -> dict[str, float]:
     """The factors by which conventions differ."""
     n, width = compared.cell.n, compared.cell.actual_widths[compared.place.layer - 1]
-    sizes = {"width": width, "n": n, "√width": math.sqrt(width), "√n": math.sqrt(n), "width²": width**2}
+    sizes = {"width": width, "n": n, "√width": math.sqrt(width), "width²": width**2}
     slips = {**sizes, **{f"1/{name}": 1 / size for name, size in sizes.items()}}
     # A covariance is a mean over the samples, where the CK is one over the neurons.
     return slips if holds == "features" else slips | {"width/n": width / n}

@@ -1,7 +1,8 @@
 """Fit the shape of a user's array to the network that they describe."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from spectral_workflows.config.comparison import Comparing, read_cell
@@ -73,6 +74,20 @@ def fit_sizes(own: OwnArray, asked: Comparing, spec: InputSpec) -> Sizes:
     return Sizes(grid, cell, place, transposed, (*warnings, *_assumed(grid, cell)))
 
 
+def other_layers(own: OwnArray, asked: Comparing, spec: InputSpec, sizes: Sizes) -> Iterator[tuple[str, Sizes]]:
+    """The first layer and the nearby ones that the array's shape allows too, each with the setting that chooses it."""
+    (kernel, layer, _), depth = sizes.place, sizes.cell.depth
+    for other in sorted({1, *range(max(layer - 2, 1), layer + 3)} - {layer}):
+        if kernel == "ck" and other <= depth:
+            setting = f"layer={other}" + f", or grid.depth={other} if that is your last" * (other < depth)
+            changed = replace(asked, options=replace(asked.options, layer=other))
+        else:
+            setting = f"grid.depth={other}"
+            changed = replace(asked, grid=asked.grid | {"depth": other}, options=replace(asked.options, layer=None))
+        with suppress(UsageError):
+            yield setting, fit_sizes(own, changed, spec)
+
+
 def _is_transposed(
     shape: tuple[int, ...], n: int | None, cell: Cell | None, layer: int, spec: InputSpec
 ) -> bool | None:
@@ -86,7 +101,11 @@ def _is_transposed(
     if cell:
         size = each_layer(cell.width or cell.gamma or (), cell.depth)[layer - 1]
         wanted.append(f"{'a width' if cell.width else 'n / width'} of {size:g} at layer {layer}")
-    raise UsageError(f"features of shape {shape} don't fit {' and '.join(wanted)}, even when transposed")
+    hint = ""
+    if cell and n in (None, shape[0]):
+        others = [f"layer={other}" for other in range(1, cell.depth + 1) if _fits(cell, other, *shape)]
+        hint = f". They have the width of another layer: if they are its, set {' or '.join(others[:3])}" * bool(others)
+    raise UsageError(f"features of shape {shape} don't fit {' and '.join(wanted)}, even when transposed{hint}")
 
 
 def _fits(cell: Cell, layer: int, n: int, width: int) -> bool:

@@ -15,7 +15,6 @@ STANDARD = (
 )
 #: The same for a user's own kernel, at whatever epoch.
 COMPARED = (
-    agreement.COMPARISON,
     compared.ASSUMPTIONS,
     agreement.STABILITY,
     agreement.CONDITIONING,

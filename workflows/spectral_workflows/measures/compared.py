@@ -1,7 +1,9 @@
-"""A user's kernel beside random networks of its own size: their distances from the law, and their outliers."""
+"""A user's kernel beside random networks of its own size: the distances of each from the law, and the outliers."""
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,56 +11,118 @@ from numpy.typing import NDArray
 import spectral_core as sc
 from spectral_core.arrays import Floats
 from spectral_core.orthonormality import Orthonormality
+from spectral_core.predictions.distances import wasserstein_of_all
+from spectral_workflows.analysis.outliers import with_finite_end
 from spectral_workflows.inputs import Samples, assumption_warning
 from spectral_workflows.measures.agreement import comparison
 from spectral_workflows.measures.base import Measure, Results
 from spectral_workflows.measures.training import escaped
 
+Indices = NDArray[np.intp]
+
 # An outlier is like a random network's if its distance from the bulk is within this factor of the range over the draws.
 _LIKE = 1.5
 # A piece of the law that holds no more eigenvalues than this is the outlier of one of the data's own.
 _FEW = 3.5
-# The mean's spike is looked for among this many of the largest eigenvalues.
+# The mean's outlier is looked for among this many of the largest eigenvalues.
 _MOST_VECTORS = 100
 
 
 def assumptions(sample_orthonormality: Orthonormality, n: int, samples: Samples) -> Results:
     """Without a sweep's advice, which is to change the samples: the user's network has had them already."""
     warning = assumption_warning(sample_orthonormality, n, samples)
-    return {"note": re.sub("may be off: [^;]*", "may be off: judge by the random networks' distances", warning)}
+    advice = "judge by the random networks' distances"
+    warning = re.sub(", so set standardize[^;]*", f", so {advice}", warning)
+    return {"note": re.sub("may be off: (?!column )[^;]*", f"may be off: {advice}", warning)}
 
 
 def beside_random(
     law: sc.LimitLaw,
     eigenvalues: Floats,
     kernel: str,
-    random_spectra: Floats,
+    random_spectra: Floats | None = None,
     top_eigenvectors: Callable[[int], Floats] | None = None,
 ) -> Results:
-    distances = [comparison(law, each, kernel, "float64") for each in random_spectra]
-    results = {f"{name}_random": np.mean([each.get(name, np.nan) for each in distances]) for name in ("ks", "w1")}
+    try:
+        law.refuse_if_swamped()
+    except sc.PrecisionError as reason:
+        return {"note": str(reason)}
+    means = _mean_outliers(law, eigenvalues, random_spectra, top_eigenvectors)
+    results = _distances(law, eigenvalues, kernel, means) | {"left_out_eigenvalues": eigenvalues[means]}
+    if means.size:
+        results["mean_outlier"] = eigenvalues[means].mean()
+    if random_spectra is None:
+        return results
+    distances = [_distances(law, each, kernel, _nearest_to_mean(law, each)) for each in random_spectra]
+    results |= {f"{name}_random": np.mean([each.get(name, np.nan) for each in distances]) for name in ("ks", "w1")}
     typical = np.median(random_spectra, axis=0)
     found, usual = escaped(law, eigenvalues, kernel), escaped(law, typical, kernel)
     if found is None or usual is None:
         return results
-    bulk, placed, spike = _bulk(law, len(eigenvalues)), eigenvalues.copy(), len(eigenvalues) * law.overlap
-    outside = np.isin(eigenvalues, found["escaped_eigenvalues"])
-    above = int(np.count_nonzero(eigenvalues > bulk.max()))
-    if top_eigenvectors and above and spike > bulk.max():
-        # Training moves the mean's spike, which its eigenvector still shows. It counts as the random networks' own.
-        overlaps = top_eigenvectors(min(above, _MOST_VECTORS)).sum(axis=0) ** 2 / len(eigenvalues)
-        if overlaps.max() > 0.5:
-            index = -1 - overlaps.argmax()
-            results["mean_outlier"] = eigenvalues[index]
-            placed[index], outside[index] = typical[np.abs(typical - spike).argmin()], False
-    new = eigenvalues[outside & _unlike_random(placed, random_spectra, bulk)]
+    placed, outside = eigenvalues.copy(), np.isin(eigenvalues, found["escaped_eigenvalues"])
+    # Wherever training has moved the mean's outlier, it is the random networks' own, which then accounts for no other.
+    outside[means] = False
+    if (theirs := _nearest_to_mean(law, typical)).size:
+        placed[means] = typical[theirs].mean()
+    new = eigenvalues[outside & _unlike_random(placed, random_spectra, _bulk(law, len(eigenvalues)))]
     listed = {"new_outliers": new, "random_outliers": usual["escaped_eigenvalues"]}
     return {**results, "new_outlier_count": new.size, **listed}
 
 
+def predicted_mean_outlier(law: sc.LimitLaw, count: int) -> float | None:
+    """Where the samples' shared mean puts one of a random kernel's `count` eigenvalues, or None if in the bulk."""
+    place = count // law.outputs * law.overlap + law.mean()
+    return place if law.overlap and place > _bulk(law, count).max() else None
+
+
+def _distances(law: sc.LimitLaw, eigenvalues: Floats, kernel: str, left_out: Indices) -> dict[str, Any]:
+    """A sweep's W1 takes the largest eigenvalue for the mean's, but a trained model's may be one that it has learnt."""
+    results = dict(comparison(law, eigenvalues, kernel, "float64"))
+    if "w1" in results:
+        results["w1"] = wasserstein_of_all(law.shifted(), np.delete(eigenvalues, left_out) - law.shift) / law.mean()
+    return results
+
+
+def _mean_outliers(
+    law: sc.LimitLaw,
+    eigenvalues: Floats,
+    random_spectra: Floats | None,
+    top_eigenvectors: Callable[[int], Floats] | None,
+) -> Indices:
+    """Those of the user's eigenvalues that come from the mean, if a random network has such outliers too."""
+    count, place = len(eigenvalues), predicted_mean_outlier(law, len(eigenvalues))
+    above = _above_bulk(law, eigenvalues)[:_MOST_VECTORS]
+    if place is None or not above.size:
+        return above[:0]
+    # With several outputs there is a constant vector for each, and the order of the kernel's rows isn't known.
+    if top_eigenvectors and law.outputs == 1:
+        shares = top_eigenvectors(above.size).sum(axis=0) ** 2 / count
+        return above[[shares.argmax()]] if shares.sum() > 0.5 else above[:0]
+    drawn = [] if random_spectra is None else [each[_nearest_to_mean(law, each)] for each in random_spectra]
+    places = np.concatenate([[place], *drawn])
+    like = (places.min() / _LIKE <= eigenvalues) & (eigenvalues <= places.max() * _LIKE)
+    return np.sort(_nearest_to_mean(law, np.where(like, eigenvalues, 0)))
+
+
+def _nearest_to_mean(law: sc.LimitLaw, eigenvalues: Floats) -> Indices:
+    """For each output, the outlier that is nearest in ratio to where the mean puts one."""
+    above, place = _above_bulk(law, eigenvalues), predicted_mean_outlier(law, len(eigenvalues))
+    return above[:0] if place is None else above[np.argsort(np.abs(np.log(eigenvalues[above] / place)))[: law.outputs]]
+
+
+def _above_bulk(law: sc.LimitLaw, eigenvalues: Floats) -> Indices:
+    """From the largest down, and never all of them."""
+    return np.flatnonzero(eigenvalues[1:] > _bulk(law, len(eigenvalues)).max())[::-1] + 1
+
+
+@lru_cache(maxsize=1)
 def _bulk(law: sc.LimitLaw, count: int) -> Floats:
     """The law's intervals and atoms that hold more than a few of `count` eigenvalues, as (low, high) pairs."""
-    pieces = [(low, high, law.cdf(high) - law.cdf(low)) for low, high in law.support]
+    try:
+        support = with_finite_end(law.support, law.curve()[0]).reshape(-1, 2)
+    except sc.PrecisionError:  # Its edges aren't resolved, which the row's note says already.
+        return np.array([law.ppf([0.5 / count, 1 - 0.5 / count])])
+    pieces = [(low, high, law.cdf(high) - law.cdf(low)) for low, high in support]
     pieces += [(location, location, mass) for location, mass in law.atoms]
     heaviest = max(mass for _, _, mass in pieces)
     return np.array([(low, high) for low, high, mass in pieces if mass >= min(_FEW / count, heaviest)])
@@ -89,7 +153,8 @@ BESIDE_RANDOM = Measure(
         "ks_random": "mean ks of random networks of the compared one's size",
         "w1_random": "mean w1 of random networks of the compared one's size",
         "random_outliers": "the eigenvalues of a typical such network that are outside the law",
-        "mean_outlier": "the eigenvalue above the law's bulk whose eigenvector is mostly the constant one",
+        "mean_outlier": "the outlier from the mean that all samples share, where such networks have one too",
+        "left_out_eigenvalues": "the eigenvalues that w1 leaves out: the mean's outlier, for each output",
         "new_outlier_count": "eigenvalues outside the law where such networks have none",
         "new_outliers": "those eigenvalues",
     },

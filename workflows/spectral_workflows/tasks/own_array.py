@@ -1,6 +1,7 @@
 """A user's features, kernel or eigenvalues: checked, and turned into a kernel's spectrum."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,11 @@ _LEAST, _MOST = 1e-50, 1e50
 
 def plain_numbers(values: Any, name: str) -> Floats:
     """From an array of NumPy or JAX, a list, or a PyTorch tensor of any precision, on any device."""
+    if isinstance(values, str | os.PathLike):
+        raise UsageError(
+            f"{name} must be numbers, not the path {os.fspath(values)!r}: load the file first, or give it to the "
+            "command `kernel-spectra compare`, which takes files"
+        )
     if hasattr(values, "detach"):
         tensor = values.detach().cpu()
         values = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
