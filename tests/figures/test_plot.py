@@ -114,6 +114,8 @@ def test_unnamed_lines_of_two_calls_look_different(store):
         plot(store, ["activation=tanh", f"kernel={kernel}"], y="own", x="depth", ax=panel)
     first, second = panel.lines
     assert first.get_color() != second.get_color() and first.get_marker() != second.get_marker()
+    plot(store, ["activation=tanh", "kernel=ck"], y="peak", x="depth", ax=panel)
+    assert second.get_ydata().max() < panel.get_ylim()[1] < 100
 
 
 def test_an_argument_of_the_wrong_type_is_named(store):

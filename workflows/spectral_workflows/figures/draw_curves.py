@@ -71,8 +71,9 @@ def draw_curves(
     if xscale != "keep":
         xscale = "linear" if curves.x_names else _x_scale(table["x"].unique(), xscale)
     headings = curves.headings
-    colours = {to_rgb(line.get_color()) for panel in axes for line in panel.lines if len(line.get_xydata())}
+    colours = {to_rgb(line.get_color()) for panel in axes for line in panel.lines if np.size(line.get_xdata())}
     first_style = max(len(colours), len(legend_entries(*axes).keys() - {PREDICTED, SIMULATED}))
+    earlier = [panel.get_ylim() if panel.has_data() else () for panel in axes]
     for number, panel in enumerate(axes):
         if not (panel.has_data() or _settled_values(table[table["panel"] == number]).size):
             panel.text(0.5, 0.5, "no finite value", ha="center", va="center", transform=panel.transAxes)
@@ -89,11 +90,12 @@ def draw_curves(
         if headings[number] and not panel.get_title():
             panel.set_title(literal(headings[number], 2.4))
         _set_x_axis(panel, curves, xscale)
-    for panel, y_label in zip(axes, curves.y_labels, strict=True):
+    for panel, y_label, limits in zip(axes, curves.y_labels, earlier, strict=True):
         alike = [number for number, other in enumerate(curves.y_labels) if other == y_label]
         _set_y_scale(panel, table[table["panel"].isin(alike)], yscale, xscale)
         siblings = panel.get_shared_y_axes().get_siblings(panel)
-        _cut_off_peaks(panel, table[table["panel"].isin([n for n, other in enumerate(axes) if other in siblings])])
+        sharing = [number for number, other in enumerate(axes) if other in siblings]
+        _cut_off_peaks(panel, table[table["panel"].isin(sharing)], limits)
     if has_theory and table["simulated"].notna().any():
         axes[0].plot([], [], color=ink(), linestyle="-", marker="", label=PREDICTED)
         axes[0].plot([], [], color=ink(), linestyle="", marker="o", fillstyle="none", label=SIMULATED)
@@ -208,12 +210,14 @@ def _set_y_scale(axes: Axes, table: pd.DataFrame, scale: str, xscale: str) -> No
         axes.set_yscale("linear")
 
 
-def _cut_off_peaks(axes: Axes, table: pd.DataFrame) -> None:
+def _cut_off_peaks(axes: Axes, table: pd.DataFrame, earlier: Sequence[float]) -> None:
+    """`earlier` has the limits of what the axes showed before, which stays in view."""
     diverging = np.isposinf(table["predicted"])
     if diverging.any() and (values := _settled_values(table)).size:
         bars = (table["simulated"] - table["error"])[~diverging]
         low = min(values.min(), bars[bars > 0].min())
-        axes.set_ylim(low / 1.15 if axes.get_yscale() == "log" else min(low, 0.0), _HEADROOM * abs(values.max()) or 1.0)
+        ends = low / 1.15 if axes.get_yscale() == "log" else min(low, 0.0), _HEADROOM * abs(values.max()) or 1.0
+        axes.set_ylim(min(*ends, *earlier), max(*ends, *earlier))
 
 
 def _settled_values(table: pd.DataFrame) -> Any:
