@@ -238,7 +238,7 @@ def _input_of(x: ArrayLike, y: ArrayLike | None) -> tuple[InputSpec, Dataset]:
     digest, (n, d0) = digest_of(dataset.x), dataset.x.shape
     parameters: dict[str, str | int | float] = {"center": "none", "unit_norm": 0}
     spec = InputSpec(f"array-{digest[:8]}", parameters, digest, samples=n, features=d0, unit_norm=False)
-    doubts = tuple(f"x: {column} {doubt}" for column, doubt in with_energy_doubt({}, dataset, "none").items())
+    doubts = tuple(f"x: {column} {doubt}" for column, doubt in with_energy_doubt({}, dataset, "none", ()).items())
     return replace(spec, warnings=doubts), dataset
 
 
