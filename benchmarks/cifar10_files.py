@@ -9,6 +9,7 @@ has all the airplanes and automobiles, with their test images.
 
 import argparse
 
+import harness
 import numpy as np
 
 from spectral_workflows.inputs import describe_input, load_dataset
@@ -16,6 +17,7 @@ from spectral_workflows.inputs import describe_input, load_dataset
 SHAPE = (-1, 32, 32, 3)
 
 if __name__ == "__main__":
+    harness.start()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?")
     folder = parser.parse_args().folder

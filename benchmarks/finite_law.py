@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import harness
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
@@ -98,6 +99,7 @@ def uniform() -> bool:
 
 
 if __name__ == "__main__":
+    harness.start()
     parts = {part.__name__: part for part in (fit, overhead, uniform)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)

@@ -14,6 +14,7 @@ import math
 import time
 from pathlib import Path
 
+import harness
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -269,6 +270,7 @@ def speed():
 
 
 if __name__ == "__main__":
+    harness.start()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     commands.add_parser("speed").set_defaults(run=speed)

@@ -8,6 +8,7 @@ Stores and figures go in the folder, so a second run computes nothing.
 import sys
 from pathlib import Path
 
+import harness
 import numpy as np
 import pandas as pd
 
@@ -75,6 +76,7 @@ def conditioning() -> None:
 
 
 if __name__ == "__main__":
+    harness.start()
     uncentred()
     outliers("outliers", "input_spike", "sweep=outliers")
     regression("regression", "sweep=regression")

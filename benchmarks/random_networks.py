@@ -15,6 +15,7 @@ import time
 import warnings
 from pathlib import Path
 
+import harness
 import numba
 
 sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
@@ -50,4 +51,5 @@ def main(start: int, stop: int, path: Path, only: str | None) -> int:
 
 
 if __name__ == "__main__":
+    harness.start()
     sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), [*sys.argv, None][4]))

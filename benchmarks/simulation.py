@@ -17,8 +17,9 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import harness
 import numpy as np
-from harness import load_baselines
+from baselines import explicit_network
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -79,12 +80,12 @@ def timed(threads: int, function: Callable[..., object], *arguments: object) -> 
 
 def speed(threads: int, most_rounds: int) -> bool:
     """The sides take turns, so that a busy moment slows both, and each is given its best round."""
-    baseline, met = load_baselines().explicit_network, []
+    met = []
     for n, width, rounds, targets in SPEED:
         x = samples(n)
         times: dict[str, list[float]] = {side: [] for side in ("baseline", *targets)}
         for _ in range(min(rounds, most_rounds)):
-            times["baseline"].append(timed(threads, baseline, x, [width] * DEPTH, np.random.default_rng(0)))
+            times["baseline"].append(timed(threads, explicit_network, x, [width] * DEPTH, np.random.default_rng(0)))
             for dtype in targets:
                 times[dtype].append(timed(threads, spectra, x, width, dtype))
         for dtype, target in targets.items():
@@ -179,4 +180,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    harness.start()
     sys.exit(main())

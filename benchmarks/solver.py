@@ -13,9 +13,10 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import harness
 import numpy as np
+from baselines import paper_iteration
 from freealg.distributions import DeformedMarchenkoPastur
-from harness import load_baselines
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -55,7 +56,7 @@ def report(case: str, times: list[float], wanted: str, remark: str = "") -> None
 
 
 def against_the_paper(kernel: str) -> None:
-    sigma, paper_iteration = sc.Activation.named("arctan"), load_baselines().paper_iteration
+    sigma = sc.Activation.named("arctan")
     c = (
         [0.0] * 6 + [1.0]
         if kernel == "ck"
@@ -157,6 +158,7 @@ def first_call() -> None:
 
 
 if __name__ == "__main__":
+    harness.start()
     with threadpool_limits(1):
         against_the_paper("ck")
         against_the_paper("ntk")

@@ -7,6 +7,7 @@
 
 import sys
 
+import harness
 import numpy as np
 
 import spectral_core as sc
@@ -51,4 +52,5 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
+    harness.start()
     main(sys.argv[1])

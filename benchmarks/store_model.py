@@ -25,6 +25,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import harness
 import numpy as np
 import xarray as xr
 
@@ -435,4 +436,5 @@ def main():
 if __name__ == "__main__":
     from store_model import main as by_name  # So that a child can import what it is to run.
 
+    harness.start()
     sys.exit(by_name())

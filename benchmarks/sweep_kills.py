@@ -28,6 +28,7 @@ from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
+import harness
 import numpy as np
 import xarray as xr
 
@@ -308,4 +309,5 @@ def main():
 
 
 if __name__ == "__main__":
+    harness.start()
     main()

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 
+import harness
 import psutil
 
 from spectral_workflows import run_sweep
@@ -134,4 +135,5 @@ def main():
 
 
 if __name__ == "__main__":
+    harness.start()
     main()

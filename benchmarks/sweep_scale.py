@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import harness
 import psutil
 
 COMMAND = [sys.executable, "-m", "spectral_workflows"]
@@ -153,4 +154,5 @@ def main():
 
 
 if __name__ == "__main__":
+    harness.start()
     main()

@@ -7,6 +7,7 @@ uv run python benchmarks/uncentred.py
 import time
 from typing import Any
 
+import harness
 import numpy as np
 
 import spectral_core as sc
@@ -68,6 +69,7 @@ def print_times() -> None:
 
 
 if __name__ == "__main__":
+    harness.start()
     print_times()
     print()
     print_errors()

@@ -12,6 +12,8 @@ import re
 import tempfile
 from pathlib import Path
 
+import harness
+
 from spectral_workflows import run_sweep
 from spectral_workflows.clusters import cluster_settings, open_cluster
 
@@ -46,6 +48,7 @@ def measure(overrides: list[str]) -> tuple[str, int]:
 
 
 if __name__ == "__main__":
+    harness.start()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: all of {', '.join(CASES)}")
     for name in parser.parse_args().cases or CASES:
