@@ -37,6 +37,7 @@ grid:
   outputs: 1
   learning_rates: 1
   dtype: float64
+  backend: numpy  # cuda simulates on GPUs, by PyTorch; or cuda_tf32, or torch_cpu
   normalize: true
   parametrisation: ntk  # or standard; or he or pytorch, which also set normalize and the scales
   weight_scale: 1  # these two are for normalize: false

@@ -1,7 +1,7 @@
 """Limit spectra and finite simulations of the conjugate kernel and the neural tangent kernel."""
 
 from spectral_core import aliases as aliases
-from spectral_core.errors import ConvergenceError, NoLimitError, PrecisionError
+from spectral_core.errors import BackendError, ConvergenceError, NoLimitError, PrecisionError
 from spectral_core.limit.law import LimitLaw
 from spectral_core.limit.spectrum import limit_spectrum
 from spectral_core.model.activations import Activation
@@ -21,6 +21,7 @@ NUMERICS_VERSION = 1
 
 __all__ = [
     "Activation",
+    "BackendError",
     "ConvergenceError",
     "Empirical",
     "LimitLaw",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Complexes = NDArray[np.complex128]
-Matrix = NDArray[np.floating[Any]]
+Matrix = NDArray[np.floating[Any]]  # Inside a simulation on PyTorch, a tensor stands in for it.
 
 
 def finite_vector(values: ArrayLike, name: str) -> Floats:

@@ -11,3 +11,7 @@ class PrecisionError(ArithmeticError):
 
 class NoLimitError(ValueError):
     """No limit law is known for this kernel of this network. The network can still be simulated."""
+
+
+class BackendError(RuntimeError):
+    """The simulator's back end lacks PyTorch or a GPU, or the GPU's eigensolver refuses a matrix so large."""

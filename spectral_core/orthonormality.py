@@ -6,6 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from spectral_core.arrays import Matrix
+from spectral_core.tensors import (
+    in_float64,
+    namespace,
+)
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,12 @@ def measure_orthonormality(diagonal: Matrix, strips: Iterable[Matrix], top_eigen
     """From a Gram matrix, whose entries above the diagonal come in `strips`."""
     pairs, mean, scatter, largest = 0, 0.0, 0.0, 0.0
     for strip in strips:
-        values = strip.astype(np.float64)
+        xp, values, count = namespace(strip), in_float64(strip), len(strip)
         # Chan's update: deep uncentred layers have a spread far below their mean, which E x² - (E x)² would lose.
-        step, pairs = float(values.mean()) - mean, pairs + values.size
-        mean += step * values.size / pairs
-        scatter += float(values.var()) * values.size + step * step * values.size * (1 - values.size / pairs)
-        largest = max(largest, float(np.abs(values).max()))
+        step, pairs = float(values.mean()) - mean, pairs + count
+        mean += step * count / pairs
+        scatter += float(xp.var(values, correction=0)) * count + step * step * count * (1 - count / pairs)
+        largest = max(largest, float(abs(values).max()))
     errors = diagonal.astype(np.float64) - 1
     return Orthonormality(
         norm_error=float(np.abs(errors).max()),

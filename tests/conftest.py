@@ -1,11 +1,14 @@
 """Fixtures that tests in any folder may use."""
 
+import importlib.util
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from services.daemons import unavailable
 
 _SERVE = """
 import sys
@@ -32,6 +35,15 @@ def sweep(scheduler_address, tmp_path, monkeypatch):
     base = ["store=out.zarr", "figures=false", "cluster=address", f"cluster.address={scheduler_address}"]
     cell = ["grid.activation=tanh", "grid.depth=2", "grid.n=24", "grid.seed=0"]
     return lambda *overrides: run_sweep([*base, *cell, *overrides])
+
+
+@pytest.fixture(scope="session")
+def torch():
+    if not importlib.util.find_spec("torch"):
+        unavailable("PyTorch is not installed: see docs/simulation.md")
+    module = importlib.import_module("torch")
+    module.set_num_threads(1)  # Its threads spin when they share a core with other tests.
+    return module
 
 
 @pytest.fixture(scope="session")

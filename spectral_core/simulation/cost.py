@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from spectral_core.model.network import Network
 from spectral_core.model.settings import build_network, positive_integer
+from spectral_core.simulation.backends import GPU_BACKENDS, TILE_ROWS
 from spectral_core.simulation.strategy import BLOCK_ROWS, KERNELS, Strategy, choose_strategy, layer_flops
 
 # Seconds on one core of a server with AVX2, in float64.
@@ -17,6 +18,8 @@ _PER_ACTIVATION = 15e-9
 _PER_LAYER = 5e-4
 _PER_WHOLE_LAYER_ENTRY = 15e-9  # The plain simulator's temporaries, in each pass.
 _PER_KERNEL_ENTRY = 10e-9  # Adding one layer's term to the NTK, and measuring it.
+# Matrices in float64 that PyTorch's eigensolver needs: its own copy, and an allowance for the library's workspace.
+_EIGENSOLVER_SQUARES = 4
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,11 @@ class Cost:
     """The estimated cost of `simulate`, with the eigenvalues of every kernel asked for and of every layer's CK."""
 
     seconds: float
-    """The time on one core that does about 40 GFLOP/s in float64."""
+    """The time on one core that does about 40 GFLOP/s in float64, even if the back end is a GPU."""
     bytes: int
     """The peak memory, with the samples but without Python and its libraries. More threads add up to 0.2 GB."""
+    gpu_bytes: int = 0
+    """The peak memory on the GPU, if the back end has one, without what CUDA itself takes."""
 
 
 def estimate_cost(
@@ -38,6 +43,7 @@ def estimate_cost(
     outputs: int = 1,
     dtype: DTypeLike = "float64",
     sampler: str = "auto",
+    backend: str = "numpy",
     normalize: bool = True,
     skip: ArrayLike = 0.0,
     layer_norm: ArrayLike = False,
@@ -53,13 +59,14 @@ def estimate_cost(
         outputs: The number of outputs.
         dtype: "float64" or "float32".
         sampler: "auto", "explicit" or "wide", as in `simulate`.
+        backend: As in `simulate`. The estimate needs neither PyTorch nor a GPU.
         normalize: Whether the activation is centred and scaled.
         skip: The share of its input that a layer keeps, as in `simulate`.
         layer_norm: Whether layers have LayerNorm, as in `simulate`.
         parametrisation: "ntk", "standard", "he" or "pytorch".
 
     Returns:
-        A `Cost`, with the attributes `seconds` and `bytes`.
+        A `Cost`, with the attributes `seconds`, `bytes` and `gpu_bytes`.
 
     Raises:
         ValueError: If a size is not a positive integer, or `simulate` would refuse a setting.
@@ -78,7 +85,7 @@ def estimate_cost(
         parametrisation=parametrisation,
         d0=d0,
     )
-    return network_cost(n, d0, network, kernels=kernels, dtype=dtype, sampler=sampler)
+    return network_cost(n, d0, network, kernels=kernels, dtype=dtype, sampler=sampler, backend=backend)
 
 
 def network_cost(
@@ -89,12 +96,17 @@ def network_cost(
     kernels: Sequence[str] = KERNELS,
     dtype: DTypeLike = "float64",
     sampler: str = "auto",
+    backend: str = "numpy",
 ) -> Cost:
     """`estimate_cost`, for a network that is described already."""
     # Whether the surrogate has terms e·T depends on the activation, so assume them wherever they may be.
     signals = "surrogate" in kernels and any(not layer.normalize or layer.affine.bias_gain for layer in network.layers)
-    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, signals)
-    return Cost(_seconds(strategy), _peak_entries(strategy, network) * strategy.dtype.itemsize + 8 * n * d0)
+    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, signals, backend)
+    seconds, samples = _seconds(strategy), 8 * n * d0
+    if backend == "numpy":
+        return Cost(seconds, samples + _peak_entries(strategy, network) * strategy.dtype.itemsize)
+    tensors = _tensor_bytes(strategy, network)
+    return Cost(seconds, 2 * samples, tensors) if backend in GPU_BACKENDS else Cost(seconds, 2 * samples + tensors)
 
 
 def _seconds(strategy: Strategy) -> float:
@@ -123,6 +135,19 @@ def _seconds(strategy: Strategy) -> float:
             cubes += order**3
     arithmetic = (flops * _PER_FLOP + cubes * _PER_EIGENSOLVE_CUBE + passing_over) * strategy.dtype.itemsize / 8
     return arithmetic + gaussians * _PER_GAUSSIAN + activations * _PER_ACTIVATION + strategy.depth * _PER_LAYER
+
+
+def _tensor_bytes(strategy: Strategy, network: Network) -> int:
+    """PyTorch makes copies where NumPy works in place, and its eigenvalues are always found in float64."""
+    n, columns, itemsize = strategy.n, strategy.n * strategy.outputs, strategy.dtype.itemsize
+    widest = max(strategy.sizes[1:])
+    activations = 2 * n * (widest if strategy.whole_layers else min(widest, BLOCK_ROWS))
+    drawn = max(columns, *(strategy.drawn_columns(layer) for layer in range(1, strategy.depth + 1)))
+    passes = (_peak_entries(strategy, network) + activations) * itemsize + 8 * TILE_ROWS * drawn
+    results = sum(n * min(size, n) for size in strategy.sizes) + ("surrogate" in strategy.kernels) * n * n
+    results += (strategy.backward + strategy.signals) * columns**2
+    order = columns if "ntk" in strategy.kernels else n
+    return max(passes, results * itemsize + 8 * (_EIGENSOLVER_SQUARES + (itemsize < 8)) * order**2)
 
 
 def _peak_entries(strategy: Strategy, network: Network) -> int:

@@ -13,11 +13,16 @@ import numpy as np
 from spectral_core.arrays import Matrix
 from spectral_core.gram import Gram
 from spectral_core.model.network import Layer, Network
+from spectral_core.simulation.backends import Backend
 from spectral_core.simulation.gaussian import Draw, GaussianMatrix
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.roots import Root, square_root
 from spectral_core.simulation.strategy import Strategy, row_blocks
 from spectral_core.simulation.threads import sum_over_blocks
+from spectral_core.tensors import (
+    column_products,
+    namespace,
+)
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Neurons:
     index: int  # ℓ, from 1
     basis: Matrix | Root | None  # B
     strategy: Strategy
+    backend: Backend
     seed: np.random.SeedSequence
     threads: int
     _weights: Matrix | None = field(default=None, init=False)
@@ -43,26 +49,26 @@ class Neurons:
         self._features = whole if features_kept else None
         self._slopes = self._empty(width) if kept else None
         if strategy.weights_kept[index]:
-            self._weights = np.empty((width, strategy.drawn_columns(index)), strategy.dtype)
+            self._weights = self.backend.empty(width, strategy.drawn_columns(index))
 
         def gram_term(rows: slice) -> list[Matrix]:
             if self._weights is not None:
                 self._z().draw(rows, self._weights[rows])
             x = self._compute(rows, *(None if array is None else array[rows] for array in (self._slopes, whole)))
-            return [] if narrow else [x.T @ x]
+            return [] if narrow else [column_products(x)]
 
         sums = self.sum_over_blocks(gram_term)
         if kept and not strategy.wide[index]:
             # Nothing is computed again, so the layer below can be freed.
             self.basis = None
-        return Gram.of_columns(whole) if narrow and whole is not None else Gram.of_matrix(*sums), whole
+        return Gram.of_columns(whole) if narrow and whole is not None else Gram(sums[0], factored=False), whole
 
     def sum_over_blocks(self, terms: Callable[[slice], list[Matrix]]) -> list[Matrix]:
         return sum_over_blocks(terms, row_blocks(self.layer.width, self.threads), self.threads)
 
     def gaussians(self, index: int, draw: Draw, columns: int) -> GaussianMatrix:
         """The draws of the layer with this index. Layer L + 1 is the output."""
-        return GaussianMatrix(self.seed, (index, draw), columns, self.strategy.dtype)
+        return self.backend.gaussians(self.seed, (index, draw), columns)
 
     def weights(self, rows: slice) -> Matrix:
         """A block of Z."""
@@ -86,23 +92,23 @@ class Neurons:
         """A block of X_ℓ, in `out` if that is given. Fills `slopes` if that is given."""
         layer, basis, z = self.layer, self.basis, self.weights(rows)
         assert basis is not None
-        h: Matrix = basis.multiply(z, out) if isinstance(basis, Root) else np.matmul(z, basis, out=out)
+        h: Matrix = basis.multiply(z, out) if isinstance(basis, Root) else namespace(z).matmul(z, basis, out=out)
         if layer.affine.weight_scale != 1:
             h *= layer.affine.weight_scale
         if layer.affine.bias_scale:
             h += layer.affine.bias_scale * self.gaussians(self.index, Draw.BIASES, 1).draw(rows)
-        layer.activation.apply(h, layer.normalize, slopes, gain=layer.width**-0.5)
+        self.backend.activate(layer.activation, h, layer.normalize, slopes, layer.width**-0.5)
         return h
 
     def _z(self) -> GaussianMatrix:
         return self.gaussians(self.index, Draw.WEIGHTS, self.strategy.drawn_columns(self.index))
 
     def _empty(self, rows: int) -> Matrix:
-        return np.empty((rows, self.strategy.n), self.strategy.dtype)
+        return self.backend.empty(rows, self.strategy.n)
 
 
 def forward(
-    x: Matrix, network: Network, strategy: Strategy, seed: np.random.SeedSequence, threads: int
+    x: Matrix, network: Network, strategy: Strategy, backend: Backend, seed: np.random.SeedSequence, threads: int
 ) -> tuple[list[Gram], list[Neurons]]:
     """G₀..G_L for the samples in the columns of x, and each layer's neurons if a backward pass is to follow."""
     grams, hidden = [Gram.of_columns(x)], []
@@ -110,7 +116,7 @@ def forward(
     below: Matrix | None = x
     for index, layer in enumerate(network.layers, start=1):
         basis = square_root(grams[-1].matrix(copy=False)) if strategy.wide[index] else below
-        neurons = Neurons(layer, index, basis, strategy, seed, threads)
+        neurons = Neurons(layer, index, basis, strategy, backend, seed, threads)
         gram, below = neurons.run()
         check_range(gram.diagonal(), f"the CK of layer {index}")
         grams.append(gram)

@@ -13,6 +13,10 @@ from spectral_core.gram import Gram
 from spectral_core.model.network import Affine, Network
 from spectral_core.simulation.measurement import Measured, Measurement
 from spectral_core.simulation.overflow import check_range
+from spectral_core.tensors import (
+    beside,
+    namespace,
+)
 
 
 class BackwardSums(NamedTuple):
@@ -25,9 +29,9 @@ class BackwardSums(NamedTuple):
 
 def add_up(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix], e: Floats) -> BackwardSums:
     """`signals` gives T_L down to T₁, which are overwritten. `e` holds e₁, …, e_L."""
-    n, k, dtype = grams[0].order, network.outputs, grams[0].data.dtype
-    kernel = np.kron(np.eye(k, dtype=dtype), _input_factor(network.readout, grams[-1]))
-    measurement, weighted = Measurement(n, k, dtype), np.zeros_like(kernel) if e.any() else None
+    n, k, xp = grams[0].order, network.outputs, namespace(grams[0].data)
+    kernel = xp.kron(beside(grams[0].data, np.eye(k)), _input_factor(network.readout, grams[-1]))
+    measurement, weighted = Measurement(n, k, kernel), xp.zeros_like(kernel) if e.any() else None
     for index in reversed(range(network.depth)):
         t = next(signals)
         check_range(t.diagonal(), f"the gradient at layer {index + 1}")
@@ -39,7 +43,7 @@ def add_up(network: Network, grams: Sequence[Gram], signals: Iterator[Matrix], e
         kernel += t.reshape(kernel.shape)
         del t, h  # Before the next layer's are formed.
     check_range(kernel.diagonal(), "the NTK")
-    return BackwardSums(Gram.of_matrix(kernel), measurement.finish(grams, kernel), weighted)
+    return BackwardSums(Gram(kernel, factored=False), measurement.finish(grams, kernel), weighted)
 
 
 def _input_factor(affine: Affine, below: Gram) -> Matrix:

@@ -16,8 +16,15 @@ import numpy as np
 
 from spectral_core.arrays import Floats, Matrix
 from spectral_core.gram import Gram
+from spectral_core.tensors import (
+    beside,
+    is_tensor,
+    namespace,
+    on_host,
+)
 
 _STRIP_ENTRIES = 2**14  # Temporaries of this many entries stay in the cache.
+_TENSOR_STRIP_ENTRIES = 2**22  # A GPU would spend its time launching smaller ones.
 
 
 class Measured(NamedTuple):
@@ -42,37 +49,45 @@ class _CommonPart:
         rows, n = _row_means(matrix), len(matrix)
         columns = rows if symmetric else _row_means(matrix.T)
         self.overlap = float(rows.sum(dtype=float)) / n
-        self.spread = float(matrix.trace(dtype=float)) / n - self.overlap
+        self.spread = float(on_host(matrix.diagonal()).sum(dtype=float)) / n - self.overlap
         size = float(np.hypot.reduce(rows)) / n**0.5 or 1.0
-        self._left = np.array([rows, 1 + (rows - self.overlap) / size * (self.overlap / size)]).T
-        self._right = np.array([np.ones_like(rows), columns - self.overlap])
+        self._left = beside(matrix, np.array([rows, 1 + (rows - self.overlap) / size * (self.overlap / size)]).T)
+        self._right = beside(matrix, np.array([np.ones_like(rows), columns - self.overlap]))
         self._matrix = matrix
 
     def rest(self, rows: slice) -> Matrix:
         """These rows of M - M̄."""
         common: Matrix = self._left[rows] @ self._right
-        np.subtract(self._matrix[rows], common, out=common)
+        namespace(common).subtract(self._matrix[rows], common, out=common)
         return common
 
 
 def _row_means(matrix: Matrix) -> Matrix:
     """Off the diagonal."""
-    means: Matrix = (matrix @ np.ones(len(matrix), matrix.dtype) - matrix.diagonal()) / max(len(matrix) - 1, 1)
+    means: Matrix = (_row_sums(matrix) - on_host(matrix.diagonal())) / max(len(matrix) - 1, 1)
     return means
+
+
+def _row_sums(matrix: Matrix) -> Matrix:
+    return on_host(matrix @ beside(matrix, np.ones(matrix.shape[1])))
 
 
 class Measurement:
     """Takes the layers from L down to 1. With k outputs, each n × n block of T is split by itself."""
 
-    def __init__(self, n: int, outputs: int, dtype: np.dtype[np.floating]) -> None:
+    def __init__(self, n: int, outputs: int, like: Matrix) -> None:
+        """`like` has the dtype and the device of the layers to come."""
         # Block (j, i) is the transpose of block (i, j).
-        self._remainder = {(i, j): np.zeros((n, n), dtype) for i in range(outputs) for j in range(i + 1)}
+        blocks = [(i, j) for i in range(outputs) for j in range(i + 1)]
+        self._remainder = {
+            block: namespace(like).zeros((n, n), dtype=like.dtype, device=like.device) for block in blocks
+        }
         self._outputs = outputs
         self._layers: list[list[tuple[float, float, float]]] = []
 
     def add_layer(self, t: Matrix, h: Matrix) -> None:
         """`t` is T, as k × n × k × n."""
-        inputs, step = _CommonPart(h), max(1, _STRIP_ENTRIES // len(h))
+        inputs, step = _CommonPart(h), max(1, (_TENSOR_STRIP_ENTRIES if is_tensor(h) else _STRIP_ENTRIES) // len(h))
         self._layers.append([])
         for (i, j), remainder in self._remainder.items():
             signals = _CommonPart(t[i, :, j], symmetric=i == j)
@@ -86,27 +101,31 @@ class Measurement:
 
     def finish(self, grams: Sequence[Gram], ntk: Matrix) -> Measured:
         """`grams` are G₀, …, G_L."""
-        diagonal = np.concatenate([self._remainder[i, i].diagonal() for i in range(self._outputs)], dtype=float)
+        diagonal = np.concatenate(
+            [on_host(self._remainder[i, i].diagonal()) for i in range(self._outputs)], dtype=float
+        )
         # E's entries may be too large to square.
         shift, unit, squares = float(diagonal.mean()), float(np.abs(diagonal).max()) or 1.0, 0.0
+        xp = namespace(ntk)
+        along = xp.arange(grams[0].order, device=ntk.device)
         for (i, j), remainder in self._remainder.items():
             remainder /= unit
             # The means of rows and columns have low rank, so they are no part of the noise.
             rows, columns = _row_means(remainder), _row_means(remainder.T)
             own_diagonal = remainder.diagonal() - (i == j) * shift / unit
-            remainder -= rows[:, None]
-            remainder -= columns - columns.mean()
-            np.fill_diagonal(remainder, own_diagonal)
-            squares += (1 if i == j else 2) * float(np.vecdot(remainder, remainder).sum(dtype=float))
+            remainder -= beside(remainder, rows)[:, None]
+            remainder -= beside(remainder, columns - columns.mean())
+            remainder[along, along] = own_diagonal
+            squares += (1 if i == j else 2) * float(on_host(xp.linalg.vecdot(remainder, remainder)).sum(dtype=float))
         overlaps, spreads, input_overlaps = np.mean(self._layers[::-1], axis=1).T
         features = np.array([_spread(gram) for gram in grams[1:]])
         deviation = unit * (squares / len(diagonal)) ** 0.5
         # A linear network has no remainder, and its round-off would smear the law's atoms.
-        round_off = 8 * len(ntk) ** 0.5 * float(np.finfo(ntk.dtype).eps * ntk.diagonal().max())
+        round_off = 8 * len(ntk) ** 0.5 * float(xp.finfo(ntk.dtype).eps * ntk.diagonal().max())
         return Measured(overlaps, spreads, input_overlaps, features, shift, 0.0 if deviation < round_off else deviation)
 
 
 def _spread(gram: Gram) -> float:
-    n, sums = gram.order, (gram.data @ np.ones(gram.order, gram.data.dtype)).astype(float)
+    n, sums = gram.order, _row_sums(gram.data).astype(float)
     total = sums @ sums if gram.factored else sums.sum()
     return float(gram.diagonal().sum(dtype=float) - total / n) / max(n - 1, 1)

@@ -1,8 +1,8 @@
 """The network and its kernels, written out a whole layer at a time.
 
 This is the statement of what `simulate` computes, and its oracle in the tests. It keeps to the array API standard, so
-the arrays may come from any library that follows it, and stay on their device. Inside, as in the paper, neurons are
-rows and samples are columns.
+the arrays may come from any library that follows it, or from PyTorch, and stay on their device. Inside, as in the
+paper, neurons are rows and samples are columns.
 
 >>> from spectral_core.model.settings import build_network
 >>> rng, network = np.random.default_rng(0), build_network("tanh", widths=[30, 20], outputs=2)
@@ -19,6 +19,11 @@ import numpy as np
 
 from spectral_core.model.activations import Activation
 from spectral_core.model.network import Layer, Network
+from spectral_core.tensors import (
+    is_tensor,
+    namespace,
+    on_host,
+)
 
 Array = Any
 # f(h) and f′(h) for an activation f, before centring and scaling. Only the backward pass reads f′(h).
@@ -46,7 +51,7 @@ def draw_weights(network: Network, d0: int, normal: Callable[[tuple[int, int]], 
 
 def evaluate_in_numpy(activation: Activation, h: Array) -> tuple[Array, Array]:
     """An `Activation` acts on NumPy arrays, so h goes to the CPU and back."""
-    xp, on_cpu = h.__array_namespace__(), np.from_dlpack(h, device="cpu").astype(np.float64)
+    xp, on_cpu = namespace(h), (on_host(h) if is_tensor(h) else np.from_dlpack(h, device="cpu")).astype(np.float64)
     values, slopes = (xp.asarray(a, dtype=h.dtype, device=h.device) for a in activation.values_and_slopes(on_cpu))
     return values, slopes
 
@@ -73,7 +78,7 @@ def apply_layer(layer: Layer, w: Array, b: Array, x: Array, evaluate: Evaluate) 
 
 def _layer_norm(x: Array) -> tuple[Array, Callable[[Array], Array]]:
     """Centre each column and scale it to norm 1. One whose entries are equal, to round-off, becomes NaN."""
-    xp = x.__array_namespace__()
+    xp = namespace(x)
     centred = x - xp.mean(x, axis=0)
     norms, round_off = xp.sum(centred**2, axis=0) ** 0.5, 100 * xp.finfo(x.dtype).eps * xp.sum(x**2, axis=0) ** 0.5
     norms = xp.where(norms > round_off, norms, xp.full_like(norms, xp.nan))
@@ -88,17 +93,17 @@ def _layer_norm(x: Array) -> tuple[Array, Callable[[Array], Array]]:
 
 def signal_grams(network: Network, output: Array, backwards: list[Backward], n: int) -> Iterator[Array]:
     """T_ℓ = S_ℓᵀS_ℓ (kn × kn) for ℓ = L down to 1, given the readout's W_{L+1}. Empties `backwards`."""
-    xp = output.__array_namespace__()
+    xp = namespace(output)
     gradient = xp.broadcast_to(network.readout.weight_scale * output[:, :, None], (*output.shape, n))
     while backwards:
         s, gradient = backwards.pop()(gradient)
-        s = xp.reshape(xp.permute_dims(s, (1, 0, 2)), (-1, network.outputs * n))
+        s = xp.reshape(xp.moveaxis(s, 0, 1), (-1, network.outputs * n))
         yield s.T @ s
 
 
 def kernels(x: Array, network: Network, weights: Weights, evaluate: Evaluate = evaluate_in_numpy) -> Kernels:
     """The kernels on x, which is n samples by d₀ features."""
-    xp, n, k = x.__array_namespace__(), x.shape[0], network.outputs
+    xp, n, k = namespace(x), x.shape[0], network.outputs
     features, ck, backwards = x.T, [x @ x.T], []
     for layer, (w, b) in zip(network.layers, weights.hidden, strict=True):
         features, backward = apply_layer(layer, w, b, features, evaluate)

@@ -1,10 +1,10 @@
 """The kernels of one random network."""
 
 import functools
+import pickle
 from numbers import Integral
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from spectral_core.arrays import Floats, Matrix
@@ -13,9 +13,14 @@ from spectral_core.gram import Gram
 from spectral_core.model.network import Network
 from spectral_core.model.surrogate import Surrogate
 from spectral_core.orthonormality import Orthonormality
+from spectral_core.simulation.backends import Backend
 from spectral_core.simulation.kernel_sums import BackwardSums
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.strategy import KERNELS
+from spectral_core.tensors import (
+    namespace,
+    on_host,
+)
 
 
 class Simulation:
@@ -27,6 +32,8 @@ class Simulation:
         kernels: The names of the kernels that were simulated. The CK is available even if it is not among them.
     """
 
+    _backend = Backend(np.dtype(float))  # Once it has been pickled.
+
     def __init__(
         self,
         network: Network,
@@ -34,17 +41,25 @@ class Simulation:
         grams: list[Gram],
         surrogate: Surrogate | None,
         sums: BackwardSums | None,
+        backend: Backend,
     ) -> None:
         self.n, self.depth, self.kernels = grams[0].order, network.depth, kernels
         self.network, self._grams, self._coefficients, self._sums = network, grams, surrogate, sums
         self.measured = sums.measured if sums else None  # What `finite_law` takes from the backward pass.
+        self._backend = backend
 
     def __getstate__(self) -> dict[str, Any]:
-        """A user's activation may be a lambda, which `pickle` refuses."""
-        return vars(self) | {"network": cloudpickle.dumps(self.network)}
+        """A user's activation may be a lambda, which `pickle` refuses. Tensors become NumPy arrays."""
+        import cloudpickle  # Here, so that simulating on PyTorch needs only NumPy and SciPy besides.
+
+        state = vars(self) | {"network": cloudpickle.dumps(self.network)}
+        if self._sums and self._sums.signals is not None:
+            state["_sums"] = self._sums._replace(signals=on_host(self._sums.signals))
+        state.pop("_backend", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, network=cloudpickle.loads(state["network"]))
+        vars(self).update(state, network=pickle.loads(state["network"]))
 
     def eigenvalues(self, kernel: str, layer: int | None = None, *, shifted: bool = False) -> Floats:
         """All the eigenvalues of a kernel. One within round-off of 0 is given as exactly 0.
@@ -62,7 +77,8 @@ class Simulation:
             ValueError: If the kernel was not simulated, or has no such layer.
             PrecisionError: If the surrogate overflows.
         """
-        return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel, np.float64))
+        with self._backend.in_use():
+            return self._unshifted(kernel, layer).eigenvalues() + (0.0 if shifted else self._shift(kernel, np.float64))
 
     def matrix(self, kernel: str, layer: int | None = None) -> Matrix:
         """A copy of a kernel's matrix.
@@ -79,7 +95,8 @@ class Simulation:
             ValueError: If the kernel was not simulated, or has no such layer.
             PrecisionError: If the surrogate overflows the dtype.
         """
-        matrix = self._unshifted(kernel, layer).matrix()
+        with self._backend.in_use():
+            matrix = self._unshifted(kernel, layer).matrix()
         np.fill_diagonal(matrix, matrix.diagonal() + self._shift(kernel, matrix.dtype.type))
         return matrix
 
@@ -99,7 +116,8 @@ class Simulation:
             ValueError: If the kernel was not simulated or has no such layer, or if `count` is out of range.
             PrecisionError: If the surrogate overflows.
         """
-        values, vectors = self._unshifted(kernel, layer).top_eigenpairs(count)
+        with self._backend.in_use():
+            values, vectors = self._unshifted(kernel, layer).top_eigenpairs(count)
         return values + self._shift(kernel, np.float64), vectors
 
     def orthonormality(self, layer: int | None = None) -> Orthonormality:
@@ -114,7 +132,8 @@ class Simulation:
         Raises:
             ValueError: If there is no such layer.
         """
-        return self._unshifted("ck", layer).orthonormality()
+        with self._backend.in_use():
+            return self._unshifted("ck", layer).orthonormality()
 
     def _shift(self, kernel: str, dtype: type[np.floating]) -> float:
         """The kernel's multiple of the identity, if this dtype can hold it on top of the rest."""
@@ -150,12 +169,14 @@ class Simulation:
     @functools.cached_property
     def _surrogate(self) -> Gram:
         assert self._coefficients
+        like = self._grams[0].data
         with np.errstate(over="ignore", invalid="ignore"):
-            total = np.full((self.n, self.n), self._coefficients.constant, self._grams[0].data.dtype)
+            total = namespace(like).zeros((self.n, self.n), dtype=like.dtype, device=like.device)
+            total += float(self._coefficients.constant)
             for coefficient, gram in zip(self._coefficients.grams.tolist(), self._grams, strict=True):
                 if coefficient:
                     total += coefficient * gram.matrix(copy=False)
             if self._sums and self._sums.signals is not None:
                 total += self._sums.signals
         check_range(total.diagonal(), "the surrogate")
-        return Gram.of_matrix(total)
+        return Gram(total, factored=False)

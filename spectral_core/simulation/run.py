@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from contextlib import nullcontext
 from numbers import Integral
 
 import numpy as np
@@ -12,6 +13,7 @@ from spectral_core.errors import NoLimitError
 from spectral_core.model.network import Network
 from spectral_core.model.settings import Activations, build_network
 from spectral_core.model.surrogate import Surrogate, surrogate_of
+from spectral_core.simulation.backends import open_backend
 from spectral_core.simulation.forward import forward
 from spectral_core.simulation.kernel_sums import add_up
 from spectral_core.simulation.result import Simulation
@@ -19,6 +21,9 @@ from spectral_core.simulation.strategy import KERNELS, choose_strategy
 from spectral_core.simulation.tangent import signal_grams
 from spectral_core.simulation.threads import borrow_threads
 from spectral_core.simulation.whole_layers import both_passes
+from spectral_core.tensors import (
+    on_host,
+)
 
 
 def simulate(
@@ -40,6 +45,7 @@ def simulate(
     layer_norm: ArrayLike = False,
     parametrisation: str = "ntk",
     sampler: str = "auto",
+    backend: str = "numpy",
 ) -> Simulation:
     """Draw one fully connected network at initialisation, and compute its exact kernels on the samples x.
 
@@ -82,6 +88,9 @@ def simulate(
         sampler: "explicit" draws every weight matrix. "wide" avoids that wherever the layer below has more than n
             neurons, and "auto" wherever it saves time. All give networks of the same distribution. A network with a
             skip or LayerNorm is always explicit.
+        backend: "numpy", or "cuda" for PyTorch on a GPU. "cuda_tf32" also lets float32 products use TF32, and
+            "torch_cpu" is PyTorch on the CPU. NumPy, the GPU and PyTorch's CPU draw different networks from one seed,
+            all of the same distribution. Results are NumPy arrays in every case.
 
     Returns:
         The kernels, whose eigenvalues are computed when they are first asked for.
@@ -90,6 +99,8 @@ def simulate(
         ValueError: If x is not a finite real matrix, or an argument is out of range or conflicts with another.
         NoLimitError: If `kernels` names the surrogate and this network has none.
         PrecisionError: If a kernel overflows or underflows its dtype. The message names the layer.
+        BackendError: If the back end needs PyTorch or a GPU, and there is none.
+        MemoryError: If the device's memory runs out.
 
     >>> x = np.random.default_rng(0).normal(size=(100, 50)) / np.sqrt(50)
     >>> run = simulate(x, widths=[200, 200], activation="tanh", seed=0)
@@ -111,7 +122,7 @@ def simulate(
         parametrisation=parametrisation,
         d0=_checked_samples(x).shape[1],
     )
-    return simulate_network(x, network, seed, kernels=kernels, dtype=dtype, sampler=sampler)
+    return simulate_network(x, network, seed, kernels=kernels, dtype=dtype, sampler=sampler, backend=backend)
 
 
 def simulate_network(
@@ -122,6 +133,7 @@ def simulate_network(
     kernels: Sequence[str] | None = None,
     dtype: DTypeLike = "float64",
     sampler: str = "auto",
+    backend: str = "numpy",
 ) -> Simulation:
     """`simulate`, for a network that is described already."""
     samples = _checked_samples(x)
@@ -141,19 +153,21 @@ def simulate_network(
         kernels = KERNELS if surrogate else ("ck", "ntk")
     e = surrogate.signals if surrogate else np.zeros(network.depth)
     n, d0 = samples.shape
-    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, signals=bool(e.any()))
+    strategy = choose_strategy(n, d0, network, kernels, dtype, sampler, bool(e.any()), backend)
+    arrays = open_backend(backend, strategy.dtype)
+    sharing = borrow_threads(strategy.threads_pay) if backend == "numpy" else nullcontext(1)
 
     # Every kernel is checked for overflow once formed, which names the layer.
-    with np.errstate(over="ignore", invalid="ignore"), borrow_threads(strategy.threads_pay) as threads:
-        columns = np.array(samples.T, strategy.dtype, order="C")
+    with np.errstate(over="ignore", invalid="ignore"), arrays.in_use(), sharing as threads:
+        columns = arrays.columns(samples)
         if strategy.whole_layers:
-            grams, signals = both_passes(columns, network, strategy, seed)
+            grams, signals = both_passes(columns, network, strategy, arrays, seed)
         else:
-            grams, hidden = forward(columns, network, strategy, seed, threads)
+            grams, hidden = forward(columns, network, strategy, arrays, seed, threads)
             signals = signal_grams(network, hidden)
         del columns
         sums = add_up(network, grams, signals, e) if strategy.backward else None
-    return Simulation(network, strategy.kernels, grams, surrogate, sums)
+    return Simulation(network, strategy.kernels, grams, surrogate, sums, arrays)
 
 
 @functools.lru_cache(maxsize=16)
@@ -166,7 +180,7 @@ def surrogate_or_reason(network: Network) -> Surrogate | str:
 
 
 def _checked_samples(x: ArrayLike) -> Matrix:
-    samples = np.asarray(x)
+    samples = on_host(x)
     if samples.ndim != 2 or samples.size == 0:
         raise ValueError(f"x must be a matrix of n samples by d0 features, not of shape {samples.shape}")
     if samples.dtype.kind not in "biuf":

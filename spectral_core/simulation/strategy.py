@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from spectral_core.model.network import Network
 from spectral_core.model.settings import positive_integer
+from spectral_core.simulation.backends import BACKENDS, GPU_BACKENDS
 
 KERNELS = ("ck", "ntk", "surrogate")
 SAMPLERS = ("auto", "explicit", "wide")
@@ -16,6 +17,7 @@ SAMPLERS = ("auto", "explicit", "wide")
 BLOCK_ROWS = 2048
 # Bytes of activations kept for the backward pass. The rest are computed again from their seeds.
 KEEP_BYTES = 2**30
+_GPU_KEEP_BYTES = 2**32
 # How many of the bytes left over may go to explicit weights, which cost far less to draw again.
 _KEEP_WEIGHT_BYTES = 2**27
 # Explicit weights need the layer below in memory. Past this many entries the wide sampler is used even if slower.
@@ -53,6 +55,7 @@ class Strategy:
     sizes: tuple[int, ...]
     outputs: int
     dtype: np.dtype[np.floating]
+    backend: str
     kernels: tuple[str, ...]
     signals: bool
     backward: bool
@@ -92,7 +95,14 @@ class Strategy:
 
 
 def choose_strategy(
-    n: int, d0: int, network: Network, kernels: Sequence[str], dtype: DTypeLike, sampler: str, signals: bool = False
+    n: int,
+    d0: int,
+    network: Network,
+    kernels: Sequence[str],
+    dtype: DTypeLike,
+    sampler: str,
+    signals: bool = False,
+    backend: str = "numpy",
 ) -> Strategy:
     """Check the options and choose. `signals` tells whether a surrogate is asked for that has terms e_ℓ T_ℓ.
 
@@ -106,6 +116,10 @@ def choose_strategy(
         raise ValueError(f"sampler must be one of {', '.join(SAMPLERS)}, not {sampler!r}")
     if dtype not in ("float64", "float32", float, np.float64, np.float32):
         raise ValueError(f"dtype must be float64 or float32, not {dtype!r}")
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+    if backend == "cuda_tf32" and np.dtype(dtype) != np.float32:
+        raise ValueError("backend=cuda_tf32 needs dtype=float32: TF32 is a rougher way to multiply in float32")
 
     whole_layers = any(layer.skip or layer.layer_norm for layer in network.layers)
     if whole_layers and sampler == "wide":
@@ -123,16 +137,19 @@ def choose_strategy(
         wide.append(below > n and (sampler == "wide" or (sampler == "auto" and saves)))
 
     precision = np.dtype(dtype)
-    kept, room = [False], KEEP_BYTES if backward else 0
+    on_gpu = backend in GPU_BACKENDS
+    kept, room = [False], backward * (_GPU_KEEP_BYTES if on_gpu else KEEP_BYTES)
     for layer, width in enumerate(sizes[1:], start=1):
         # Slopes, and the features too if a wide layer above projects on them.
         needed = width * n * precision.itemsize * (1 + any(wide[layer + 1 : layer + 2]))
-        kept.append(whole_layers or needed <= room)
-        room -= needed * kept[-1]
+        # An explicit layer that is computed again needs the layer below instead, which may take as much.
+        free = on_gpu and backward and not wide[layer] and needed <= sizes[layer - 1] * n * precision.itemsize
+        kept.append(whole_layers or free or needed <= room)
+        room -= needed * kept[-1] * (not free)
     weights_kept, room = [False, False], min(room, _KEEP_WEIGHT_BYTES)
     for layer in range(2, len(sizes)):
         needed = sizes[layer - 1] * sizes[layer] * precision.itemsize
         weights_kept.append(not (whole_layers or wide[layer]) and needed <= room)
         room -= needed * weights_kept[-1]
     flags = tuple(wide), tuple(kept), tuple(weights_kept)
-    return Strategy(n, sizes, outputs, precision, kernels, signals, backward, whole_layers, *flags)
+    return Strategy(n, sizes, outputs, precision, backend, kernels, signals, backward, whole_layers, *flags)

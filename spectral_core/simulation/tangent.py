@@ -8,14 +8,16 @@ output 2, and so on.
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from spectral_core.arrays import Matrix
 from spectral_core.model.network import Network
 from spectral_core.simulation.forward import Neurons
 from spectral_core.simulation.gaussian import Draw
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.roots import Root, square_root
+from spectral_core.tensors import (
+    column_products,
+    namespace,
+)
 
 # Gives, for a block of a layer's neurons, what arrives from above (rows × kn, free to overwrite) and their slopes.
 _Signal = Callable[[slice], tuple[Matrix, Matrix]]
@@ -47,14 +49,21 @@ def _gradient_sums(neurons: Neurons, signal: _Signal, gain: float) -> list[Matri
         by_output *= slopes[:, None, :]
         if gain != 1:
             s *= gain
-        return [s.T @ s, neurons.weights(rows).T @ s] if neurons.index > 1 else [s.T @ s]
+        return [column_products(s), neurons.weights(rows).T @ s] if neurons.index > 1 else [column_products(s)]
 
     return neurons.sum_over_blocks(terms)
 
 
 def _from_output(neurons: Neurons) -> _Signal:
-    w = neurons.gaussians(neurons.index + 1, Draw.WEIGHTS, neurons.strategy.outputs)
-    return lambda rows: (np.repeat(w.draw(rows), neurons.strategy.n, axis=1), neurons.slopes(rows))
+    n, outputs = neurons.strategy.n, neurons.strategy.outputs
+    w = neurons.gaussians(neurons.index + 1, Draw.WEIGHTS, outputs)
+
+    def signal(rows: slice) -> tuple[Matrix, Matrix]:
+        arriving = neurons.backend.empty(rows.stop - rows.start, outputs * n)
+        arriving.reshape(-1, outputs, n)[...] = w.draw(rows)[:, :, None]
+        return arriving, neurons.slopes(rows)
+
+    return signal
 
 
 def _through_explicit(neurons: Neurons, pulled: Matrix) -> _Signal:
@@ -81,7 +90,7 @@ def _through_wide(neurons: Neurons, pulled: Matrix, root: Root, signal_root: Roo
         features, slopes = neurons.features_and_slopes(rows)
         gaussians = fresh.draw(rows)
         arriving = signal_root.multiply(gaussians)
-        arriving += np.matmul(features, correction, out=gaussians)
+        arriving += namespace(features).matmul(features, correction, out=gaussians)
         return arriving, slopes
 
     return signal

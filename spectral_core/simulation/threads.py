@@ -11,8 +11,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-
-from threadpoolctl import ThreadpoolController
+from typing import Any
 
 from spectral_core.arrays import Matrix
 
@@ -21,7 +20,9 @@ _lowering = threading.Lock()
 
 
 @functools.cache
-def _blas_libraries() -> ThreadpoolController:
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # PyTorch's back ends do without it.
+
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -13,9 +13,14 @@ from spectral_core.gram import Gram
 from spectral_core.model.activations import Activation
 from spectral_core.model.network import Network
 from spectral_core.simulation import plain
+from spectral_core.simulation.backends import Backend
 from spectral_core.simulation.gaussian import Draw, GaussianMatrix
 from spectral_core.simulation.overflow import check_range
 from spectral_core.simulation.strategy import Strategy, row_blocks
+from spectral_core.tensors import (
+    namespace,
+    on_host,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,9 @@ class _DrawnOnUse:
     __array_ufunc__ = None  # Makes NumPy leave `array @ self` to __rmatmul__.
 
     def __matmul__(self, right: Matrix) -> Matrix:
-        return np.concatenate([self.gaussians.draw(rows) @ right for rows in row_blocks(self.rows, 1)])
+        blocks = [self.gaussians.draw(rows) @ right for rows in row_blocks(self.rows, 1)]
+        product: Matrix = namespace(right).concat(blocks)
+        return product
 
     def __rmatmul__(self, left: Matrix) -> Matrix:
         # Transposed, so that the caller's transpose of the result is contiguous like its other arrays.
@@ -37,16 +44,16 @@ class _DrawnOnUse:
 
 
 def both_passes(
-    x: Matrix, network: Network, strategy: Strategy, seed: np.random.SeedSequence
+    x: Matrix, network: Network, strategy: Strategy, backend: Backend, seed: np.random.SeedSequence
 ) -> tuple[list[Gram], Iterator[Matrix]]:
     """G₀..G_L for the samples in the columns of x, and T_L..T₁, which are computed as they are asked for."""
 
     def gaussians(index: int, draw: Draw, columns: int) -> GaussianMatrix:
-        return GaussianMatrix(seed, (index, draw), columns, strategy.dtype)
+        return backend.gaussians(seed, (index, draw), columns)
 
     def evaluate(activation: Activation, h: Matrix) -> tuple[Matrix, Matrix | None]:
-        slopes = np.empty_like(h) if strategy.backward else None
-        activation.apply(h, normalize=False, slopes=slopes)
+        slopes = namespace(h).empty_like(h) if strategy.backward else None
+        backend.activate(activation, h, normalize=False, slopes=slopes)
         return h, slopes
 
     grams, backwards = [Gram.of_columns(x)], []
@@ -55,7 +62,7 @@ def both_passes(
         w = _DrawnOnUse(gaussians(index, Draw.WEIGHTS, len(x)), layer.width)
         b = gaussians(index, Draw.BIASES, 1).draw(slice(0, layer.width))
         x, backward = plain.apply_layer(layer, w, b, x, evaluate)
-        if layer.layer_norm and (lost := np.isnan(x[0])).any():
+        if layer.layer_norm and (lost := np.isnan(on_host(x[0]))).any():
             raise ValueError(
                 f"LayerNorm at layer {index} can't scale sample {lost.argmax()}: its features are all equal, as for a"
                 f" sample of zeros or with no active neuron, or else their squares don't fit in {strategy.dtype}"

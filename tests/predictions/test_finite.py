@@ -22,7 +22,7 @@ def test_the_measurement_finds_a_planted_shift_and_noise():
         return overlap * np.outer(common, common) / common.mean() ** 2 + rest, rest
 
     (t, signal_rest), (h, input_rest) = planted(3, 2), planted(0.5, 1)
-    measurement = Measurement(n, 1, t.dtype)
+    measurement = Measurement(n, 1, t)
     measurement.add_layer(t.reshape(1, n, 1, n), h)
     found, remainder = measurement.finish([Gram.of_matrix(h)] * 2, t * h), signal_rest * input_rest
     # Means that leave out the diagonal differ from the planted ones by about 1/n.

@@ -13,6 +13,9 @@ from services.daemons import listening_addresses, wait_for
 from services.gated import CRASHING_SIZE
 from services.sweeps import CELLS, assert_same_results
 from spectral_workflows import open_store
+from spectral_workflows.clusters import cluster_settings, open_cluster
+from spectral_workflows.clusters.gpus import with_gpus
+from spectral_workflows.config.compose import compose_config
 
 pytestmark = pytest.mark.service
 
@@ -172,3 +175,13 @@ def test_a_cell_is_refused_or_fits_beside_python(slurm, workspace):
     assert not workspace.store.exists()
     assert workspace.run(*small, "grid.n=3200") == 0, workspace.output
     assert "memory budget" not in "".join(job_logs(workspace))
+
+
+def test_each_worker_gets_one_of_its_jobs_gpus(slurm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    slurm("sbatch", "--gpus=1", "--wrap=sleep 300")  # Someone else's, on GPU 0.
+    wait_for(lambda: slurm.jobs("running"), "the other job")
+    values = compose_config([*SLURM, "cluster.jobs=1", "cluster.workers=2"]).values["cluster"]
+    with open_cluster(with_gpus(cluster_settings(values))) as cluster:
+        wait_for(lambda: not cluster.poll(2) and len(cluster.client.nthreads()) == 2, "both workers")
+        assert sorted(cluster.client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["1", "2"]

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import stats
 
-from spectral_core.simulation import gaussian
+from spectral_core.simulation import ziggurat
 from spectral_core.simulation.gaussian import GaussianMatrix
 
 
@@ -10,7 +10,7 @@ def drawn(rows, columns, path=(1, 0), dtype=float, first=0):
 
 
 def test_the_top_strip_has_the_area_of_the_others():
-    areas = gaussian._EDGES[1:-1] * np.diff(gaussian._HEIGHTS[1:])
+    areas = ziggurat._EDGES[1:-1] * np.diff(ziggurat._HEIGHTS[1:])
     # Only the right start of the tail makes the last strip end at the peak. Round-off builds up over 1024 strips.
     np.testing.assert_allclose(areas, areas[0], rtol=1e-9)
 

@@ -1,6 +1,5 @@
 """The simulator and the laws against real `torch.nn` networks, whose NTKs come from `torch.func`."""
 
-import importlib.util
 import itertools
 import math
 from functools import partial
@@ -10,7 +9,6 @@ import pytest
 
 import spectral_core as sc
 from seeded import SEED, seeded_weights
-from services.daemons import unavailable
 
 pytestmark = pytest.mark.slow
 
@@ -22,15 +20,6 @@ KINDS = {
     "layer norm": {"activation": "relu", "parametrisation": "pytorch", "layer_norm": True},
     "residual with layer norm": {"activation": "relu", "parametrisation": "he", "skip": 0.5, "layer_norm": True},
 }
-
-
-@pytest.fixture(scope="module")
-def torch():
-    if not importlib.util.find_spec("torch"):
-        unavailable("PyTorch is not installed: see docs/simulation.md")
-    module = importlib.import_module("torch")
-    module.set_num_threads(1)  # Its threads spin when they share a core with other tests.
-    return module
 
 
 def mlp(torch, sizes, activation, parametrisation, bias_scale=0.0, skip=0.0, layer_norm=False):

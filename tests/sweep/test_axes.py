@@ -31,6 +31,7 @@ EXAMPLES = {
     "label_noise": ["0", "1", "grid.teacher=tanh"],
     "seed": ["0", "1"],
     "dtype": ["float64", "float32"],
+    "backend": ["numpy", "cuda"],
     "train": ["null", "{epochs:1}"],
 }
 IMPLIED = {Affects.INPUT_LAW: Affects.LAWS, Affects.SAMPLES: Affects.WEIGHTS}

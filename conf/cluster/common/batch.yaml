@@ -4,6 +4,7 @@ jobs: 8            # the most at once; fewer are kept when fewer tasks are left
 workers: 1         # in each job
 threads: 4         # cores, and BLAS threads, of each worker
 memory: 8GB        # of each job
+gpu_memory: null   # of each GPU, such as 80GB, for grid.backend=cuda; null: cells are not checked against it
 walltime: 1h       # of each job; jobs are replaced until the sweep is done
 lifetime: null     # of each worker; null: the wall time less 5 minutes (less a quarter, if it is short)
 max_suspension: 1m  # a job that stays suspended for longer is cancelled and replaced

@@ -13,6 +13,7 @@ from spectral_workflows.checks import known_keys
 from spectral_workflows.clusters import slurm
 from spectral_workflows.clusters.base import thread_variables
 from spectral_workflows.clusters.commands import CommandError, no_job_id, run_command
+from spectral_workflows.clusters.gpus import GPU_PRELOAD, slurm_request
 from spectral_workflows.clusters.interfaces import choose_interface, uses_tls
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.errors import UsageError
@@ -147,6 +148,8 @@ def _worker_flags(settings: BatchSettings, scheduler: str, folder: Path) -> list
     stagger = min(settings.lifetime // 20, 120)
     flags = ["--nworkers", str(settings.workers), "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     flags += ["--lifetime", f"{settings.lifetime - stagger}s", "--lifetime-stagger", f"{stagger}s"]
+    if settings.gpus:
+        flags += ["--preload", GPU_PRELOAD]
     if interface := settings.worker_interface or settings.interface:
         flags += ["--interface", interface]
     if scheduler.startswith("tls://"):
@@ -163,7 +166,8 @@ def _header_arguments(settings: BatchSettings, log: Path) -> dict[str, Any]:
     common = {"queue": settings.queue, "walltime": clock}
     match settings.system:
         case "slurm":
-            return {**common, "account": settings.account, "job_extra_directives": [output, *settings.directives]}
+            directives = [output, *slurm_request(settings), *settings.directives]
+            return {**common, "account": settings.account, "job_extra_directives": directives}
         case "pbs":
             directives = ["-j oe", output, *settings.directives]
             return {**common, "account": settings.account, "job_extra_directives": directives}

@@ -10,6 +10,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status
 
 from spectral_workflows.clusters.base import NO_DASHBOARD, Cluster
+from spectral_workflows.clusters.gpus import GPU_PRELOAD
 from spectral_workflows.clusters.memory import idle_worker_bytes, local_memory
 from spectral_workflows.clusters.nannies import NannyMonitor
 from spectral_workflows.clusters.settings import MAX_SUSPENSION_SECONDS, LocalSettings
@@ -37,7 +38,7 @@ def share_cores(
     """The number of workers, and the BLAS threads of each."""
     idle = idle_worker_bytes(settings.threads or 1)
     workers = settings.workers or min(cores // (settings.threads or 1), memory // (_MEMORY_OVER_IDLE * idle))
-    workers = max(1, min(workers, at_once or workers, (memory - largest) // idle))
+    workers = max(1, min(workers, at_once or workers, settings.gpus or workers, (memory - largest) // idle))
     return workers, settings.threads or max(1, cores // workers)
 
 
@@ -55,7 +56,7 @@ def open_local(settings: LocalSettings, at_once: int | None, largest: int) -> It
             memory_limit=0,
             dashboard_address=None,
             scheduler_kwargs=NO_DASHBOARD,
-            preload=[PRELOAD],
+            preload=[PRELOAD, GPU_PRELOAD] if settings.gpus else [PRELOAD],
             silence_logs=logging.CRITICAL,
         ) as processes,
         Client(processes, set_as_default=False) as client,

@@ -33,6 +33,8 @@ class LocalSettings:
     workers: Annotated[int | None, at_least(1)] = None
     threads: Annotated[int | None, at_least(1)] = None
     memory: Annotated[int | None, size] = None
+    #: How many this machine has, if the work needs them. `gpus.with_gpus` sets it, and the user doesn't.
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,9 @@ class BatchSettings(SchedulerSettings):
     python: Annotated[str, python_command] = shlex.quote(sys.executable)
     worker_interface: Annotated[str | None, word] = None
     options: Annotated[Mapping[str, Any], mapping] = field(default_factory=dict)
+    gpu_memory: Annotated[int | None, size] = None
+    #: For each job, and set as for a local cluster.
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ def cluster_settings(values: Mapping[str, Any]) -> ClusterSettings:
     kinds = ("local", "address", *BATCH_SYSTEMS, "mpi")
     kind = text(f"one of {', '.join(kinds)}", "|".join(kinds))("cluster.kind", values.pop("kind", None))
     if kind == "local":
-        return build(LocalSettings, "cluster.", values)
+        return build(LocalSettings, "cluster.", values, gpus=0)
     if kind == "address":
         return _address_settings(values)
     if kind == "mpi":
@@ -134,7 +139,7 @@ def _batch_settings(system: str, values: Mapping[str, Any]) -> BatchSettings:
     no_queue: dict[str, Any] = {"queue": None} if system == "htcondor" else {}
     if system == "lsf" and isinstance(queues := values.get("queue"), str):
         values = {**values, "queue": queues.replace(",", " ").split()}  # LSF's own lists have spaces.
-    settings = build(BatchSettings, "cluster.", values, system=system, **no_queue)
+    settings = build(BatchSettings, "cluster.", values, system=system, gpus=0, **no_queue)
     require(system != "pbs" or "," not in (settings.queue or ""), "cluster.queue", "one queue on PBS", settings.queue)
     # The margin covers the job's start-up, and the hand-over of results at its end.
     latest = settings.walltime - min(settings.walltime // 4, 300)

@@ -103,6 +103,8 @@ def read_values(
     grid = {name: value for name, value in grid.items() if value is not None}
     if "train" in grid or grid.get("teacher", "none") != "none":
         raise UsageError("compare trains nothing and has no teacher: leave out grid.train and grid.teacher")
+    if grid.get("backend", "numpy") != "numpy":
+        raise UsageError("compare draws its random networks with NumPy: leave out grid.backend")
     measures = read_request({**defaults(), "measures": values["measures"], "ridges": values["ridges"]}).measures
     return Comparing(checks.build(Options, "", own), grid, measures, folders, store)
 

@@ -42,6 +42,8 @@ def read_grid(section: Mapping[str, Any], simulate: Any, scale: float, folders: 
     _refuse_unused_scales(axes)
     if any(axes["label_noise"]) and set(axes["teacher"]) == {"none"}:
         raise UsageError("grid.label_noise is added to a teacher's labels: set grid.teacher, as in grid.teacher=linear")
+    if "numpy" not in axes["backend"] and all(axes["train"]):
+        raise UsageError("grid.backend is for random networks, and grid.train runs on JAX: leave one of them out")
     excluded = _read_rules("grid.exclude", values["exclude"] or [], axes, reader)
     return Grid(axes, zipped, excluded, _read_simulate(simulate, axes, reader))
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import spectral_core as sc
 from spectral_core.simulation import Cost
-from spectral_workflows.grid.cell import LawKey, one_or_each
+from spectral_workflows.grid.cell import Cell, LawKey, one_or_each
 from spectral_workflows.measures.base import Needs
 from spectral_workflows.tasks.job import Job
 
@@ -16,6 +16,8 @@ _CELL_SECONDS = 3e-4
 _COMPARISON_SECONDS = 3e-3
 _EIGENVECTOR_SECONDS_PER_CUBE = 2.5e-10
 _SAMPLE_FLOPS_PER_SECOND = 2e10
+# Allowances for PyTorch itself in a worker's memory, without a GPU and with one.
+_PYTORCH_BYTES = (300 * 10**6, 2 * 10**9)
 
 _DRAWS = Needs.SAMPLES | Needs.NETWORK
 
@@ -46,20 +48,36 @@ def job_cost(job: Job) -> tuple[float, int]:
             ntk_seconds, ntk_bytes = cell.train.ntk_cost(*shape, cell.actual_outputs)
             seconds, size = seconds + ntk_seconds, size + ntk_bytes
     elif Needs.NETWORK in needs:
-        layers = cell.normalize, cell.parametrisation, cell.skip, cell.layer_norm
-        cost = _simulation_cost(cell.n, cell.d0, cell.actual_widths, job.kernels, cell.outputs, cell.dtype, *layers)
+        cost, *held_out = _simulations(job, cell, needs)
         seconds += cost.seconds + _COMPARISON_SECONDS * rows
         size = max(size, cost.bytes)
         if ("ntk", cell.depth) in job.slots:  # Its finite law, which no other cell shares.
             seconds += law_cost(LawKey("ntk", cell.depth, (), cell.normalize))
-        if Needs.HELD_OUT in needs:
-            both = _simulation_cost(2 * cell.n, cell.d0, cell.actual_widths, job.kernels, 1, cell.dtype, *layers)
+        for both in held_out:
             seconds, size, needs = seconds + both.seconds, size + both.bytes, needs | Needs.EIGENVECTORS
+        if cell.backend != "numpy":
+            size += _PYTORCH_BYTES[cost.gpu_bytes > 0]
+        if cost.gpu_bytes and (job.measures or job.unmeasured):  # A measure's matrix, as it arrives and in float64.
+            size += 2 * 8 * max(cell.n * cell.outputs, 2 * cell.n * len(held_out)) ** 2
     if Needs.EIGENVECTORS in needs:
         # Of the input, and of each simulated kernel: two sets and LAPACK's workspace at a time.
         seconds += _EIGENVECTOR_SECONDS_PER_CUBE * cell.n**3 * (1 + (Needs.NETWORK in needs) * rows)
         size += 6 * 8 * cell.n**2
     return seconds, size
+
+
+def gpu_bytes(job: Job) -> int:
+    """The peak on its GPU, or 0 if it uses none."""
+    if job.cell is None or job.backend == "numpy":
+        return 0
+    return sum(each.gpu_bytes for each in _simulations(job, job.cell, job.needs))
+
+
+def _simulations(job: Job, cell: Cell, needs: Needs) -> list[Cost]:
+    """That of its samples, and that with the held-out ones if a measure needs it."""
+    options = cell.dtype, cell.backend, cell.normalize, cell.parametrisation, cell.skip, cell.layer_norm
+    sizes = [(cell.n, cell.outputs), *[(2 * cell.n, 1)] * (Needs.HELD_OUT in needs)]
+    return [_simulation_cost(n, cell.d0, cell.actual_widths, job.kernels, outputs, *options) for n, outputs in sizes]
 
 
 @lru_cache(maxsize=4096)
@@ -70,6 +88,7 @@ def _simulation_cost(
     kernels: tuple[str, ...],
     outputs: int,
     dtype: str,
+    backend: str,
     normalize: bool,
     parametrisation: str,
     skip: tuple[float, ...],
@@ -82,6 +101,7 @@ def _simulation_cost(
         kernels=kernels,
         outputs=outputs,
         dtype=dtype,
+        backend=backend,
         normalize=normalize,
         parametrisation=parametrisation,
         skip=one_or_each(skip),

@@ -40,6 +40,7 @@ def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | No
         check_quickly(snapshot)
     work = find_work(snapshot)
     work.plan.check_memory(worker_memory(execution.cluster))
+    work.plan.equip(execution.cluster)
     return work
 
 
@@ -96,7 +97,8 @@ def _execute(
     """However this ends, short of kill -9, what has arrived is committed before the cluster closes."""
     datasets = {spec: dataset for spec in plan.inputs if (dataset := load_dataset(spec)) is not None}
     tasks, total, tally = TaskQueue(plan, compute, execution.time_limit), plan.cells, results.tally
-    opening = open_cluster(execution.cluster, plan.most_at_once(worker_memory(execution.cluster)), plan.peak)
+    settings = plan.equip(execution.cluster)
+    opening = open_cluster(settings, plan.most_at_once(worker_memory(settings)), plan.peak)
     with interrupts.deferred(), ExitStack() as stack:
         # Dask can't close a local cluster that is half started. Any other may take long to answer, so it isn't awaited.
         with children_deaf_to_ctrl_c() if isinstance(execution.cluster, LocalSettings) else interrupts.deferred(False):

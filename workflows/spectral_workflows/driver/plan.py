@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from dask.utils import format_bytes
 
-from spectral_workflows.driver.cost import job_cost, law_cost
+from spectral_core.simulation.backends import needs_pytorch
+from spectral_workflows.clusters import ClusterSettings
+from spectral_workflows.clusters.gpus import gpu_memory, lacks_pytorch, with_gpus
+from spectral_workflows.driver.cost import gpu_bytes, job_cost, law_cost
 from spectral_workflows.driver.spill import Spill
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.activations import ActivationChoice
@@ -62,6 +65,9 @@ class Plan:
         self.seconds, self.peak = 0.0, 0
         self.inputs: set[InputSpec] = set()
         self._largest: Job | None = None
+        #: The same on a GPU, or 0 if no job uses one; and that job, or else any that uses PyTorch.
+        self.gpu_peak = 0
+        self._on_pytorch: Job | None = None
         self._tasks: Spill[Task] = Spill(kept_in_memory=(ActivationChoice, InputSpec, Measure))
         self._hashes: Spill[list[str]] = Spill()
         self._longest, self._bytes = array("d"), array("q")
@@ -77,6 +83,9 @@ class Plan:
         _, size, largest = max(costed, key=lambda each: each[1], default=(0, 0, None))
         if size > self.peak:
             self.peak, self._largest = size, largest
+        for job in jobs:
+            if job.backend != "numpy" and (size := gpu_bytes(job)) >= self.gpu_peak:
+                self.gpu_peak, self._on_pytorch = size, job
         self.cells += len(jobs)
         self.only_measures += sum(not job.slots for job in jobs)
         self.inputs.update({id(job.cell.input): job.cell.input for job in jobs if job.cell}.values())
@@ -107,6 +116,19 @@ class Plan:
                 f"the cell {job} needs about {format_bytes(self.peak)}, and a worker has {format_bytes(left)} beside "
                 f"Python{held}: lower grid.n or the width, set {cheaper}, or raise cluster.memory"
             )
+
+    def equip(self, cluster: ClusterSettings) -> ClusterSettings:
+        """The cluster with GPUs, if the jobs need them. Refuses one that lacks PyTorch, or a GPU large enough."""
+        if (job := self._on_pytorch) and lacks_pytorch(cluster):
+            raise UsageError(f"grid.{needs_pytorch(job.backend)}")
+        if not self.gpu_peak:
+            return cluster
+        if (memory := gpu_memory(cluster)) is not None and self.gpu_peak > memory:
+            raise UsageError(
+                f"the cell {job} needs about {format_bytes(self.gpu_peak)} on its GPU, which has "
+                f"{format_bytes(memory)} beside CUDA itself: lower grid.n or the width, or set grid.dtype=float32"
+            )
+        return with_gpus(cluster)
 
     def most_at_once(self, memory: int | None) -> int:
         """How many tasks could ever run together in that much memory."""

@@ -46,6 +46,8 @@ def check_cells(cells: Iterable[Cell], request: Request) -> None:
             raise UsageError(
                 f"grid.gamma={max(cell.ratios):g} leaves no neurons at n={cell.n}: it must be below {2 * cell.n}"
             )
+        if cell.backend == "cuda_tf32" and cell.dtype != "float32":
+            raise UsageError("grid.backend=cuda_tf32 needs grid.dtype=float32: set that, or exclude the other cells")
         if any(cell.skip):
             sizes = each_layer(cell.gamma or cell.width or (), cell.depth)
             _check_layers("skip", cell.skip, "gammas" if cell.gamma else "widths", sizes)

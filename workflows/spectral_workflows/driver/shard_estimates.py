@@ -1,7 +1,7 @@
 """What each shard of a sweep has left to do, for the command that submits them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import tee
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class ShardEstimate(NamedTuple):
     cells: int
     #: On one core.
     seconds: float
+    on_gpus: bool = False
 
 
 def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> list[ShardEstimate]:
@@ -38,9 +39,14 @@ def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> li
     memory, stores = worker_memory(execution.cluster), all_stores(execution.merged_store)
     survey = Survey(request, None, stores)
 
+    def checked_plan(jobs: Sequence[Job]) -> Plan:
+        (plan := Plan(jobs)).check_memory(memory)
+        plan.equip(settings.execution.cluster)  # Not the shard's own cluster, whose GPUs are on another machine.
+        return plan
+
     if not sample.is_whole and len(stores) == 1 and Snapshot.find(stores[0]) is None:
-        Plan(survey.jobs_for({cell.key(): cell for cell in sample.cells if cell})).check_memory(memory)
-        return [ShardEstimate(sum(map(len, share.ranges)), share.seconds) for share in shares]
+        plan = checked_plan(survey.jobs_for({cell.key(): cell for cell in sample.cells if cell}))
+        return [ShardEstimate(sum(map(len, share.ranges)), share.seconds, plan.gpu_peak > 0) for share in shares]
 
     # One pass for all the shards, so that each store is opened once for a window, and not once for a shard.
     owned, again = tee((index, cell) for index, share in enumerate(shares) for cell in combinations.cells(share.ranges))
@@ -53,8 +59,6 @@ def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> li
         for job in survey.jobs_for(cells):
             jobs[owner[job.key]].append(job)
         for index, own in jobs.items():
-            (plan := Plan(own)).check_memory(memory)
-            estimates[index] = ShardEstimate(
-                estimates[index].cells + plan.cells, estimates[index].seconds + plan.seconds
-            )
+            plan, (to_do, seconds, on_gpus) = checked_plan(own), estimates[index]
+            estimates[index] = ShardEstimate(to_do + plan.cells, seconds + plan.seconds, on_gpus or plan.gpu_peak > 0)
     return estimates

@@ -12,6 +12,7 @@ from dask.utils import format_bytes, format_time
 
 from spectral_workflows.analysis.reader import open_store
 from spectral_workflows.clusters import job_script, worker_memory
+from spectral_workflows.clusters.gpus import gpu_memory
 from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.missing import Work
 from spectral_workflows.driver.results import Tally
@@ -53,7 +54,13 @@ def print_estimate(execution: Execution, work: Work) -> None:
         allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
         print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
-    if script := job_script(execution.cluster):
+    if plan.gpu_peak:
+        memory = gpu_memory(execution.cluster)
+        allowed = (
+            "not checked, as the GPUs' size is not known" if memory is None else f"of {format_bytes(memory)} allowed"
+        )
+        print(f"Estimated peak GPU memory: {format_bytes(plan.gpu_peak)}, {allowed}. The time is that without a GPU.")
+    if script := job_script(plan.equip(execution.cluster)):
         print(f"\nEach job would run:\n\n{redact(script)}")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from spectral_core.model.activations import NAMES
 from spectral_core.model.settings import PARAMETRISATIONS, PRESETS
+from spectral_core.simulation.backends import BACKENDS
 from spectral_workflows import checks
 from spectral_workflows.grid.activations import ActivationChoice, activation_choice
 from spectral_workflows.grid.limits import MAX_DEPTH
@@ -248,6 +249,13 @@ class Parameters:
     )
     dtype: str = axis(
         "precision of the simulation", checks.choice("float64", "float32"), Affects.NOTHING, fixed_default="float64"
+    )
+    backend: str = axis(
+        "what simulates: numpy, or PyTorch as cuda, cuda_tf32 or torch_cpu",
+        checks.choice(*BACKENDS),
+        Affects.NOTHING,  # The weights' stream is the same, but each back end draws its own numbers from it.
+        fixed_default="numpy",
+        applies=lambda point: not point["train"],
     )
     train: TrainingSettings | None = axis(
         "how to train the network, or null", _training, Affects.NOTHING, columns=lambda settings: settings.columns

@@ -55,7 +55,8 @@ class Scripts:
 
     def merge(self, dependency: str) -> str:
         options = {"job-name": self.job_names(self.name)[1], "dependency": dependency}
-        return self._script(replace(self.settings, workers=1, threads=1), MERGE, options, MERGE, "$SLURM_JOB_ID")
+        settings = replace(self.settings, workers=1, threads=1, gpus=0)
+        return self._script(settings, MERGE, options, MERGE, "$SLURM_JOB_ID")
 
     def _script(self, settings: BatchSettings, log: str, options: dict[str, str], task: str, job: str) -> str:
         workers_job = make_job(settings, "tcp://127.0.0.1:1", self.folder, log)

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -35,6 +36,8 @@ def submit_sweep(overrides: Sequence[str], shards: int | None, config_dir: str |
     store = settings.execution.store
     estimates = estimate_shards(config, count)
     unfinished = [index for index, each in enumerate(estimates) if each.cells]
+    if any(each.on_gpus for each in estimates):
+        cluster = replace(cluster, gpus=cluster.workers)
     _print_estimate(store, estimates)
     if not unfinished and not shard_stores(store):
         return

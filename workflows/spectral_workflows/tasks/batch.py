@@ -1,12 +1,17 @@
 """The unit of work that a worker runs."""
 
 import pickle
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import cloudpickle
+import numpy as np
 
+from spectral_core import BackendError
+from spectral_core.simulation.backends import open_backend
+from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, LawKey
 from spectral_workflows.inputs import Dataset, InputSpec
 from spectral_workflows.store.row import Row
@@ -46,6 +51,12 @@ class BatchRun:
         self.batch, self._datasets = batch, datasets
         self.steps = len(batch.jobs) + len(batch.ahead)
         self._laws = {key: pickle.loads(pickled) for key, pickled in batch.given.items()}
+        # A worker with no PyTorch or no GPU stops the sweep, where it would otherwise fail every cell.
+        for backend in {job.backend for job in batch.jobs}:
+            try:
+                open_backend(backend, np.dtype(float))
+            except BackendError as error:
+                raise UsageError(f"the worker on {socket.gethostname()} can't simulate: {error}") from None
 
     def run_step(self, step: int) -> list[Row]:
         """A cell that raises becomes failed rows."""

@@ -80,9 +80,10 @@ class Experiment:
 
     @lazy
     def simulation(self) -> sc.Simulation:
-        cell = self.cell
-        kernels = self._possible_kernels
-        return simulate_network(self.samples.x, self.network, cell.weight_stream(), kernels=kernels, dtype=cell.dtype)
+        cell, x, kernels = self.cell, self.samples.x, self._possible_kernels
+        return simulate_network(
+            x, self.network, cell.weight_stream(), kernels=kernels, dtype=cell.dtype, backend=cell.backend
+        )
 
     @property
     def _possible_kernels(self) -> list[str]:

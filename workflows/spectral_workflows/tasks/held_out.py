@@ -55,4 +55,7 @@ class HeldOutSplit:
     def simulation(self) -> sc.Simulation:
         """Of the training samples and then the held-out ones. Each output learns by itself, so one is enough."""
         x, network = np.vstack([self._samples.x, self._held_out[0]]), replace(self._network, outputs=1)
-        return simulate_network(x, network, self._cell.weight_stream(), kernels=self._kernels, dtype=self._cell.dtype)
+        cell = self._cell
+        return simulate_network(
+            x, network, cell.weight_stream(), kernels=self._kernels, dtype=cell.dtype, backend=cell.backend
+        )

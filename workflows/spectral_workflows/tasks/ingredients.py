@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # How closely a kernel that is drawn again must have the stored one's norms. Another network's differ by about 1/n.
 _AGREEMENT = {"float64": 1e-7, "float32": 1e-3}
+# The same for each eigenvalue, as a share of the largest. Another network's differ by n^(-2/3) or more.
+_EIGENVALUE_AGREEMENT = {"float64": 1e-7, "float32": 1e-4}
 _DECLARED = COLUMNS | PARAMETER_COLUMNS
 
 
@@ -70,9 +72,17 @@ class Ingredients:
         (key,) = self.experiment.cell.law_keys([(self.place.kernel, self.place.layer)])
         return self.experiment.law(key).law
 
-    @property
+    @lazy
     def simulation(self) -> sc.Simulation | None:
-        return self.experiment.simulation if self._has_matrix and self.place.epoch < 0 else None
+        if not self._has_matrix or self.place.epoch >= 0:
+            return None
+        simulation, cell = self.experiment.simulation, self.experiment.cell
+        # PyTorch's draws depend on its version and on the model of GPU.
+        if self._stored is not None and cell.backend != "numpy":
+            errors = np.abs(simulation.eigenvalues(self.place.kernel, self.place.layer) - self._stored)
+            if errors.max() > _EIGENVALUE_AGREEMENT[cell.dtype] * np.abs(self._stored).max():
+                raise _another_network("on another model of GPU or version of PyTorch")
+        return simulation
 
     @property
     def checkpoint(self) -> "Checkpoint | None":
@@ -91,11 +101,11 @@ class Ingredients:
         if not self._has_matrix:
             return None
         kernel, layer, _ = self.place
-        drawn = (
-            self.checkpoint.gram(layer, kernel).matrix()
-            if self.checkpoint
-            else self.experiment.simulation.matrix(kernel, layer)
-        )
+        if self.checkpoint:
+            drawn = self.checkpoint.gram(layer, kernel).matrix()
+        else:
+            assert self.simulation is not None
+            drawn = self.simulation.matrix(kernel, layer)
         matrix = np.asarray(drawn, dtype=np.float64)
         if self._stored is not None:
             self._require_stored_spectrum(matrix, self._stored)
@@ -135,7 +145,11 @@ class Ingredients:
         drawn = np.trace(matrix) / unit, np.linalg.norm(matrix / unit)
         stored = eigenvalues.sum() / unit, np.linalg.norm(eigenvalues / unit)
         if not np.allclose(drawn, stored, rtol=_AGREEMENT["float32" if self.checkpoint else self.get("dtype")], atol=0):
-            raise RuntimeError(
-                "the network that its seed gives here is not the stored one, as can happen after training on another "
-                "machine; run the sweep with this measure into a new store"
-            )
+            raise _another_network("after training on another machine")
+
+
+def _another_network(when: str) -> RuntimeError:
+    return RuntimeError(
+        f"the network that its seed gives here is not the stored one, as can happen {when}; run the sweep with this "
+        "measure into a new store"
+    )

@@ -58,6 +58,12 @@ class Job(NamedTuple):
         drawn = [row.place.kernel for row in self.unmeasured if Needs.NETWORK in row.needs]
         return tuple(dict.fromkeys([*(kernel for kernel, _ in self.slots), *drawn]))
 
+    @property
+    def backend(self) -> str:
+        """The one that it needs, which is NumPy's if it draws no network."""
+        backend = self.cell.backend if self.cell else "numpy"
+        return backend if backend == "numpy" or Needs.NETWORK in self.needs else "numpy"
+
     def law_keys(self) -> list[LawKey]:
         wanted = [(row.place.kernel, row.place.layer) for row in self.unmeasured if Needs.LAW in row.needs]
         return self.cell.law_keys([*self.slots, *wanted]) if self.cell else []

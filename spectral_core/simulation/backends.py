@@ -1,0 +1,60 @@
+"""Where a simulation's arrays live. A back end makes them, draws them and applies activations; the rest is shared."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from spectral_core.arrays import Matrix
+from spectral_core.errors import BackendError
+from spectral_core.model.activations import Activation
+from spectral_core.simulation.gaussian import GaussianMatrix
+
+GPU_BACKENDS = ("cuda", "cuda_tf32")
+BACKENDS = ("numpy", "torch_cpu", *GPU_BACKENDS)
+# Rows of Gaussians that PyTorch draws from one seed. A change to this changes which network a seed gives.
+TILE_ROWS = 256
+
+
+class Backend:
+    """NumPy's, in one dtype."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Wraps all work on its arrays."""
+        yield
+
+    def empty(self, rows: int, columns: int) -> Matrix:
+        return np.empty((rows, columns), self.dtype)
+
+    def columns(self, samples: Matrix) -> Matrix:
+        """A copy of the samples, as columns."""
+        return np.array(samples.T, self.dtype, order="C")
+
+    def gaussians(self, seed: np.random.SeedSequence, path: tuple[int, ...], columns: int) -> GaussianMatrix:
+        return GaussianMatrix(seed, path, columns, self.dtype)
+
+    def activate(self, sigma: Activation, h: Matrix, normalize: bool, slopes: Matrix | None, gain: float = 1.0) -> None:
+        """As `Activation.apply`."""
+        sigma.apply(h, normalize, slopes, gain=gain)
+
+
+def open_backend(name: str, dtype: np.dtype[Any]) -> Backend:
+    """Raises BackendError if this process lacks what it needs."""
+    if name == "numpy":
+        return Backend(dtype)
+    try:
+        from spectral_core.simulation.torch_backend import TorchBackend
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise BackendError(needs_pytorch(name)) from None
+    return TorchBackend(name, dtype)
+
+
+def needs_pytorch(name: str) -> str:
+    return f"backend={name} needs PyTorch; in a clone of kernel-spectra, run: pip install '.[gpu]'"

@@ -1,0 +1,107 @@
+"""What lets one piece of code take NumPy's arrays and PyTorch's tensors alike.
+
+Matrices stay on their device. Vectors, which are small, come to the host. PyTorch is never imported from here: if
+there is a tensor, it has been imported already.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from spectral_core.arrays import Floats, Matrix
+
+# A GPU needs strips this wide to run at its full rate.
+_STRIP_COLUMNS = 2048
+
+
+def is_tensor(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def namespace(array: Any) -> Any:
+    """The array's library. PyTorch doesn't claim the array API, but has the part of it that we use."""
+    return sys.modules["torch"] if is_tensor(array) else array.__array_namespace__()
+
+
+def on_host(array: Any, *, copy: bool = False) -> Matrix:
+    """As a NumPy array, which may share its memory unless `copy`."""
+    if is_tensor(array):
+        array, copy = array.detach().cpu().numpy(), copy and array.is_cpu
+    return np.array(array, order="C") if copy else np.asarray(array)
+
+
+def beside(matrix: Matrix, values: Matrix) -> Matrix:
+    """A copy of NumPy's `values` in this matrix's library and dtype, and on its device."""
+    moved: Matrix = namespace(matrix).asarray(values.copy("K"), dtype=matrix.dtype, device=matrix.device)
+    return moved
+
+
+def in_float64(matrix: Matrix) -> Matrix:
+    """With no copy if it is so already."""
+    xp = namespace(matrix)
+    cast: Matrix = xp.asarray(matrix, dtype=xp.float64, device=matrix.device)
+    return cast
+
+
+def dtype_of(matrix: Matrix) -> np.dtype[Any]:
+    return np.dtype(str(matrix.dtype).removeprefix("torch."))
+
+
+def column_products(x: Matrix) -> Matrix:
+    """xᵀx. NumPy computes one triangle by itself, but PyTorch must be given the strips."""
+    if not is_tensor(x):
+        return x.T @ x
+    xp, order = namespace(x), x.shape[1]
+    products: Matrix = xp.empty((order, order), dtype=x.dtype, device=x.device)
+    for start in range(0, order, _STRIP_COLUMNS):
+        stop = start + _STRIP_COLUMNS
+        xp.matmul(x[:, start:stop].T, x[:, :stop], out=products[start:stop, :stop])
+        products[:start, start:stop] = products[start:stop, :start].T
+    return products
+
+
+def symmetric_eigenvalues(square: Matrix) -> Matrix:
+    """Ascending, on the host."""
+    if is_tensor(square):
+        return on_host(namespace(square).linalg.eigvalsh(square))
+    values: Matrix = scipy.linalg.eigh(square.T, eigvals_only=True, driver="evd")
+    return values
+
+
+def largest_eigenpairs(square: Matrix, count: int) -> tuple[Floats, Floats]:
+    """Of a symmetric matrix in float64: descending, on the host."""
+    order = len(square)
+    if is_tensor(square):
+        values, vectors = (on_host(each[..., -count:]) for each in namespace(square).linalg.eigh(square))
+    else:
+        values = np.empty(0)
+        if count < order:
+            values, vectors = scipy.linalg.eigh(square.T, subset_by_index=(order - count, order - 1))
+        # The subset driver can come back short when eigenvalues tie.
+        if len(values) < count:
+            values, vectors = scipy.linalg.eigh(square.T, driver="evd")
+    return np.array(values[::-1][:count], float), np.array(vectors[:, ::-1][:, :count], order="C")
+
+
+def cholesky(square: Matrix) -> tuple[Matrix | None, float]:
+    """The upper factor, or None if there is none, and 1 / ‖square⁻¹‖₁: a lower bound on the least eigenvalue."""
+    if is_tensor(square):
+        xp = namespace(square)
+        lower, failed = xp.linalg.cholesky_ex(square)
+        return (None, 0.0) if failed else (lower.T, float(1 / xp.linalg.norm(xp.cholesky_inverse(lower), 1)))
+    factor, condition = scipy.linalg.get_lapack_funcs(("potrf", "pocon"), dtype=square.dtype)
+    lower, failed = factor(square.T, lower=True)
+    # Given a norm of 1, `condition` estimates that bound.
+    return (None, 0.0) if failed else (lower.T, float(condition(lower, 1.0, uplo="L")[0]))
+
+
+def solve_triangular(upper: Matrix, a: Matrix, transpose: bool) -> Matrix:
+    """upper⁻¹a, or upper⁻ᵀa. It may overwrite a."""
+    if is_tensor(a):
+        solved: Matrix = namespace(a).linalg.solve_triangular(upper.T if transpose else upper, a, upper=not transpose)
+    else:
+        solve = scipy.linalg.get_blas_funcs("trsm", dtype=a.dtype)
+        solved = solve(1.0, upper.T, a.T, side=1, lower=True, trans_a=transpose, overwrite_b=True).T
+    return solved

@@ -1,0 +1,116 @@
+"""Sweeps on PyTorch's back ends. Only the list of a machine's GPUs is made up; tests/services has Slurm's own."""
+
+import os
+import re
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+from services.daemons import wait_for
+from spectral_workflows import open_store, rerun
+from spectral_workflows.cli import main
+from spectral_workflows.clusters import cluster_settings, gpus, open_cluster
+from spectral_workflows.errors import UsageError
+from spectral_workflows.measures.base import Place
+from spectral_workflows.tasks.experiment import Experiment
+from spectral_workflows.tasks.ingredients import Ingredients
+
+CELL = ["store=out.zarr", "grid.activation=tanh", "grid.depth=2", "grid.n=24", "grid.seed=0", "grid.backend=cuda"]
+# Its Python is not this one, which therefore needs no PyTorch.
+SLURM = ["cluster=slurm", "cluster.interface=lo", "cluster.workers=2", "cluster.python=/nodes/python"]
+
+
+@pytest.fixture
+def said(tmp_path, monkeypatch, capsys):
+    """What a command prints. It must leave nothing behind."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, *words, status=0):
+        assert main([command, *CELL, *words]) == status and not list(tmp_path.iterdir())
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    monkeypatch.setattr(gpus, "local_gpu_sizes", lambda: [40 * 2**30, 3 * 2**30])
+    monkeypatch.setattr("spectral_workflows.driver.plan.lacks_pytorch", lambda _: False)
+
+
+@pytest.mark.slow
+def test_a_back_end_gives_cells_of_its_own_that_later_measures_draw_again(sweep, torch, cells_of):
+    grid = ["grid.backend=numpy,torch_cpu", "grid.teacher=tanh", "layers=last"]
+    assert sweep(*grid).computed == 2
+    done = sweep(*grid, "measures=[alignment,localisation,test_error]", "spikes=1", "ridges=1")
+    assert (done.measured, done.failed) == (2, 0)
+    store = open_store("out.zarr")
+    rows = store.frame("kernel=ntk").reset_index().set_index("backend")
+    ours, theirs = (store.eigenvalues(rows.spectrum[each]) for each in ("torch_cpu", "numpy"))
+    assert rows.alignment.notna().all() and np.abs(ours - theirs).max() > 0.01
+    np.testing.assert_allclose(rerun(store, int(rows.spectrum["torch_cpu"])).arrays["eigenvalues"], ours, rtol=1e-10)
+
+    # Another model of GPU would give the seed another network, as NumPy does.
+    (cell,) = cells_of("grid.backend=torch_cpu").values()
+    for name in ("simulation", "matrix"):
+        with pytest.raises(RuntimeError, match=r"not the stored one.*GPU"):
+            Ingredients(Experiment(cell, None, ["ntk"], {}), Place("ntk", 2), True, {}, theirs).get(name)
+
+
+@pytest.mark.slow
+def test_with_no_gpu_nothing_is_computed(said, sweep, torch):
+    if torch.cuda.is_available():
+        pytest.skip("this machine has a GPU")
+    assert "backend=cuda needs a GPU, but PyTorch" in said("run", status=2)
+    with pytest.raises(UsageError, match=r"the worker on .* needs a GPU"):
+        sweep("grid.backend=cuda")
+    assert sweep("grid.backend=cuda", "simulate=false").computed == 1  # The theory needs none.
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["grid.backend=torch_cpu"], "grid.backend=torch_cpu needs PyTorch"),
+        (["grid.backend=cuda_tf32"], "needs grid.dtype=float32"),
+        (["grid.train={epochs:1}"], "runs on JAX"),
+    ],
+)
+def test_refusals(said, words, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert message in said("run", *words, status=2)
+
+
+def test_a_dry_run_checks_the_smallest_gpu(said, two_gpus):
+    assert re.search(r"peak GPU memory: .*, of 2.00 GiB allowed", said("run", "dry_run=true", "cluster.memory=8GB"))
+    assert "on its GPU, which has 2.00 GiB" in said(
+        "run", "dry_run=true", "cluster.memory=8GB", "grid.n=6000", status=2
+    )
+    assert "lower cluster.workers from 3 to 2" in said("run", "cluster.workers=3", "cluster.memory=8GB", status=2)
+
+
+def test_slurm_jobs_ask_for_a_gpu_for_each_worker_from_a_machine_with_none(said):
+    job = said("run", *SLURM, "dry_run=true")
+    assert "#SBATCH --gpus-per-node=2\n" in job and f"--preload {gpus.GPU_PRELOAD}" in job and "not checked" in job
+    _, array, merge = re.split(r"The \w+ would run", said("submit", *SLURM, "dry_run=true"))
+    assert "#SBATCH --gpus-per-node=2\n" in array and "--gpus" not in merge
+    assert "--gpus" not in said("run", *SLURM, "dry_run=true", "cluster.directives=['--gres=gpu:a100:2']")
+    assert "--gpus" not in said("submit", *SLURM, "dry_run=true", "simulate=false")
+    assert "on its GPU" in said("submit", *SLURM, "cluster.gpu_memory=3GiB", "grid.n=6000", status=2)
+
+
+@pytest.mark.slow
+def test_each_local_worker_sees_one_gpu_and_keeps_it_after_a_restart(two_gpus, monkeypatch):
+    def seen():
+        return dict(client.run(lambda: (os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()), on_error="ignore").values())
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,GPU-8932f937")
+    monkeypatch.setattr("spectral_workflows.clusters.local.CPU_COUNT", 8)
+    with open_cluster(gpus.with_gpus(cluster_settings({"kind": "local", "threads": 1}))) as cluster:
+        client = cluster.client
+        before, addresses = seen(), client.nthreads().keys()
+        assert cluster.slots == 2 and before.keys() == {"5", "GPU-8932f937"}
+        os.kill(before["GPU-8932f937"], signal.SIGKILL)
+        wait_for(lambda: client.nthreads().keys() - addresses, "the worker's restart")
+        assert seen().keys() == before.keys()
