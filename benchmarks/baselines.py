@@ -80,3 +80,29 @@ def explicit_network(x, widths, rng):
         ntk += (signal.T @ signal) * (features[layer].T @ features[layer])
         gradient = weights[layer].T @ signal if layer else None
     return np.linalg.eigvalsh(ck), np.linalg.eigvalsh(ntk)
+
+
+def torch_func_network(x, widths, dtype):
+    """The same eigenvalues as a PyTorch user would best get them: one `torch.func.grad` gives every layer's gradients.
+
+    Contracting whole Jacobians, as PyTorch's NTK tutorial does, would hold n numbers for each weight: 130 GB at
+    n = 1000 and width 2000.
+    """
+    import torch
+
+    nodes, shares = np.polynomial.hermite_e.hermegauss(100)
+    gain = float(np.average(np.arctan(nodes) ** 2, weights=shares) ** -0.5)
+    x = torch.asarray(x, dtype=getattr(torch, dtype))
+    *weights, readout = (torch.randn(b, a, dtype=x.dtype) for a, b in pairwise([x.shape[1], *widths, 1]))
+
+    def total_output(nudges):
+        """Samples don't interact, so its gradient in a layer's preactivations has each sample's own in its row."""
+        features = [x]
+        for w, nudge in zip(weights, nudges, strict=True):
+            features.append(gain / len(w) ** 0.5 * torch.arctan(torch.addmm(nudge, features[-1], w.T)))
+        return (features[-1] @ readout.T).sum(), features
+
+    signals, features = torch.func.grad(total_output, has_aux=True)([x.new_zeros(len(x), width) for width in widths])
+    ck = features[-1] @ features[-1].T
+    ntk = sum(((s @ s.T) * (below @ below.T) for s, below in zip(signals, features, strict=False)), ck)
+    return torch.linalg.eigvalsh(ck).numpy(), torch.linalg.eigvalsh(ntk).numpy()

@@ -1,4 +1,4 @@
-"""Time `simulate` beside a network with explicit weights, and measure its memory, float32 and cost estimate.
+"""Time `simulate` beside explicit NumPy and torch.func, and measure its memory, float32 and cost estimate.
 
     python benchmarks/simulation.py speed|memory|float32|estimate [--threads N] [--rounds N]
 
@@ -15,19 +15,24 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import harness
 import numpy as np
-from baselines import explicit_network
+from baselines import explicit_network, torch_func_network
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from spectral_core import estimate_cost, simulate
+from spectral_core.model.settings import build_network
+from spectral_core.simulation.cost import product_flops
+from spectral_core.simulation.strategy import choose_strategy
 
 DEPTH = 5
-# n, width, rounds, and the speed-up wanted in each dtype
-SPEED = [(1000, 2000, 15, {"float64": 1.3, "float32": 2.5}), (500, 8000, 5, {"float64": 8.0})]
+ORDER = 2000  # Of the square product that gives the machine's rate.
+# n, width, rounds, and in each dtype the speed-up wanted over explicit NumPy in float64
+SPEED = [(1000, 2000, 4, {"float64": 1.3, "float32": 2.5}), (500, 8000, 2, {"float64": 8.0})]
 # n, width, and the gigabytes allowed
 MEMORY = [(500, 100_000, 3.0), (3000, 6000, 2.5)]
 HE = {"normalize": False, "weight_scale": 2**0.5}
@@ -78,25 +83,49 @@ def timed(threads: int, function: Callable[..., object], *arguments: object) -> 
         return clock() - start
 
 
+def product(order: int, dtype: str) -> Callable[[], object]:
+    a = np.random.default_rng(0).standard_normal((order, order), dtype)
+    return lambda: a @ a
+
+
+def peer(threads: int) -> Callable[..., object] | None:
+    try:
+        import torch
+    except ImportError:
+        print("PyTorch is not installed, so torch.func is left out")
+        return None
+    torch.set_num_threads(threads)
+    torch_func_network(samples(6), [20], "float64")  # Its first call imports much more.
+    return torch_func_network
+
+
 def speed(threads: int, most_rounds: int) -> bool:
-    """The sides take turns, so that a busy moment slows both, and each is given its best round."""
-    met = []
+    """The sides take turns, so that a busy moment slows them all, and each is given its best round."""
+    with_torch, met = peer(threads), {}
+    print("| n | width | dtype | `simulate` | share of the product rate | explicit NumPy | `torch.func` |")
+    print("|---|---|---|---|---|---|---|", flush=True)
     for n, width, rounds, targets in SPEED:
-        x = samples(n)
-        times: dict[str, list[float]] = {side: [] for side in ("baseline", *targets)}
-        for _ in range(min(rounds, most_rounds)):
-            times["baseline"].append(timed(threads, explicit_network, x, [width] * DEPTH, np.random.default_rng(0)))
-            for dtype in targets:
-                times[dtype].append(timed(threads, spectra, x, width, dtype))
+        x, widths = samples(n), [width] * DEPTH
+        sides = {("explicit", "float64"): partial(explicit_network, x, widths, np.random.default_rng(0))}
+        for dtype in targets:
+            sides |= {("ours", dtype): partial(spectra, x, width, dtype), ("product", dtype): product(ORDER, dtype)}
+            sides |= {("torch", dtype): partial(with_torch, x, widths, dtype)} if with_torch else {}
+        times = [{side: timed(threads, work) for side, work in sides.items()} for _ in range(min(rounds, most_rounds))]
+        best = {side: min(each[side] for each in times) for side in sides}
         for dtype, target in targets.items():
-            theirs, ours = min(times["baseline"]), min(times[dtype])
-            met.append(theirs / ours >= target)
-            print(
-                f"n={n} width={width} {dtype}: {ours:.2f} s against {theirs:.2f} s, {theirs / ours:.2f} times faster "
-                f"(target {target}: {'met' if met[-1] else 'MISSED'})",
-                flush=True,
-            )
-    return all(met)
+            strategy = choose_strategy(n, n // 3, build_network("arctan", widths=widths), ["ck", "ntk"], dtype, "auto")
+            ours, rate, flops = best["ours", dtype], 2 * ORDER**3 / best["product", dtype], product_flops(strategy)
+            others = [best["explicit", "float64"], best.get(("torch", dtype))]
+            met[f"n={n} width={width} {dtype}: {target:g} times explicit NumPy"] = others[0] / ours >= target
+            cells = [
+                *(n, width, dtype, f"{ours:.2f} s"),
+                f"{flops / ours / rate:.0%}: {flops / 1e9:.0f} GFLOP at {rate / 1e9:.0f} a second",
+                *(f"{theirs:.2f} s, {theirs / ours:.2f}×" if theirs else "" for theirs in others),
+            ]
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    for target, reached in met.items():
+        print(f"{target}: {'met' if reached else 'MISSED'}")
+    return all(met.values())
 
 
 def whole_process(n: int, width: int, threads: int) -> tuple[float, int]:
@@ -167,7 +196,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["speed", *parts])
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides (default: all cores)")
-    parser.add_argument("--rounds", type=int, default=15, help="the most rounds of each case of speed")
+    parser.add_argument("--rounds", type=int, default=4, help="the most rounds of each case of speed")
     arguments = parser.parse_args()
     for dtype in ("float64", "float32"):
         spectra(samples(6), 20, dtype)

@@ -109,31 +109,40 @@ def network_cost(
     return Cost(seconds, 2 * samples, tensors) if backend in GPU_BACKENDS else Cost(seconds, 2 * samples + tensors)
 
 
+def product_flops(strategy: Strategy) -> float:
+    """Of its matrix products, with a symmetric or triangular one counted as half."""
+    n, columns = strategy.n, strategy.n * strategy.outputs
+    flops = float(sum(size * n * min(size, n) for size in strategy.sizes))
+    for layer in range(1, strategy.depth + 1):
+        below, width = strategy.sizes[layer - 1 : layer + 1]
+        forward_flops, backward_flops = layer_flops(n, below, width, strategy.outputs, strategy.wide[layer])
+        flops += _forward_passes(strategy, layer) * forward_flops
+        if strategy.backward:
+            flops += width * columns**2 + (layer > 1 or strategy.whole_layers) * backward_flops
+    # The NTK and the surrogate each need the n × n form of the Gram matrices that are held as factors.
+    expansions = sum(size * n * n for size in strategy.sizes if size < n)
+    return flops + expansions * sum(kernel in strategy.kernels for kernel in ("ntk", "surrogate"))
+
+
+def _forward_passes(strategy: Strategy, layer: int) -> int:
+    return 1 + (strategy.backward and not strategy.kept[layer]) * (1 + strategy.feeds_wide(layer))
+
+
 def _seconds(strategy: Strategy) -> float:
     n, columns, backward = strategy.n, strategy.n * strategy.outputs, strategy.backward
-    flops = float(sum(size * n * min(size, n) for size in strategy.sizes))
     cubes = float(sum(min(size, n) ** 3 for size in strategy.sizes))
+    cubes += ("ntk" in strategy.kernels) * columns**3 + ("surrogate" in strategy.kernels) * n**3
     gaussians = activations = 0
     passing_over = backward * strategy.depth * columns**2 * _PER_KERNEL_ENTRY
     if strategy.whole_layers:
         passing_over += sum(strategy.sizes[1:]) * (n + backward * columns) * _PER_WHOLE_LAYER_ENTRY
-    for layer in range(1, strategy.depth + 1):
-        below, width = strategy.sizes[layer - 1 : layer + 1]
-        forward_flops, backward_flops = layer_flops(n, below, width, strategy.outputs, strategy.wide[layer])
-        passes = 1 + (backward and not strategy.kept[layer]) * (1 + strategy.feeds_wide(layer))
-        flops += passes * forward_flops
+    for layer, width in enumerate(strategy.sizes[1:], start=1):
+        passes = _forward_passes(strategy, layer)
         activations += passes * width * n
         gaussians += (1 if strategy.weights_kept[layer] else passes + backward) * width * strategy.drawn_columns(layer)
-        if backward:
-            flops += width * columns**2 + (layer > 1 or strategy.whole_layers) * backward_flops
-            gaussians += 2 * strategy.feeds_wide(layer) * width * columns
-    # The NTK and the surrogate each need the n × n form of the Gram matrices that are held as factors.
-    expansions = sum(size * n * n for size in strategy.sizes if size < n)
-    for kernel, order in (("ntk", columns), ("surrogate", n)):
-        if kernel in strategy.kernels:
-            flops += expansions
-            cubes += order**3
-    arithmetic = (flops * _PER_FLOP + cubes * _PER_EIGENSOLVE_CUBE + passing_over) * strategy.dtype.itemsize / 8
+        gaussians += backward * 2 * strategy.feeds_wide(layer) * width * columns
+    in_float64 = product_flops(strategy) * _PER_FLOP + cubes * _PER_EIGENSOLVE_CUBE + passing_over
+    arithmetic = in_float64 * strategy.dtype.itemsize / 8
     return arithmetic + gaussians * _PER_GAUSSIAN + activations * _PER_ACTIVATION + strategy.depth * _PER_LAYER
 
 

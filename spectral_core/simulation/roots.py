@@ -19,7 +19,8 @@ from spectral_core.tensors import (
 # An eigenvalue of a matrix of cosines is round-off if below this times √λ_max, which bounds the length of a row.
 # In float32, null spaces were seen at up to 3e-7 √λ_max. A share of λ_max itself would cut the bulk under a spike.
 _RANK_TOLERANCE = {"float64": 1e-12, "float32": 2e-6}
-_STRIP_COLUMNS = 256
+# A triangular product takes up to 8 strips, of at least this many columns.
+_STRIP_COLUMNS = 128
 _TENSOR_STRIP_COLUMNS = 1024  # A GPU needs larger products.
 
 
@@ -31,7 +32,8 @@ class TriangularRoot:
 
     def multiply(self, a: Matrix, out: Matrix | None = None) -> Matrix:
         """a·R, by strips that skip R's zeros. SciPy's triangular product would hold the GIL."""
-        xp, step = namespace(a), _TENSOR_STRIP_COLUMNS if is_tensor(a) else _STRIP_COLUMNS
+        xp, least = namespace(a), _TENSOR_STRIP_COLUMNS if is_tensor(a) else _STRIP_COLUMNS
+        step = max(least, -(-len(self.factor) // 8))
         out = xp.empty_like(a) if out is None else out
         for start in range(0, len(self.factor), step):
             stop = start + step
