@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from spectral_core.arrays import Floats, Matrix
 

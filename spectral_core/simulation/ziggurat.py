@@ -5,6 +5,7 @@ branch on the sign, this is several times faster than `numpy.random.Generator.st
 """
 
 import math
+from typing import Any
 
 import numba
 import numpy as np
@@ -34,7 +35,9 @@ _STEPS = _EDGES * 2.0**-53
 _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
-_compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})
+# Nothing here allocates, and with no reference counting it compiles and loads sooner.
+_OPTIONS: dict[str, Any] = {"_nrt": False}
+_compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, **_OPTIONS)
 
 
 @numba.njit(inline="always")
