@@ -8,30 +8,85 @@ writes. Here each signature has one file, which says what it holds.
 import contextlib
 import hashlib
 import pickle
+import time
 import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core import caching, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 Dispatcher = TypeVar("Dispatcher")
 
 
-def cached(dispatcher: Dispatcher) -> Dispatcher:
-    """Keep a jitted function's code in `NUMBA_CACHE_DIR`, else beside its source, else in the user's cache folder."""
+_LONGEST_WAIT = 120  # Seconds, for another process that is compiling the same function. It may have been suspended.
+
+
+def cached(dispatcher: Dispatcher, sources: str = "", prepare: Callable[[], None] | None = None) -> Dispatcher:
+    """Keep a jitted function's code in `NUMBA_CACHE_DIR`, else beside its source, else in the user's cache folder.
+
+    `sources` is a digest of any other files that the code depends on. `prepare` is called before it is compiled.
+    """
     jitted: Any = dispatcher
-    if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        with contextlib.suppress(RuntimeError):  # No folder is writable.
-            jitted._cache = _FunctionCache(jitted.py_func)
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return dispatcher
+    with contextlib.suppress(RuntimeError):  # No folder is writable.
+        jitted._cache = _FunctionCache(jitted.py_func, sources, jitted.targetoptions.get("_nrt", True))
+    compile_or_load = jitted.compile
+
+    def compile_once(signature: Any) -> Any:
+        with _turn_to_compile(jitted):
+            if prepare and not _load(jitted, signature):
+                prepare()
+            return compile_or_load(signature)
+
+    jitted.compile = compile_once
     return dispatcher
 
 
+def is_ready(dispatcher: Any, *arguments: object) -> bool:
+    """Whether a call with such arguments would have nothing to compile."""
+    return numba.config.DISABLE_JIT or _load(dispatcher, tuple(map(dispatcher.typeof_pyval, arguments)))  # type: ignore[attr-defined]
+
+
+def _load(dispatcher: Any, signature: Any) -> bool:
+    with global_compiler_lock:
+        if signature not in dispatcher.overloads:
+            if (result := dispatcher._cache.load_overload(signature, dispatcher.targetctx)) is None:
+                return False
+            dispatcher.add_overload(result)
+            dispatcher.stats.cache_hits[signature] += 1
+        return True
+
+
+@contextlib.contextmanager
+def _turn_to_compile(dispatcher: Any) -> Iterator[None]:
+    """Workers that start together let one of them compile, and load its result. Without locks, each compiles."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(AttributeError, ImportError, OSError):
+            import fcntl
+
+            lock = stack.enter_context(Path(f"{dispatcher._cache.prefix}.lock").open("w"))
+            for _ in range(10 * _LONGEST_WAIT):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.1)
+        yield
+
+
 class _FunctionCache(caching.FunctionCache):
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, sources: str, allocates: bool) -> None:
         super().__init__(function)  # type: ignore[no-untyped-call]
-        prefix = Path(self.cache_path, self._impl.filename_base)
-        self._cache_file: Any = _Entries(prefix, self._impl.locator.get_source_stamp())
+        self.prefix, self._allocates = Path(self.cache_path, self._impl.filename_base), allocates
+        self._cache_file: Any = _Entries(self.prefix, (self._impl.locator.get_source_stamp(), sources))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba first sets up its compiler and allocator, which takes longer than importing it."""
+        load = super().load_overload if self._allocates else self._load_overload
+        return load(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk or quota.

@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 from services.daemons import unavailable
+from spectral_core.limit import engines
+
+engines.always_compile()  # So that no test depends on what ran before it.
 
 _SERVE = """
 import sys

@@ -13,13 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Floats
-from spectral_core.limit.jit import entry_point
+from spectral_core.limit.lanes import in_blocks
 from spectral_core.model.inputs import Empirical
 
 PROXIES = 20
 SEPARATION = 3.0
-_LEAF = 3 * PROXIES
-_RUN = 64  # Terms in a running sum. Over many equal weights one drifts, which the cdf would take for mass.
+_LEAF = 2 * PROXIES
 
 _ANGLES = np.pi * (np.arange(PROXIES) + 0.5) / PROXIES
 # Maps a box's Chebyshev moments to the weights of its proxies.
@@ -30,48 +29,50 @@ _MOMENTS_TO_WEIGHTS[0] /= 2
 class AtomTree(NamedTuple):
     """Boxes in depth-first order, so that a walk needs no stack."""
 
-    points: Floats  # The atoms, then every box's proxies.
-    weights: Floats
+    atoms: Floats  # A table of lanes, with a weight and a point in each: a leaf's atoms, or another box's proxies.
     boxes: Floats  # (box, 2): centre and half-width. A leaf has half-width 0, so it always counts as far.
-    links: NDArray[np.int64]  # (box, 3): the range of its points, and the box that follows its descendants.
+    links: NDArray[np.int64]  # (box, 3): the range of its rows, and the box that follows its descendants.
 
 
-_trees: WeakKeyDictionary[Empirical, AtomTree] = WeakKeyDictionary()
+_trees: WeakKeyDictionary[Empirical, dict[int, AtomTree]] = WeakKeyDictionary()
 
 
-def tree_of(inputs: Empirical) -> AtomTree:
+def tree_of(inputs: Empirical, lanes: int) -> AtomTree:
     """Built once, since the laws of all layers and kernels share their input."""
-    if inputs in _trees:
-        return _trees[inputs]
-    atoms, weights = inputs.eigenvalues, inputs.weights
+    known = _trees.setdefault(inputs, {})
+    if lanes not in known:
+        known[lanes] = _build(inputs.eigenvalues, inputs.weights, lanes)
+    return known[lanes]
+
+
+def _build(atoms: Floats, weights: Floats, lanes: int) -> AtomTree:
     boxes: list[tuple[float, float]] = []
-    links: list[list[int]] = []
-    points, all_weights = [atoms], [weights]
+    contents: list[tuple[Floats, Floats]] = []
+    following: dict[int, int] = {}
 
     def add_box(start: int, stop: int) -> None:
-        centre, half = (atoms[start] + atoms[stop - 1]) / 2, (atoms[stop - 1] - atoms[start]) / 2
-        leaf, first = stop - start <= _LEAF, len(atoms) + PROXIES * (len(points) - 1)
-        boxes.append((centre, 0.0 if leaf else half))
-        links.append(link := [start, stop] if leaf else [first, first + PROXIES])
-        if not leaf:
-            points.append(centre + half * np.cos(_ANGLES))
-            moments = np.zeros((1 + (stop - start) // _RUN, PROXIES))
-            _add_chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop].copy(), moments)
-            all_weights.append(moments.T.copy().sum(axis=1) @ _MOMENTS_TO_WEIGHTS)  # NumPy sums rows pairwise.
+        box, centre, half = len(boxes), (atoms[start] + atoms[stop - 1]) / 2, (atoms[stop - 1] - atoms[start]) / 2
+        if stop - start <= _LEAF:
+            boxes.append((centre, 0.0))
+            contents.append((weights[start:stop], atoms[start:stop]))
+        else:
+            boxes.append((centre, half))
+            moments = _chebyshev_moments((atoms[start:stop] - centre) / half, weights[start:stop])
+            contents.append((moments @ _MOMENTS_TO_WEIGHTS, centre + half * np.cos(_ANGLES)))
             add_box(start, middle := int(np.searchsorted(atoms, centre)))
             add_box(middle, stop)
-        link.append(len(links))
+        following[box] = len(boxes)
 
     add_box(0, len(atoms))
-    tree = AtomTree(np.concatenate(points), np.concatenate(all_weights), np.array(boxes), np.array(links, np.int64))
-    return _trees.setdefault(inputs, tree)
+    table, rows = in_blocks(np.hstack(contents), np.cumsum([0, *(len(each) for each, _ in contents)]), lanes)
+    links = np.column_stack([rows[:-1], rows[1:], [following[box] for box in range(len(boxes))]])
+    return AtomTree(table, np.array(boxes), links)
 
 
-@entry_point
-def _add_chebyshev_moments(t: Floats, weights: Floats, moments: Floats) -> None:
-    """Each row of `moments` takes one run of atoms."""
-    for i in range(len(t)):
-        twice, previous, current, row = 2 * t[i], weights[i] * t[i], weights[i], moments[i // _RUN]
-        for degree in range(PROXIES):
-            row[degree] += current
-            previous, current = current, twice * current - previous
+def _chebyshev_moments(t: Floats, weights: Floats) -> Floats:
+    """NumPy sums in pairs. A running sum would drift over many equal weights, which the cdf would take for mass."""
+    moments, twice, previous, current = np.empty(PROXIES), 2 * t, weights * t, weights
+    for degree in range(PROXIES):
+        moments[degree] = np.add.reduce(current)
+        previous, current = current, twice * current - previous
+    return moments

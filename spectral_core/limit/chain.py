@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spectral_core.arrays import Floats
 from spectral_core.errors import NoLimitError
 from spectral_core.limit.atom_tree import tree_of
+from spectral_core.limit.lanes import in_blocks
 from spectral_core.model.inputs import Empirical, MarchenkoPastur
 
 _POINT_MASS = Empirical([1.0])
@@ -43,7 +44,6 @@ class Chain:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "skips" not in state:  # A pickle of release 0.1.0.
-            state.pop("arrays", None)
             state.update(skips=np.zeros(len(state["gammas"]) + 1), variance=0.0)
         vars(self).update(state)
 
@@ -60,13 +60,27 @@ class Chain:
         return self.types[self.first_type[layer] : self.first_type[layer + 1]]
 
     @functools.cached_property
-    def arrays(self) -> tuple[Any, ...]:
-        """What the compiled solver reads: (layers, atoms)."""
-        tree = tree_of(self.base)
-        atoms = np.array([tree.points, tree.weights, self.coefficients[0] * tree.points])
+    def layers(self) -> tuple[Any, ...]:
+        """What the solver's loops read of the layers."""
         unknowns = 2 * self.depth + 2 if self.skips.any() else self.depth + 1  # The rows of the state that can move.
-        layers = self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance, unknowns
-        return layers, (atoms, tree.boxes, tree.links)
+        return self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance, unknowns
+
+    def base_in(self, lanes: int) -> tuple[Any, ...]:
+        """What they read of the base: its tree, with the atoms times c₀ too, and how many atoms there are."""
+        atoms, boxes, links = tree_of(self.base, lanes)
+        return atoms, self.coefficients[0] * atoms, boxes, links, len(self.base.weights)
+
+    def types_in(self, lanes: int) -> tuple[Floats, NDArray[np.int64]]:
+        """The types as a table of lanes, with π/γ in one column and (β, ν) in the other, and each layer's row."""
+        if lanes not in self._type_tables:
+            columns = self.types.T[[0, 0, 1, 2]]
+            columns[0] /= np.repeat(self.gammas, np.diff(self.first_type))
+            self._type_tables[lanes] = in_blocks(columns, self.first_type, lanes)
+        return self._type_tables[lanes]
+
+    @functools.cached_property
+    def _type_tables(self) -> dict[int, tuple[Floats, NDArray[np.int64]]]:
+        return {}
 
     @functools.cached_property
     def anchors(self) -> "Anchors":

@@ -5,22 +5,20 @@ adaptive steps. No start can lead to a wrong number, because `_verdict` checks e
 """
 
 import math
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from spectral_core.arrays import Complexes, Floats
-from spectral_core.limit import atom_tree, base_sums, jit, lanes, newton, potential, residual
 from spectral_core.limit import workspace as at
-from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.lanes import LANES
+from spectral_core.limit.jit import inlined
 from spectral_core.limit.newton import UNDERFLOW, newton_step
 from spectral_core.limit.potential import POTENTIAL, M, describe
 from spectral_core.limit.workspace import inverse, read, size, times, write
 
 _SETTLED = 1e-7  # After a step this small, the error is near its square.
+_EXACT_POTENTIAL = 1e-9
+_ON_THE_WAY = 3e-3  # A stage of a descent is only the start for the next.
 _SINGULAR = 1e-9  # Round-off over a smaller pivot would pass _SETTLED.
 _MOST_STEPS = 24
 _MOST_CLIMBS = 40
@@ -39,20 +37,22 @@ LANE_PROGRESS = np.dtype(
 
 
 @inlined
-def _verdict(progress: Any, work: Floats, lane: int, polish: bool) -> int:
-    """Judge the lane's state. With `polish` the state itself must be exact, and not just the state plus its step."""
+def _verdict(progress: Any, work: Floats, lane: int, allowed: float) -> int:
+    """Judge the lane's state, which may be off by `allowed` before its last step is added."""
     shared = len(work) - 1
     step, miss = read(work, shared, at.STEP_SIZES, lane), read(work, shared, at.RESIDUAL_SIZES, lane)
     m, dm = read(work, shared, at.M, lane), read(work, shared, at.DM, lane)
     progress.steps += 1
     if not math.isfinite(dm.real):
         return _FAILED
-    if step.real <= _SETTLED:
-        worst = max(miss.real, miss.imag)
-        settled = step.imag <= _SETTLED and worst <= 10 * _SETTLED
+    tolerance = allowed if allowed > _SETTLED else _SETTLED
+    if step.real <= tolerance:
+        worst = miss.imag if miss.imag > miss.real else miss.real
+        settled = step.imag <= tolerance and worst <= 10 * tolerance
         # Next to an edge, round-off keeps the imaginary step from shrinking. The residual still tells.
         stalled = step.imag > progress.step_imag / 3 and worst <= _SETTLED / 10
-        if (settled or stalled) and not (polish and progress.step > _SETTLED):
+        close = allowed == tolerance or (step.real <= allowed and step.imag <= allowed) or progress.step <= _SETTLED
+        if (settled or stalled) and close:
             least_pivot, highest = work[shared, at.MARGINS, 0, lane], work[shared, at.MARGINS, 1, lane]
             # `equations.in_half_planes`, away from a singular system.
             if not (m.imag > 0 and highest <= UNDERFLOW and least_pivot >= _SINGULAR):
@@ -75,13 +75,13 @@ def _aim(progress: Any, work: Floats, lane: int, z: complex, h: complex, from_la
     s = h * inverse(progress.last_h) if 0 < size(h) <= 3 * size(progress.last_h) else 0j
     work[shared, at.REMEMBER_RESTART, 1, lane] = 1
     write(work, shared, at.Z, lane, z)
-    write(work, shared, at.FROM_LAST, lane, from_last)
+    write(work, shared, at.FROM_LAST, lane, complex(from_last, 0))
     write(work, shared, at.FROM_EARLIER, lane, s * s * (3 + times(2, s)))
     write(work, shared, at.FROM_LAST_TANGENT, lane, h * (1 + s) * (1 + s))
     write(work, shared, at.FROM_EARLIER_TANGENT, lane, h * s * (1 + s))
 
 
-@inner
+@inlined
 def _detour(progress: Any, work: Floats, lane: int, solved: bool) -> bool:
     """Choose the next z on the way down to the goal. False if there is none."""
     goal = progress.goal
@@ -89,7 +89,7 @@ def _detour(progress: Any, work: Floats, lane: int, solved: bool) -> bool:
     if progress.climbs != _DESCENDING and not solved:
         # The last solution is a good start at a height near its distance.
         jump = size(goal - progress.last_z)
-        progress.climbs = max(progress.climbs + 1, 1 if jump < 1 else 3)
+        progress.climbs = progress.climbs + 1 if jump < 1 or progress.climbs > 2 else 3
         warm = progress.climbs < 3
         height = goal.imag + jump * 8 ** (progress.climbs - 1) if warm else max(goal.imag, 4.0 ** (progress.climbs - 2))
         _aim(progress, work, lane, complex(goal.real, height), 0j, 1.0 if warm else 0.0)
@@ -100,8 +100,10 @@ def _detour(progress: Any, work: Floats, lane: int, solved: bool) -> bool:
         progress.climbs, progress.ratio = _DESCENDING, 0.25
     elif not solved:
         progress.ratio = math.sqrt(progress.z.imag / reached)
-    elif progress.steps <= 4:
+    elif progress.steps <= 3:
         progress.ratio *= progress.ratio
+        if progress.steps <= 2:
+            progress.ratio *= progress.ratio
     if progress.ratio > 0.999:
         # A descent stalls where the state has a pole in a gap. m is smooth there, with Im m = Im z · m′.
         smooth = abs(progress.m.imag - reached * progress.m_slope.real) <= 1e-7 * progress.m.imag
@@ -128,57 +130,56 @@ def _begin(all_progress: Any, work: Floats, lane: int, points: Complexes) -> boo
         progress.index, progress.stop, progress.last_z = (longest.index + longest.stop) // 2, longest.stop, np.inf
         longest.stop = progress.index
     progress.goal, progress.climbs, progress.tries = points[progress.index], 0, 0
-    if math.isfinite(progress.last_z.real):
-        _aim(progress, work, lane, progress.goal, progress.goal - progress.last_z, 1.0)
-    else:
-        _detour(progress, work, lane, False)
+    z, h, from_last = progress.goal, progress.goal - progress.last_z, 1.0
+    if not math.isfinite(progress.last_z.real):
+        progress.climbs, progress.last_h = 3, 0j
+        z, h, from_last = complex(z.real, max(z.imag, 4.0)), 0j, 0.0
+    _aim(progress, work, lane, z, h, from_last)
     return True
 
 
-def _compile(digest: int) -> Callable[..., None]:
-    @jit.entry_point
-    def solve_points(
-        layers: Any, base: Any, level: int, points: Complexes, all_progress: Any, work: Floats, out: Complexes
-    ) -> None:
-        """Fill a row of `out` for each point of the upper half-plane: m alone, or all that `describe` gives.
+def solve_points(
+    layers: Any, base: Any, asked: Any, points: Complexes, all_progress: Any, work: Floats, out: Complexes, steps: int
+) -> int:
+    """Fill a row of `out` for each point of the upper half-plane: with m, and as much as fits from `describe`.
 
-        Neighbouring points should follow each other. The row of a point that fails is left alone.
-        """
-        shared, described, active = len(work) - 1, out.shape[1] > 1, 0
-        for lane in range(LANES if digest else 0):
+    Neighbouring points should follow each other. The row of a point that fails is left alone. Returns how many of the
+    Newton `steps` are left, or -1 if they were too few.
+    """
+    shared, lanes, active = len(work) - 1, work.shape[3], 0
+    # V is stationary, so it is as exact as m at a state that is further off than the other outputs allow.
+    allowed = _SETTLED if out.shape[1] == 1 else _EXACT_POTENTIAL if out.shape[1] == 2 else _SETTLED**2
+    for lane in range(lanes):
+        progress = all_progress[lane]
+        progress.index, progress.stop = lane * len(points) // lanes, (lane + 1) * len(points) // lanes
+        progress.last_z = complex(np.inf, 0)
+        write(work, shared, at.ACTIVE, lane, 1 + 0j)
+        active += _begin(all_progress, work, lane, points)
+    while active:
+        steps -= 1
+        if steps < 0:
+            break
+        newton_step(layers, base, work)
+        for lane in range(lanes):
             progress = all_progress[lane]
-            progress.index, progress.stop = lane * len(points) // LANES, (lane + 1) * len(points) // LANES
-            progress.last_z = np.inf
-            write(work, shared, at.ACTIVE, lane, 1.0)
-            active += _begin(all_progress, work, lane, points)
-        while active:
-            newton_step(layers, base, work)
-            for lane in range(LANES):
-                progress = all_progress[lane]
-                if progress.index == progress.stop:
-                    continue
-                arrived = progress.z == progress.goal
-                verdict = _verdict(progress, work, lane, described and arrived)
-                write(work, shared, at.REMEMBER_RESTART, lane, 1.0 if verdict == _SOLVED else 0.0)
-                if verdict == _UNDECIDED:
-                    continue
-                if verdict == _SOLVED:
-                    progress.last_h = progress.z - progress.last_z if progress.climbs == 0 else 0j
-                    progress.last_z = progress.z
-                if verdict == _SOLVED and arrived:
-                    i, m = progress.index, progress.m
-                    out[i, M] = complex(m.real, m.imag * (points[i].imag / progress.z.imag))
-                    if described:
-                        describe(layers, base, level, work, lane, out[i])
-                        out[i, POTENTIAL] -= m * (points[i] - progress.z)
-                elif _detour(progress, work, lane, verdict == _SOLVED):
-                    continue
-                progress.index += 1
-                active -= not _begin(all_progress, work, lane, points)
-
-    return solve_points
-
-
-solve_points = _compile(
-    jit.source_digest(jit, lanes, at, atom_tree, base_sums, newton, potential, residual, sys.modules[__name__])
-)
+            if progress.index == progress.stop:
+                continue
+            arrived = progress.z == progress.goal
+            verdict = _verdict(progress, work, lane, allowed if arrived else _ON_THE_WAY)
+            write(work, shared, at.REMEMBER_RESTART, lane, 1 + 0j if verdict == _SOLVED else 0j)
+            if verdict == _UNDECIDED:
+                continue
+            if verdict == _SOLVED:
+                progress.last_h = progress.z - progress.last_z if progress.climbs == 0 else 0j
+                progress.last_z = progress.z
+            if verdict == _SOLVED and arrived:
+                i, m = progress.index, progress.m
+                out[i, M] = complex(m.real, m.imag * (points[i].imag / progress.z.imag))
+                if out.shape[1] > 1:
+                    describe(layers, base, asked, work, lane, out[i])
+                    out[i, POTENTIAL] -= m * (points[i] - progress.z)
+            elif _detour(progress, work, lane, verdict == _SOLVED):
+                continue
+            progress.index += 1
+            active -= not _begin(all_progress, work, lane, points)
+    return steps

@@ -53,7 +53,7 @@ def settled_law(
     for level in range(1, _LEVELS):
         chain, overlap = chain_at(level)
         x, cdf = _probes(chain)
-        change = np.abs(cdf - solver.on_axis(coarser, x * (chain.unit / coarser.unit)).cdf).max()
+        change = np.abs(cdf - solver.pdf_and_cdf(coarser, x * (chain.unit / coarser.unit))[1]).max()
         if change <= (_LAST_TOLERANCE if level == _LEVELS - 1 else _CDF_TOLERANCE):
             limits = {"faint_mass": max(change, _CDF_TOLERANCE), "floor": _floor(chain, coarser)}
             chain, coarser = dataclasses.replace(chain, **limits), dataclasses.replace(coarser, **limits)
@@ -74,13 +74,13 @@ def _origin(chain: Chain) -> float:
 def _probes(chain: Chain) -> tuple[Floats, Floats]:
     """Points with little mass between neighbours, however narrow the law is, and the cdf there."""
     x = _origin(chain) + _PROBES * (chain.mean - _origin(chain))
-    cdf = solver.on_axis(chain, x).cdf
+    cdf = solver.pdf_and_cdf(chain, x)[1]
     for _ in range(8):
         steep = np.flatnonzero(np.diff(cdf) > 0.1)
         if not len(steep):
             break
         new, places = subdivide(x[steep], x[steep + 1], np.full(len(steep), 4)), np.repeat(steep + 1, 3)
-        x, cdf = np.insert(x, places, new), np.insert(cdf, places, solver.on_axis(chain, new).cdf)
+        x, cdf = np.insert(x, places, new), np.insert(cdf, places, solver.pdf_and_cdf(chain, new)[1])
     return x, cdf
 
 
@@ -89,7 +89,7 @@ def _floor(chain: Chain, coarser: Chain) -> float:
     if chain.variance:
         return 0.0
     x = _LOW_PROBES * chain.mean
-    cdf, coarser_cdf = solver.on_axis(chain, x).cdf, solver.on_axis(coarser, x * (chain.unit / coarser.unit)).cdf
+    cdf, coarser_cdf = solver.pdf_and_cdf(chain, x)[1], solver.pdf_and_cdf(coarser, x * (chain.unit / coarser.unit))[1]
     unsettled = np.flatnonzero(np.abs(cdf - coarser_cdf) > _LAST_TOLERANCE)
     if len(unsettled):
         return float(x[min(unsettled[-1] + 1, len(x) - 1)])

@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import PPoly
 
 from spectral_core.arrays import Floats
 from spectral_core.errors import ConvergenceError, PrecisionError
 from spectral_core.limit import solver
 from spectral_core.limit.chain import Chain
 from spectral_core.limit.pieces import Kind, cut_into_pieces
-from spectral_core.limit.survey import NARROW, NO_MASS, subdivide
+from spectral_core.limit.spline import Spline
+from spectral_core.limit.survey import NARROW, subdivide
 
 _CDF_ROUND_OFF = 4e-15
 _CURVE_POINTS = 96
@@ -74,12 +74,20 @@ class PiecewiseLaw:
             )
 
     @functools.cached_property
-    def spline(self) -> PPoly:
+    def spline(self) -> Spline:
         """The cdf as a piecewise cubic, to about 1e-8, from the least to the greatest point of the law."""
         pieces = self.pieces
         weighty = (pieces.kind == Kind.BULK) & (pieces.cdf_high - pieces.cdf_low > 1e-7)
         x = subdivide(pieces.low[weighty], pieces.high[weighty], np.full(weighty.sum(), 8))
-        pdf, cdf = self.pdf_and_cdf(x)
+        return self._spline_through(x, *self.pdf_and_cdf(x))
+
+    @functools.cached_property
+    def _coarse_spline(self) -> Spline:
+        """Through the pieces' ends alone, so that nothing more is solved."""
+        return self._spline_through(*np.empty((3, 0)))
+
+    def _spline_through(self, x: Floats, pdf: Floats, cdf: Floats) -> Spline:
+        pieces = self.pieces
         smooth = pieces.kind == Kind.BULK
         ends = np.concatenate([pieces.low, pieces.high, x])
         values = np.concatenate([pieces.cdf_low, pieces.cdf_high, cdf])
@@ -90,27 +98,7 @@ class PiecewiseLaw:
         order = np.lexsort((rank, ends))
         ends, values, slopes = ends[order], values[order], slopes[order]
         # A last, flat stretch gives a single atom a spline too.
-        ends, values, slopes = np.append(ends, ends[-1] + 1), np.append(values, 1), np.append(slopes, np.nan)
-        cell = np.flatnonzero(np.diff(ends) > 0)
-        width = ends[cell + 1] - ends[cell]
-        secant = (values[cell + 1] - values[cell]) / width
-        straight = np.isnan(slopes[cell] + slopes[cell + 1]) | (width < 1e-30) | (secant * width < NO_MASS)
-        first, last = np.where(straight, secant, slopes[cell]), np.where(straight, secant, slopes[cell + 1])
-        bend = np.where(straight, 0, first + last - 2 * secant) / width
-        coefficients = [bend / width, (secant - first) / width - bend, first, values[cell]]
-        return PPoly(np.array(coefficients), np.append(ends[cell], ends[-1]))
-
-    def rough_ppf(self, q: Floats) -> Floats:
-        """Quantiles of the spline."""
-        spline = self.spline
-        cell = np.maximum(np.searchsorted(spline.c[3], q) - 1, 0)
-        cubic, square, linear, start = spline.c[:, cell]
-        width, t = np.diff(spline.x)[cell], np.zeros(len(q))
-        for _ in range(5):
-            miss = ((cubic * t + square) * t + linear) * t + start - q
-            slope = (3 * cubic * t + 2 * square) * t + linear
-            t = np.clip(t - miss / np.maximum(slope, 1e-200), 0, width)
-        return np.asarray(spline.x[cell] + t)
+        return Spline(np.append(ends, ends[-1] + 1), np.append(values, 1), np.append(slopes, np.nan))
 
     def curve(self, intervals: Floats) -> tuple[Floats, Floats, Floats]:
         """Points that crowd towards the intervals' ends and follow the mass, with the pdf and cdf there."""
@@ -139,8 +127,7 @@ class PiecewiseLaw:
 
     def _in_bulk(self, x: Floats, piece: Indices, cdf_only: bool = False) -> tuple[Floats, Floats]:
         pieces = self.pieces
-        solution = solver.on_axis(self.chain, x)
-        pdf, cdf = solution.m.imag / np.pi, solution.cdf
+        pdf, cdf = solver.pdf_and_cdf(self.chain, x)
         failed = np.flatnonzero(np.isnan(cdf))
         if len(failed):
             # Within round-off of an edge or cusp the solver's checks can't decide. The piece is then a few floats wide.
@@ -171,8 +158,8 @@ class PiecewiseLaw:
     def _invert_bulk(self, q: Floats, piece: Indices) -> Floats:
         """Newton's method on the cdf, with bisection where a step leaves the bracket."""
         low, high = self.pieces.low[piece], self.pieces.high[piece]
-        x = np.clip(self.rough_ppf(q), low, high)
-        active = np.arange(len(q))
+        x = np.clip(self._coarse_spline.quantiles(q), low, high)
+        active, width = np.arange(len(q)), high - low
         for _ in range(100):
             if not len(active):
                 return x
@@ -183,7 +170,9 @@ class PiecewiseLaw:
             step = here - miss / pdf
             done = (np.abs(miss) <= _CDF_ROUND_OFF) | (high[active] - low[active] <= 1e-15 * np.abs(here))
             # Newton's next error is the square of this step over the piece's width.
-            done |= np.abs(step - here) <= 1e-8 * (self.pieces.high - self.pieces.low)[piece[active]]
+            done |= np.abs(step - here) <= 1e-8 * width[active]
+            # A grid of neuron types gives the cdf only to `faint_mass`.
+            done |= np.abs(miss * (step - here)) <= 1e-4 * self.chain.faint_mass * width[active]
             bracketed = (low[active] < step) & (step < high[active])
             bisected = (low[active] + high[active]) / 2
             x[active] = np.where(done | bracketed, np.clip(step, low[active], high[active]), bisected)

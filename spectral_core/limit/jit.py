@@ -1,43 +1,49 @@
-"""How the solver's loops are compiled and cached."""
+"""Which of the solver's functions are compiled, and how. They stay plain Python too, and Numba is imported on use."""
 
+import functools
 import hashlib
-import inspect
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any, TypeVar, cast
-
-import numba
-
-from spectral_core.compile_cache import cached
+from pathlib import Path
+from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No loop allocates, so reference counting is off. NaN and infinity keep their meaning: the checks rely on them.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "nogil": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "_nrt": False}
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+_callees: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 
 
 def inner(function: F) -> F:
-    """A function that only compiled code calls."""
-    return cast(F, numba.njit(**_INNER)(function))
+    """A function that compiled code may call."""
+    _callees.append((function, _INNER))
+    return function
 
 
 def inlined(function: F) -> F:
-    return cast(F, numba.njit(**_INNER, forceinline=True)(function))
+    _callees.append((function, _INNER | {"forceinline": True}))
+    return function
 
 
-def vectorised_sum(function: F) -> F:
-    """An inner function whose sums may be reordered, so that they run in vector lanes."""
-    options: dict[str, Any] = _INNER | {"fastmath": {"contract", "nsz", "reassoc"}}
-    return cast(F, numba.njit(**options)(function))
+@functools.cache
+def compiled(function: Callable[..., Any]) -> Any:
+    """Numba's version of the function, which compiles at its first call unless the cache holds it."""
+    import numba
+
+    from spectral_core.compile_cache import cached
+
+    # Numba's cache watches one file, but the function's callees lie in many.
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    dispatcher = numba.njit(**_OPTIONS, nogil=True, no_cfunc_wrapper=True)(function)
+    return cached(dispatcher, hashlib.sha256(sources).hexdigest(), _declare_callees)
 
 
-def entry_point(function: F) -> F:
-    """A function that Python calls."""
-    return cast(F, cached(numba.njit(**_OPTIONS)(function)))
+def _declare_callees() -> None:
+    from numba.extending import register_jitable
 
+    from spectral_core.limit import lanes_compiled  # noqa: F401
 
-def source_digest(*modules: ModuleType) -> int:
-    """Numba's cache watches one file. An entry point that closes over this number is rebuilt when a callee changes."""
-    text = "".join(inspect.getsource(module) for module in modules)
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
+    while _callees:
+        function, options = _callees.pop()
+        register_jitable(**options)(function)

@@ -1,170 +1,76 @@
-"""Numba types for LANES real or complex numbers in one vector register.
+"""Lanes: several real or complex numbers that go through the same arithmetic together.
 
-Arithmetic on them reads like arithmetic on scalars, and mixes with scalars. Numba's own vectoriser can't take the
-solver's loops, which run along the layers, where each step needs the one before.
+Here they are NumPy arrays of any length. In compiled code they are vector registers, and `lanes_compiled` stands in
+for each function of this module. A scalar may take the place of lanes that are all equal.
 """
 
-import operator
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, make_attribute_wrapper, models, register_model, type_callable
+import numpy as np
+from numpy.typing import NDArray
 
-LANES = 4
+from spectral_core.arrays import Floats
+
+LANES = 4  # In compiled code.
 Lanes = Any
-"""In annotations: a real or complex number for each lane."""
-
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_FLAGS = ("contract", "nsz")
 
 
-class LanesType(types.Type):
-    pass
+def pair(real: Lanes, imag: Lanes) -> Lanes:
+    """`complex`, for lanes too."""
+    if not (isinstance(real, np.ndarray) or isinstance(imag, np.ndarray)):
+        return complex(real, imag)
+    both = np.empty(len(real if isinstance(real, np.ndarray) else imag), np.complex128)
+    both.real, both.imag = real, imag
+    return both
 
 
-class RealLanes(LanesType):
-    pass
-
-
-class ComplexLanes(LanesType):
-    pass
-
-
-_REAL, _COMPLEX = RealLanes("real_lanes"), ComplexLanes("complex_lanes")
-register_model(RealLanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-register_model(ComplexLanes)(
-    lambda manager, kind: models.StructModel(manager, kind, [("real", _REAL), ("imag", _REAL)])
-)
-make_attribute_wrapper(ComplexLanes, "real", "real")
-make_attribute_wrapper(ComplexLanes, "imag", "imag")
-
-
-def _parts(context: Any, builder: Any, kind: Any, value: Any) -> list[Any]:
-    """The vector of a real value, or the two of a complex one. A scalar fills every lane."""
-    if kind == _REAL:
-        return [value]
-    if kind == _COMPLEX:
-        return list(cgutils.unpack_tuple(builder, value, 2))
-    if isinstance(kind, types.Complex):
-        scalars = cgutils.unpack_tuple(builder, value, 2)
-    else:
-        scalars = [context.cast(builder, value, kind, types.float64)]
-    first = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
-    inserted = [builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0)) for scalar in scalars]
-    return [builder.shuffle_vector(vector, vector, first) for vector in inserted]
-
-
-def _join(builder: Any, parts: list[Any]) -> Any:
-    return parts[0] if len(parts) == 1 else cgutils.make_anonymous_struct(builder, parts)
-
-
-def _define(function: Any, arity: int, emit: Callable[..., list[Any]], result: Any = None) -> None:
-    """Extend `function` to lanes. `emit` maps the arguments' parts to the result's."""
-
-    def result_type(*kinds: Any) -> Any:
-        if not any(isinstance(kind, LanesType) for kind in kinds):
-            return None
-        return result or (_COMPLEX if any(isinstance(k, ComplexLanes | types.Complex) for k in kinds) else _REAL)
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arguments = [_parts(context, builder, *pair) for pair in zip(signature.args, values, strict=True)]
-        return _join(builder, emit(builder, *arguments))
-
-    # Numba reads the typer's signature, so each arity is spelled out.
-    typers: list[Any] = [lambda a: result_type(a), lambda a, b: result_type(a, b), lambda a, b, c: result_type(a, b, c)]
-    type_callable(function)(lambda context: typers[arity - 1])
-    for pattern in {(LanesType,) * arity, (LanesType, types.Number)[:arity], (types.Number, LanesType)[-arity:]}:
-        lower_builtin(function, *pattern)(lower)
-
-
-def _add(builder: Any, a: list[Any], b: list[Any]) -> list[Any]:
-    return [builder.fadd(x, y, flags=_FLAGS) for x, y in zip(a, b, strict=False)] + a[len(b) :] + b[len(a) :]
-
-
-def _negate(builder: Any, a: list[Any]) -> list[Any]:
-    return [builder.fneg(x, flags=_FLAGS) for x in a]
-
-
-def _subtract(builder: Any, a: list[Any], b: list[Any]) -> list[Any]:
-    return _add(builder, a, _negate(builder, b))
-
-
-def _multiply(builder: Any, a: list[Any], b: list[Any]) -> list[Any]:
-    products = [builder.fmul(x, y, flags=_FLAGS) for x in a for y in b]
-    if len(products) < 4:
-        return products
-    return _add(builder, products[:2], [*_negate(builder, products[3:]), products[2]])
-
-
-def _absolute(builder: Any, a: list[Any]) -> list[Any]:
-    fabs = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.fabs.v{LANES}f64")
-    return [builder.call(fabs, a)]
-
-
-def _select(builder: Any, x: list[Any], y: list[Any], a: list[Any], b: list[Any]) -> list[Any]:
-    """a where x > y, and b elsewhere."""
-    return [builder.select(builder.fcmp_ordered(">", *x, *y), *pair) for pair in zip(a, b, strict=True)]
+def zeros() -> Lanes:
+    return 0j
 
 
 def where(condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
     """a in the lanes where `condition` is above 0, and b in the others."""
-    raise TypeError("lanes exist only in compiled code")
+    return np.where(condition > 0, a, b)
 
 
-for _plain, _in_place, _emit in [
-    (operator.add, operator.iadd, _add),
-    (operator.sub, operator.isub, _subtract),
-    (operator.mul, operator.imul, _multiply),
-]:
-    _define(_plain, 2, _emit)
-    _define(_in_place, 2, _emit)
-_define(operator.truediv, 2, lambda builder, a, b: [builder.fdiv(x, *b) for x in a])  # By a real number.
-_define(operator.neg, 1, _negate)
-_define(abs, 1, _absolute)  # Of a real number, as are max and min.
-_define(max, 2, lambda builder, a, b: _select(builder, a, b, a, b))
-_define(min, 2, lambda builder, a, b: _select(builder, b, a, a, b))
-_define(complex, 2, lambda builder, a, b: a + b, _COMPLEX)
-_define(where, 3, lambda builder, condition, a, b: _select(builder, condition, [_VECTOR(None)], a, b))
+def larger(a: Lanes, b: Lanes) -> Lanes:
+    return np.where(a > b, a, b)
 
 
-def _intrinsic(definition: Any) -> Callable[..., Lanes]:
-    """Callers leave out the first argument, which Numba's own annotations don't say."""
-    return cast(Callable[..., Lanes], intrinsic(definition))
+def smaller(a: Lanes, b: Lanes) -> Lanes:
+    return np.where(b > a, a, b)
 
 
-def _addresses(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    """Of the real and imaginary vectors of table[row, column], in a C-ordered array (row, column, 2, LANES)."""
-    table = context.make_array(signature.args[0])(context, builder, values[0])
-    row, column = (context.cast(builder, values[i], signature.args[i], types.intp) for i in (1, 2))
-    start = builder.gep(
-        table.data, [builder.mul(row, builder.udiv(builder.extract_value(table.strides, 0), row.type(8)))]
-    )
-    first = builder.gep(builder.bitcast(start, _VECTOR.as_pointer()), [builder.add(column, column)])
-    return [first, builder.gep(first, [row.type(1)])]
+def logarithm(a: Lanes) -> Lanes:
+    return np.log(a)
 
 
-@_intrinsic
-def load(typing: Any, table: Any, row: Any, column: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _join(builder, [builder.load(part, align=8) for part in _addresses(context, builder, signature, values)])
-
-    return _COMPLEX(table, row, column), lower
+def total(a: Lanes) -> Any:
+    """The sum of the lanes."""
+    return a.sum().item()
 
 
-@_intrinsic
-def store(typing: Any, table: Any, row: Any, column: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [*_parts(context, builder, value, values[3]), _VECTOR(None)]
-        for part, address in zip(parts, _addresses(context, builder, signature, values), strict=False):
-            builder.store(part, address, align=8)
-        return context.get_dummy_value()
-
-    return types.none(table, row, column, value), lower
+def greatest(a: Lanes) -> float:
+    return float(a.max())
 
 
-@_intrinsic
-def zeros(typing: Any) -> Any:
-    return _COMPLEX(), lambda context, builder, signature, values: _join(builder, [_VECTOR(None)] * 2)
+def load(table: Floats, row: int, column: int) -> Lanes:
+    """From a table of shape (row, column, 2, lane), which holds real parts and then imaginary parts."""
+    return pair(table[row, column, 0], table[row, column, 1])
+
+
+def store(table: Floats, row: int, column: int, value: Lanes) -> None:
+    table[row, column, 0], table[row, column, 1] = value.real, value.imag
+
+
+def in_blocks(columns: Floats, bounds: NDArray[np.int64], lanes: int) -> tuple[Floats, NDArray[np.int64]]:
+    """A table whose rows hold the entries from each of `bounds` to the next, and the bounds in rows.
+
+    Two of `columns` make one of the table's. The first is a weight, which is 0 in the repeats that fill a last row.
+    """
+    rows = np.cumsum(np.append(0, -(-np.diff(bounds) // lanes)))
+    owner = np.repeat(np.arange(len(bounds) - 1), lanes * np.diff(rows))
+    entry, last = np.arange(len(owner)) + (bounds - lanes * rows)[owner], bounds[owner + 1] - 1
+    table = columns[:, np.minimum(entry, last)]
+    table[0, entry > last] = 0
+    return table.reshape(len(columns) // 2, 2, rows[-1], lanes).transpose(2, 0, 1, 3).copy(), rows

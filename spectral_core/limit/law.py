@@ -73,20 +73,23 @@ class LimitLaw:
         """
         given = _without_nan(z, np.complex128, "z")
         offsets = self._offsets(given.ravel())
-        upper = offsets.real + 1j * np.abs(offsets.imag) if (offsets.imag < 0).any() else offsets
+        below = offsets.imag < 0
+        upper = np.where(below, offsets.conj(), offsets) if below.any() else offsets
         magnitude = np.abs(upper)
         ordinary = (upper.imag > solver.I0 * magnitude) & (magnitude > solver.FLOOR) & (magnitude < _FAR)
-        m = np.empty_like(upper)
-        m[ordinary] = solver.stieltjes(self.chain, upper[ordinary])
-        if not ordinary.all():
+        if ordinary.all():
+            m = solver.stieltjes(self.chain, upper)
+        else:
+            m = np.empty_like(upper)
+            m[ordinary] = solver.stieltjes(self.chain, upper[ordinary])
             m[~ordinary] = self._extreme_stieltjes(upper[~ordinary], given.ravel()[~ordinary])
         if np.isnan(m).any():
             raise ConvergenceError(
                 f"the solver did not converge at z = {given.ravel()[np.isnan(m)][0]}; float64 can't hold its"
                 " equations within about 1e-14 of an edge, or within the last 1e-9 of mass at a hard edge"
             )
-        np.conjugate(m, out=m, where=offsets.imag < 0)
-        return (m / self.chain.unit).reshape(given.shape)[()]
+        np.conjugate(m, out=m, where=below)
+        return (m * (1 / self.chain.unit)).reshape(given.shape)[()]
 
     def pdf(self, x: ArrayLike) -> Any:
         """The density of the continuous part. Atoms add nothing to it.

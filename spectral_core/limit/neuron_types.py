@@ -12,6 +12,7 @@ from spectral_core.model.network import Layer
 from spectral_core.model.propagation import Forward, joined_by_skip
 
 LEAST_NOISE = 1e-24  # Of a layer's q - ρ. A nonlinear neuron adds rank however flat or linear its range is.
+_ALIKE = 1e-6  # A relative difference between types. To replace them by their mean errs by its square.
 
 
 def gram_chain(
@@ -35,7 +36,21 @@ def gram_chain(
             if joined_by_skip(layers, index):  # `forward` has checked that the types hardly differ.
                 rows = np.append(1, rows[:, 0] @ rows[:, 1:] / (rows[:, 0] @ rows[:, 1:].sum(axis=1)))[None]
             types[index] = rows
+    if level:  # The first grid says whether a layer has many types, however alike they are.
+        types = [_merged(np.asarray(rows)) for rows in types]
     return build_chain(inputs, gammas, types, coefficients, skips, variance)
+
+
+def _merged(types: Floats) -> Floats:
+    """Neighbouring types that are alike, as where ReLU is straight or dead, become their mean."""
+    if len(types) == 1:
+        return types
+    share, beta, nu = types.T
+    keys = np.floor(np.log([beta + _ALIKE * nu, nu]) / _ALIKE)
+    starts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)))
+    merged = np.add.reduceat([share, share * beta, share * nu], starts, axis=1)
+    merged[1:] /= merged[0]
+    return np.asarray(merged.T)
 
 
 def neuron_types(layer: Layer, forward: Forward, level: int) -> NeuronTypes:

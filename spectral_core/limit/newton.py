@@ -8,11 +8,48 @@ from spectral_core.arrays import Floats
 from spectral_core.limit import workspace as at
 from spectral_core.limit.base_sums import base_sums
 from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.lanes import Lanes, load, store, where, zeros
+from spectral_core.limit.lanes import Lanes, larger, load, pair, smaller, store, where, zeros
 from spectral_core.limit.residual import eliminate_run, in_run, substitute_run, sweep_run
-from spectral_core.limit.workspace import inverse, norm2, size, times_conjugate_d
+from spectral_core.limit.workspace import conjugate, inverse, norm2, size, times_conjugate_d, times_norm2
 
 UNDERFLOW = 1e-180  # Parts below this are lost to underflow, and reach no result.
+
+
+@inlined
+def _one_type(types: Floats, j: int, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
+    """A layer's new g, Σπβp and Σπνp; then Σπ/D² times β and ν; and γΣπ/D² times φ², α²β², α²βν and α²ν²."""
+    beta, nu = types[j, 1], types[j, 2]
+    phi = nu * m + beta * g
+    d = 1 + gamma * alpha * phi
+    inverse_norm = 1 / norm2(d)
+    p, g = inverse_norm * times_conjugate_d(alpha, phi, gamma), inverse_norm * times_conjugate_d(phi, alpha, gamma)
+    inverse_d = inverse_norm * conjugate(d)
+    t, s = inverse_d * inverse_d, gamma * (p * p)
+    return g, beta * p, nu * p, beta * t, nu * t, gamma * (g * g), beta * beta * s, beta * nu * s, nu * nu * s
+
+
+@inner
+def _many_types(types: Floats, start: int, stop: int, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
+    """As `_one_type`. φ is linear in β and ν, so all follows from their moments under π/|D|² and under π/D²."""
+    w_b = w_n = w_bb = w_bn = w_nn = w_phi = zeros().real
+    t_b = t_n = t_bb = t_bn = t_nn = zeros()
+    a = gamma * alpha
+    for j in range(start, stop):
+        share, beta, nu = types[j, 0], types[j, 1], types[j, 2]
+        phi = nu * m + beta * g
+        d = 1 + a * phi
+        inverse_norm = 1 / norm2(d)
+        w, inverse_d = share * inverse_norm, inverse_norm * conjugate(d)
+        t = share * (inverse_d * inverse_d)
+        b, n, tb, tn = beta * w, nu * w, beta * t, nu * t
+        w_b, w_n, w_bb, w_bn, w_nn = w_b + b, w_n + n, w_bb + beta * b, w_bn + nu * b, w_nn + nu * n
+        t_b, t_n, t_bb, t_bn, t_nn = t_b + tb, t_n + tn, t_bb + beta * tb, t_bn + nu * tb, t_nn + nu * tn
+        w_phi = w_phi + w * norm2(phi)
+    signal = w_b * alpha + times_norm2(alpha, gamma * conjugate(w_bn * m + w_bb * g))
+    noise = w_n * alpha + times_norm2(alpha, gamma * conjugate(w_nn * m + w_bn * g))
+    s_gg = gamma * (m * (m * t_nn + g * t_bn) + g * (m * t_bn + g * t_bb))
+    new_g = w_n * m + w_b * g + w_phi * conjugate(a)
+    return new_g, signal, noise, t_b, t_n, s_gg, a * t_bb * alpha, a * t_bn * alpha, a * t_nn * alpha
 
 
 @inlined
@@ -20,33 +57,21 @@ def _sweep(layers: Any, m: Lanes, g: Lanes, work: Floats) -> Lanes:
     """Run g up the chain, and keep the residual and each layer's derivatives. Returns v + Σ γπν²p²."""
     gammas, c, types, first_type, skips, variance, _ = layers
     noise, s_nn = -variance * m, variance + zeros()
+    store(work, 0, at.G, g)  # `describe` reads it, even with no layers.
     for k in range(len(gammas)):
         if in_run(layers, k):
             if not skips[k]:
                 g, noise = sweep_run(layers, k, m, g, noise, work)
             continue
-        gamma, alpha, below = gammas[k], c[k + 1] + load(work, k + 2, at.X), g
-        g = signal = t_beta = t_nu = s_gg = s_bb = s_bn = zeros()
-        for j in range(np.uint64(first_type[k]), np.uint64(first_type[k + 1])):
-            share, beta, nu = types[j, 0], types[j, 1], types[j, 2]
-            phi = nu * m + beta * below
-            d = 1 + gamma * alpha * phi
-            inverse_norm = 1 / norm2(d)
-            p = inverse_norm * times_conjugate_d(alpha, phi, gamma)
-            g_j = inverse_norm * times_conjugate_d(phi, alpha, gamma)
-            inverse_d = inverse_norm * complex(d.real, -d.imag)
-            t, s = inverse_d * inverse_d, gamma * (p * p)
-            g += share * g_j
-            signal += share * beta * p
-            noise += share * nu * p
-            t_beta += share * beta * t
-            t_nu += share * nu * t
-            s_bb += share * beta * beta * s
-            s_bn += share * beta * nu * s
-            s_nn += share * nu * nu * s
-            s_gg += share * gamma * (g_j * g_j)
+        store(work, k, at.G, g)
+        alpha, start, stop = c[k + 1] + load(work, k + 2, at.X), np.uint64(first_type[k]), np.uint64(first_type[k + 1])
+        if stop - start == 1 and types[start, 0] == 1:
+            sums = _one_type(types, start, gammas[k], alpha, m, g)
+        else:
+            sums = _many_types(types, start, stop, gammas[k], alpha, m, g)
+        g, signal, own_noise, t_beta, t_nu, s_gg, s_bb, s_bn, own_s_nn = sums
+        noise, s_nn = noise + own_noise, s_nn + own_s_nn
         store(work, k + 1, at.RESIDUAL, signal - load(work, k + 1, at.X))
-        store(work, k, at.G, below)
         store(work, k, at.T_BETA, t_beta)
         store(work, k, at.T_NU, t_nu)
         store(work, k, at.S_GG, s_gg)
@@ -70,7 +95,7 @@ def _eliminate(layers: Any, t: Lanes, work: Floats) -> Any:
             continue
         t_beta, t_nu, s_gg = load(work, k, at.T_BETA), load(work, k, at.T_NU), load(work, k, at.S_GG)
         pivot = 1 - s_gg * p
-        least_pivot = min(least_pivot, size(pivot))
+        least_pivot = smaller(least_pivot, size(pivot))
         w = inverse(pivot)
         store(work, k, at.P, p)
         store(work, k, at.Q, q)
@@ -98,7 +123,7 @@ def _substitute(k: int, r: Lanes, dm: Lanes, dg: Lanes, column: int, work: Float
 @inlined
 def _largest(so_far: Lanes, change: Lanes, scales: Lanes) -> Lanes:
     """A pair: the largest relative change as a whole, and in the imaginary part."""
-    return complex(max(so_far.real, size(change) * scales.real), max(so_far.imag, abs(change.imag) * scales.imag))
+    return pair(larger(so_far.real, size(change) * scales.real), larger(so_far.imag, abs(change.imag) * scales.imag))
 
 
 @inlined
@@ -150,18 +175,18 @@ def newton_step(layers: Any, base: Any, work: Floats) -> None:
         dg = _substitute(k, load(work, k, at.R), dm, dg, at.STEP, work)
         g_slope = _substitute(k, zeros(), m_slope, g_slope, at.TANGENT, work)
 
-    step_sizes, residual_sizes, highest = complex(0, abs(dm.imag / m.imag)), zeros(), zeros().real
+    step_sizes, residual_sizes, highest = pair(0, abs(dm.imag / m.imag)), zeros(), zeros().real
     for k in range(unknowns):
         x = load(work, k, at.X)
-        scales = complex(1 / (size(x) + UNDERFLOW), 1 / (abs(x.imag) + UNDERFLOW))
+        scales = pair(1 / (size(x) + UNDERFLOW), 1 / (abs(x.imag) + UNDERFLOW))
         step_sizes = _largest(step_sizes, load(work, k, at.STEP), scales)
         residual_sizes = _largest(residual_sizes, load(work, k, at.RESIDUAL), scales)
-        highest = max(highest, x.imag)
+        highest = larger(highest, x.imag)
     shared = len(work) - 1
     store(work, shared, at.M, m)
     store(work, shared, at.DM, dm)
     store(work, shared, at.M_SLOPE, m_slope)
     store(work, shared, at.STEP_SIZES, step_sizes)
     store(work, shared, at.RESIDUAL_SIZES, residual_sizes)
-    least_pivot = min(least_pivot, size(determinant) / (1 + size(uu) + size(aa)))
-    store(work, shared, at.MARGINS, complex(least_pivot, highest))
+    least_pivot = smaller(least_pivot, size(determinant) / (1 + size(uu) + size(aa)))
+    store(work, shared, at.MARGINS, pair(least_pivot, highest))

@@ -15,6 +15,7 @@ from spectral_core.limit.survey import BULK, CDF, EDGE, NARROW, NO_MASS, PDF, RE
 _SQUARE_ROOT_EDGE = 1.5  # The cdf's exponent there.
 _MOST_IN_SOFT_TIP = 1e-8  # The power law is good to a few per cent of a tip's mass at worst.
 _MOST_IN_HARD_TIP = 1e-5  # The power law's relative error is about the tip's mass.
+_SPECK = 1e-11  # A mass, and a relative distance, well within the precision of the cdf and of edges.
 _ROUND_OFF = 1e-12  # Of a position, in the chain's units, where terms of order 1 cancel to give it.
 
 
@@ -48,8 +49,13 @@ class Pieces:
 
     def intervals(self) -> Floats:
         """(interval, 2): the ends of the runs of touching pieces, atoms apart."""
-        low, high = self.low[self.kind != Kind.ATOM], self.high[self.kind != Kind.ATOM]
+        continuous = self.kind != Kind.ATOM
+        low, high, masses = self.low[continuous], self.high[continuous], (self.cdf_high - self.cdf_low)[continuous]
         apart = np.flatnonzero(low[1:] > high[:-1])
+        if len(apart):
+            # Within round-off of an edge the solver can't tell bulk from gap, which leaves specks of no mass.
+            speck = np.add.reduceat(masses, np.append(0, apart + 1)) <= _SPECK
+            apart = apart[~(speck[:-1] | speck[1:]) | (low[apart + 1] - high[apart] > _SPECK * np.abs(high[apart]))]
         return np.stack([np.append(low[:1], low[apart + 1]), np.append(high[apart], high[-1:])], axis=1)
 
 

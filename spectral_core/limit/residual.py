@@ -11,8 +11,8 @@ from typing import Any
 from spectral_core.arrays import Floats
 from spectral_core.limit import workspace as at
 from spectral_core.limit.jit import inlined, inner
-from spectral_core.limit.lanes import Lanes, load, store, zeros
-from spectral_core.limit.workspace import inverse, kappa_row, norm2, size, times_conjugate_d
+from spectral_core.limit.lanes import Lanes, load, smaller, store, zeros
+from spectral_core.limit.workspace import conjugate, inverse, kappa_row, norm2, size, times_conjugate_d
 
 
 @inlined
@@ -26,7 +26,7 @@ def _over_d(a: Lanes, b: Lanes, gamma: float) -> Any:
     """For D = 1 + γab: a/D, its derivative in a, and minus its derivative in b."""
     d = 1 + gamma * a * b
     inverse_norm = 1 / norm2(d)
-    quotient, inverse_d = inverse_norm * times_conjugate_d(a, b, gamma), inverse_norm * complex(d.real, -d.imag)
+    quotient, inverse_d = inverse_norm * times_conjugate_d(a, b, gamma), inverse_norm * conjugate(d)
     return quotient, inverse_d * inverse_d, gamma * (quotient * quotient)
 
 
@@ -96,7 +96,7 @@ def eliminate_run(layers: Any, k: int, reduced: Any, work: Floats) -> Any:
         beta, nu, skip, own = types[first_type[k], 1], types[first_type[k], 2], skips[k], kappa_row(layers, k)
         (a, aa, ak), (b, ka, kk) = _through_layer(alpha, k, work), _through_layer(kappa, k, work)
         pivot = (1 + aa) * (1 + kk) - ak * ka
-        least_pivot = min(least_pivot, size(pivot))
+        least_pivot = smaller(least_pivot, size(pivot))
         w = inverse(pivot)
         d_alpha = _sum(_scaled((1 + kk) * w, a), _scaled(-ak * w, b))
         d_kappa = _sum(_scaled((1 + aa) * w, b), _scaled(-ka * w, a))

@@ -1,4 +1,4 @@
-"""The compiled solver behind typed functions. Points are in the chain's units, with the shift taken out."""
+"""The solver behind typed functions. Points are in the chain's units, with the shift taken out."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spectral_core.arrays import Complexes, Floats
-from spectral_core.limit import potential
+from spectral_core.limit import engines, potential
 from spectral_core.limit.chain import Chain
-from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
-from spectral_core.limit.lanes import LANES
 from spectral_core.limit.signals.chain import SignalChain
 from spectral_core.limit.signals.continuation import solve_into
-from spectral_core.limit.workspace import new_workspace
 
 FLOOR = 1e-100  # The closest approach to 0. The equations square 1/z, and multiply the squares by I0.
 I0 = 1e-30  # x + i0 is x + i·I0·|x|: far below round-off, yet it selects the branch and is checked like any Im z.
@@ -23,8 +20,8 @@ class Solution(NamedTuple):
 
     z: Complexes
     m: Complexes
-    m_slope: Complexes
     potential: Complexes  # V = tr log(M - z)
+    m_slope: Complexes
     one_plus_zm: Complexes  # tr M(M - z)⁻¹, without the cancellation far from the support.
     noise: Complexes  # u + z, likewise.
     u_slope: Complexes
@@ -57,8 +54,14 @@ def stieltjes(chain: Chain, z: Complexes) -> Complexes:
     return _run(chain, z, 1)[:, potential.M]
 
 
-def solve(chain: Chain, z: Complexes) -> Solution:
-    *values, radius, residual = _run(chain, z, potential.OUTPUTS).T
+def pdf_and_cdf(chain: Chain, x: Floats) -> tuple[Floats, Floats]:
+    m, v = _run(chain, just_above(x), 2).T
+    return m.imag / np.pi, -v.imag / np.pi
+
+
+def solve(chain: Chain, z: Complexes, real_potential: bool = False) -> Solution:
+    """Re V is slow, and is NaN unless it is asked for."""
+    *values, radius, residual = _run(chain, z, potential.OUTPUTS, real_potential).T
     return Solution._make([z, *values, radius.real, residual.real])
 
 
@@ -66,17 +69,15 @@ def on_axis(chain: Chain, x: Floats) -> Solution:
     return solve(chain, just_above(x))
 
 
-def _run(chain: Chain, z: Complexes, rows: int) -> Complexes:
+def _run(chain: Chain, z: Complexes, outputs: int, real_potential: bool = False) -> Complexes:
     # Each point starts from the one before it, so neighbours must follow each other.
     if (z.real[1:] < z.real[:-1]).any():
         order = np.lexsort((-z.imag, z.real))
-        out = np.empty((len(z), rows), np.complex128)
-        out[order] = _run(chain, z[order], rows)
+        out = np.empty((len(z), outputs), np.complex128)
+        out[order] = _run(chain, z[order], outputs, real_potential)
         return out
-    out = np.full((len(z), rows), complex(np.nan, np.nan))
     if isinstance(chain, SignalChain):
+        out = np.full((len(z), potential.OUTPUTS if outputs > 1 else 1), complex(np.nan, np.nan))
         solve_into(chain, np.ascontiguousarray(z), out)
-        return out
-    all_progress, work = np.zeros(LANES, LANE_PROGRESS), new_workspace(chain.depth)
-    solve_points(*chain.arrays, chain.input_level, np.ascontiguousarray(z), all_progress, work, out)
-    return out
+        return out[:, :outputs]
+    return engines.solve(chain, np.ascontiguousarray(z), outputs, real_potential)

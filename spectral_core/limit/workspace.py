@@ -10,7 +10,7 @@ import numpy as np
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.jit import inlined
-from spectral_core.limit.lanes import LANES, Lanes
+from spectral_core.limit.lanes import LANES, Lanes, pair
 
 X, STEP, TANGENT, RESIDUAL, G, G_TANGENT, LAST, LAST_TANGENT, EARLIER, EARLIER_TANGENT = range(10)
 T_BETA, T_NU, S_GG, S_BB, S_BN, P, Q, R, W = range(10, 19)
@@ -24,10 +24,10 @@ Z, ACTIVE, REMEMBER_RESTART, FROM_LAST, FROM_EARLIER, FROM_LAST_TANGENT, FROM_EA
 M, DM, M_SLOPE, STEP_SIZES, RESIDUAL_SIZES, MARGINS, BASE_SUMS = range(7, 14)
 
 
-def new_workspace(depth: int) -> Floats:
-    shape = (2 * depth + 4, 19, 2, LANES)
+def new_workspace(depth: int, lanes: int = LANES) -> Floats:
+    shape = (2 * depth + 4, 19, 2, lanes)
     # Vectors that straddle cache lines load slowly.
-    memory = np.zeros(shape[0] * shape[1] * 2 * LANES + 8)
+    memory = np.zeros(shape[0] * shape[1] * 2 * lanes + 8)
     start = -memory.__array_interface__["data"][0] % 64 // 8
     return memory[start : start - 8].reshape(shape)
 
@@ -60,16 +60,34 @@ def size(z: Lanes) -> Lanes:
 @inlined
 def times(a: Lanes, z: Lanes) -> Lanes:
     """A real times a complex number. Numba would make a complex scalar of `a` first."""
-    return complex(a * z.real, a * z.imag)
+    return pair(a * z.real, a * z.imag)
 
 
 @inlined
 def inverse(z: Lanes) -> Lanes:
-    return times(1 / norm2(z), complex(z.real, -z.imag))
+    scale = 1 / norm2(z)
+    return pair(scale * z.real, -scale * z.imag)
+
+
+@inlined
+def add_exactly(total: Lanes, lost: Lanes, term: Lanes) -> tuple[Lanes, Lanes]:
+    """Kahan's sum. A plain one drifts over many equal terms, which the cdf would take for mass."""
+    term = term + lost
+    return total + term, term - ((total + term) - total)
+
+
+@inlined
+def conjugate(z: Lanes) -> Lanes:
+    return pair(z.real, -z.imag)
+
+
+@inlined
+def times_norm2(a: Lanes, z: Lanes) -> Lanes:
+    """|a|²z. The products are ordered so that a tiny |a|² doesn't underflow."""
+    return a.real * z * a.real + a.imag * z * a.imag
 
 
 @inlined
 def times_conjugate_d(a: Lanes, b: Lanes, gamma: float) -> Lanes:
-    """a·D̄ for D = 1 + γab, as a + γ|a|² b̄. The products are ordered so that a tiny |a|² doesn't underflow."""
-    weight = gamma * complex(b.real, -b.imag)
-    return a + a.real * weight * a.real + a.imag * weight * a.imag
+    """a·D̄ for D = 1 + γab, as a + γ|a|² b̄."""
+    return a + times_norm2(a, gamma * conjugate(b))

@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from spectral_core.arrays import Floats
 from spectral_core.model.derivative_check import nearest_fault
@@ -192,21 +192,26 @@ def _elu(alpha: float = 1.0) -> tuple[Elementwise, Elementwise]:
     )
 
 
+def _silu() -> tuple[Elementwise, Elementwise]:
+    expit = scipy.special.expit
+    return lambda x: x * expit(x), lambda x: expit(x) * (1 + x * expit(-x))
+
+
 def _gelu_slope(x: Any) -> Any:
-    return special.ndtr(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    return scipy.special.ndtr(x) + x * np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
 
 
 _BUILT_IN: dict[str, Callable[..., tuple[Elementwise, Elementwise]]] = {
     "arctan": lambda: (np.arctan, lambda x: 1 / (1 + x * x)),
     "tanh": lambda: (np.tanh, lambda x: 1 - np.tanh(x) ** 2),
-    "sigmoid": lambda: (special.expit, lambda x: (1 - np.tanh(x / 2) ** 2) / 4),
-    "erf": lambda: (special.erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x)),
+    "sigmoid": lambda: (scipy.special.expit, lambda x: (1 - np.tanh(x / 2) ** 2) / 4),
+    "erf": lambda: (scipy.special.erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x)),
     "relu": lambda: (lambda x: np.maximum(x, 0), lambda x: (x > 0).astype(x.dtype)),
     "leaky_relu": _leaky_relu,
     "elu": _elu,
-    "gelu": lambda: (lambda x: x * special.ndtr(x), _gelu_slope),
-    "silu": lambda: (lambda x: x * special.expit(x), lambda x: special.expit(x) * (1 + x * special.expit(-x))),
-    "softplus": lambda: (lambda x: np.logaddexp(x, 0), special.expit),
+    "gelu": lambda: (lambda x: x * scipy.special.ndtr(x), _gelu_slope),
+    "silu": _silu,
+    "softplus": lambda: (lambda x: np.logaddexp(x, 0), scipy.special.expit),
     "sin": lambda: (np.sin, np.cos),
     "cos": lambda: (np.cos, lambda x: -np.sin(x)),
     "abs": lambda: (np.abs, np.sign),

@@ -50,7 +50,7 @@ def gaussian_averages(activation: Activation, common: float, own: float, level: 
             " which float64 can't follow; use fewer layers or another weight_scale"
         )
     # Rounded, so that the grids of all levels share one scan.
-    breaks, finest, line = _scan(activation, float(f"{math.hypot(common, own):.6g}"))
+    breaks, finest, line, bent = _scan(activation, float(f"{math.hypot(common, own):.6g}"))
     if line:  # Two values of ζ give a line's mean and variance.
         (intercept, slope), zeta = line, np.array([-1.0, 1.0])
         return Averages(zeta, np.full(2, 0.5), intercept + slope * common * zeta, np.full(2, slope), *np.zeros((4, 2)))
@@ -66,20 +66,23 @@ def gaussian_averages(activation: Activation, common: float, own: float, level: 
             )
         zeta = spacing * (np.arange(-(_REACH // spacing), _REACH // spacing) + _OFFSET)
     shares = gaussian_density(zeta) / gaussian_density(zeta).sum()
-    *columns, stein = _averages_over_xi(activation, breaks, common * zeta, own)
+    *columns, stein = _averages_at(activation, breaks, bent, common * zeta, own)
     averages = Averages(zeta, shares, *columns)
     if not shares @ np.abs(stein) < 1e-6 * math.sqrt(shares @ (averages.noise + (own * averages.slope) ** 2)):
         raise _too_rough(activation, own)
     return averages
 
 
-@functools.lru_cache(maxsize=256)
-def _scan(activation: Activation, size: float) -> tuple[Floats, float, tuple[float, float] | None]:
-    """Look at f wherever preactivations of this size reach, since its constants tell only of those of size 1.
+class _Scan(NamedTuple):
+    breaks: Floats  # The ends of panels on which f is smooth.
+    finest: float  # The width of its finest feature.
+    line: tuple[float, float] | None  # Its intercept and slope, if it is a line.
+    bent: tuple[float, float]  # The range outside which it is straight.
 
-    Returns the ends of panels on which f is smooth, the width of its finest feature, and its intercept and slope if
-    it is a line.
-    """
+
+@functools.lru_cache(maxsize=256)
+def _scan(activation: Activation, size: float) -> _Scan:
+    """Look at f wherever preactivations of this size reach, since its constants tell only of those of size 1."""
 
     def integrals(low: Floats, high: Floats, nodes: Floats, weights: Floats) -> Floats:
         half = (high - low)[:, None] / 2
@@ -101,13 +104,37 @@ def _scan(activation: Activation, size: float) -> tuple[Floats, float, tuple[flo
     while True:
         rough = (np.abs(whole - integrals(low, high, _END_NODES, _END_WEIGHTS)) > 1e-11 * totals).any(axis=0)
         if not rough.any():
-            return breaks, finest, (float(values[0]), float(slopes[0])) if straight else None
+            line = (float(values[0]), float(slopes[0])) if straight else None
+            bent = _bent_range(activation, breaks)
+            return _Scan(breaks[(bent[0] <= breaks) & (breaks <= bent[1])], finest, line, bent)
         low, high, straight = low[rough], high[rough], False
         middle, finest = (low + high) / 2, min(finest, (high - low).min() / 16)
         breaks, low, high = np.union1d(breaks, middle), np.append(low, middle), np.append(middle, high)
         if len(breaks) + len(low) > _MOST_PANELS or not (low < high).all():
             raise _too_rough(activation, size)
         whole = integrals(low, high, _NODES, _WEIGHTS)
+
+
+def _bent_range(activation: Activation, breaks: Floats) -> tuple[float, float]:
+    slopes = _values_and_slopes(activation, breaks[:-1, None] + np.diff(breaks)[:, None] * (1 + _END_NODES) / 2)[1]
+    unlike_first, unlike_last = (np.flatnonzero((slopes != end).any(axis=1)) for end in (slopes[0, 0], slopes[-1, -1]))
+    if not len(unlike_first):
+        return -math.inf, math.inf
+    first, last = unlike_first[0], unlike_last[-1] + 1
+    return float(breaks[first]) if first else -math.inf, float(breaks[last]) if last < len(slopes) else math.inf
+
+
+def _averages_at(
+    activation: Activation, breaks: Floats, bent: tuple[float, float], centres: Floats, own: float
+) -> Floats:
+    """`_averages_over_xi`, which needs no quadrature where ξ reaches only a straight part of f."""
+    start, stop = np.searchsorted(centres, [bent[0] - _REACH * own, bent[1] + _REACH * own])
+    if stop - start in (0, len(centres)):
+        return _averages_over_xi(activation, breaks, centres, own)
+    columns = np.zeros((7, len(centres)))
+    columns[:2] = _values_and_slopes(activation, centres)
+    columns[:, start:stop] = _averages_over_xi(activation, breaks, centres[start:stop], own)
+    return columns
 
 
 def _averages_over_xi(activation: Activation, breaks: Floats, centres: Floats, own: float) -> Floats:

@@ -80,11 +80,11 @@ def wasserstein_of_all(law: LimitLaw, eigenvalues: ArrayLike) -> float:
 
 
 def _area_between(law: LimitLaw, x: Floats) -> float:
-    distribution = law.piecewise
-    first, last = distribution.spline.x[[0, -1]]
+    spline = law.piecewise.spline
+    first, last = spline.x[[0, -1]]
     # F - F_n changes sign only at an eigenvalue or at a quantile i/n.
-    grid = np.sort(np.concatenate([x, distribution.rough_ppf(np.arange(1, len(x)) / len(x)), [first, last]]))
-    area = distribution.spline.antiderivative()(np.clip(grid, first, last)) + np.maximum(grid - last, 0)
+    grid = np.sort(np.concatenate([x, spline.quantiles(np.arange(1, len(x)) / len(x)), [first, last]]))
+    area = spline.integral(np.clip(grid, first, last)) + np.maximum(grid - last, 0)
     empirical = np.searchsorted(x, grid[:-1], side="right") / len(x)
     return float(law.chain.unit * np.abs(np.diff(area) - empirical * np.diff(grid)).sum())
 

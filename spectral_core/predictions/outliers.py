@@ -10,8 +10,8 @@ from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 
 from spectral_core.arrays import Floats, finite_vector
 from spectral_core.errors import ConvergenceError, PrecisionError
@@ -139,5 +139,7 @@ def _roots(chain: Chain, gap: solver.Solution, spike: float) -> Iterator[tuple[f
     x, h = gap.z.real[solved], (gap.u + gap.alpha * spike).real[solved]
     # h falls wherever it is finite, so a fall through 0 is a root and a rise is a pole.
     for i in np.flatnonzero((h[:-1] > 0) & (h[1:] <= 0)):
-        root = brentq(lambda point: at(point)[0], x[i], x[i + 1], xtol=solver.FLOOR, rtol=1e-15, maxiter=1000)
+        root = scipy.optimize.brentq(
+            lambda point: at(point)[0], x[i], x[i + 1], xtol=solver.FLOOR, rtol=1e-15, maxiter=1000
+        )
         yield float(root), float(-1 / at(root)[1])

@@ -97,7 +97,7 @@ def _resolvent(law: LimitLaw, input_eigenvalues: Floats, kappa: Floats) -> _Reso
     if 0 in law.chain.anchors.singular and np.abs(distance).min() < 1e10 * solver.FLOOR * unit:
         raise PrecisionError(f"the ridge {kappa[np.abs(distance).argmin()]} leaves the kernel too near to singular")
     solved = np.minimum(distance, _FAR * unit)
-    at = solver.on_axis(law.chain, -solved / unit)
+    at = solver.solve(law.chain, solver.just_above(-solved / unit), real_potential=True)
     if np.isnan(at.m).any():
         raise ConvergenceError(f"the solver did not converge at the ridge {kappa[np.isnan(at.m)][0]}")
     indefinite = at.in_bulk | (at.cdf > NO_MASS)

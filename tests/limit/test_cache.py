@@ -14,9 +14,10 @@ from spectral_core.compile_cache import cached
 
 SOLVE = """
 import spectral_core as sc
-from spectral_core.limit.continuation import solve_points
+from spectral_core.limit import engines, jit
+engines.always_compile()
 law = sc.limit_spectrum("ck", sc.MarchenkoPastur(0.25), [1], "tanh", layer=0)
-print(law.stieltjes(0).real, sum(solve_points.stats.cache_hits.values()))
+print(law.stieltjes(0).real, sum(jit.compiled(engines.solve_points).stats.cache_hits.values()))
 """
 
 
@@ -37,11 +38,11 @@ def test_a_read_only_install_solves(tmp_path, home_is_writable, hits):
         assert (float(value), int(found)) == (pytest.approx(4 / 3, rel=1e-14), expected)  # E 1/x = 1 / (1 - γ).
 
 
-def jitted(folder, body="x + 1"):
+def jitted(folder, body="x + 1", sources=""):
     """A new dispatcher for one source file, as another process would have."""
     path = folder / "loop.py"
     path.write_text(f"def f(x):\n    return {body}\n")
-    return cached(numba.njit(runpy.run_path(str(path), run_name=__name__)["f"]))
+    return cached(numba.njit(runpy.run_path(str(path), run_name=__name__)["f"]), sources)
 
 
 def cache_hits(dispatcher):
@@ -73,12 +74,42 @@ def test_a_damaged_or_stale_file_is_replaced(tmp_path, cache_folder):
     for body, expected in (("x + 1", (2, 0)), ("x + 1", (2, 1)), ("x + 20", (21, 0))):
         function = jitted(tmp_path, body)
         assert (function(1), cache_hits(function)) == expected
-    assert list(file.parent.iterdir()) == [file]
+    assert [path for path in file.parent.iterdir() if path.suffix != ".lock"] == [file]
+
+
+def test_a_change_in_a_callees_file_is_compiled(tmp_path, cache_folder):
+    for sources, hits in ("old", 0), ("old", 1), ("new", 0):
+        function = jitted(tmp_path, sources=sources)
+        assert (function(1), cache_hits(function)) == (2, hits)
+
+
+TOGETHER = """
+import time, numba
+from spectral_core.compile_cache import cached
+def f(x):
+    return x + 1
+function = cached(numba.njit(f), prepare=lambda: (print("compiling"), time.sleep(1)))
+print("ready", flush=True)
+input()
+print(function(1))
+"""
+
+
+@pytest.mark.slow
+def test_of_processes_that_start_together_one_compiles(tmp_path):
+    (tmp_path / "program.py").write_text(TOGETHER)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
+    processes = [subprocess.Popen([sys.executable, "program.py"], **pipes) for _ in range(2)]
+    assert [each.stdout.readline() for each in processes] == ["ready\n"] * 2
+    for each in processes:
+        print(file=each.stdin, flush=True)
+    assert sorted(each.communicate()[0] for each in processes) == ["2\n", "compiling\n2\n"]
 
 
 FULL_DISK = """
 import resource, signal
 import spectral_core as sc
+sc.limit.engines.always_compile()
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 print(sc.simulate([[3.0, 4.0]], [2], "tanh").eigenvalues("ck", 0)[0])
@@ -91,4 +122,4 @@ def test_the_simulator_and_the_solver_run_on_a_full_disk(tmp_path):
     env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     done = subprocess.run([sys.executable, "-c", FULL_DISK], env=env, capture_output=True, check=True)
     assert list(map(float, done.stdout.split())) == pytest.approx([25, 4 / 3], rel=1e-14)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]

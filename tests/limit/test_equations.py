@@ -25,7 +25,7 @@ LAWS = {
 def test_the_damped_iteration_finds_the_solvers_solution(name):
     chain, z = LAWS[name]().chain, np.linspace(-2, 4, 7) + 0.3j
     state, m, potential = equations.iterate(chain, z)
-    fast, level = solver.solve(chain, z), chain.input_level
+    fast, level = solver.solve(chain, z, real_potential=True), chain.input_level
     plain = [m, potential, state[0] - z, chain.coefficients[level] + state[level + 1]]
     # The iteration stops at a step of 1e-14, and contracts by at least 1% a sweep.
     np.testing.assert_allclose([fast.m, fast.potential, fast.u, fast.alpha], plain, rtol=1e-11)

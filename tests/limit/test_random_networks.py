@@ -5,7 +5,7 @@ import pytest
 
 import random_networks
 import spectral_core as sc
-from spectral_core.limit import equations, workspace
+from spectral_core.limit import equations, jit, workspace
 from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
 from spectral_core.limit.lanes import LANES
 
@@ -41,7 +41,8 @@ def solved_states(chain, z):
     states = []
     for point in z.reshape(-1, 1):
         work = workspace.new_workspace(chain.depth)
-        solve_points(*chain.arrays, 0, point, np.zeros(LANES, LANE_PROGRESS), work, np.zeros((1, 1), complex))
+        given = chain.layers, chain.base_in(LANES), (*chain.types_in(LANES), 0, False), point
+        jit.compiled(solve_points)(*given, np.zeros(LANES, LANE_PROGRESS), work, np.zeros((1, 1), complex), 10**6)
         x = work[:-1, workspace.X, :, -1] + work[:-1, workspace.STEP, :, -1]
         states.append(x[:, 0] + 1j * x[:, 1])
     return np.array(states, np.clongdouble).T

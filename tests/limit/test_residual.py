@@ -29,7 +29,7 @@ def test_the_potentials_slope_is_minus_m(name):
     """Cauchy's formula on 32 points of a circle of a quarter of the height is exact to 4⁻³², so round-off is left."""
     chain, circle = LAWS[name]().chain, np.exp(2j * np.pi * np.arange(32) / 32)
     for z in np.linspace(-1, 3, 9) + 0.02j:
-        slope = np.mean(solver.solve(chain, z + 0.005 * circle).potential / (0.005 * circle))
+        slope = np.mean(solver.solve(chain, z + 0.005 * circle, real_potential=True).potential / (0.005 * circle))
         assert slope == pytest.approx(-solver.stieltjes(chain, np.array([z]))[0], rel=1e-12)
 
 

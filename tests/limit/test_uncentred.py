@@ -6,6 +6,8 @@ from scipy import optimize, special, stats
 
 import random_networks
 import spectral_core as sc
+from spectral_core.limit import neuron_types
+from spectral_core.model.averages import gaussian_averages
 
 HE = {"normalize": False, "weight_scale": 2**0.5}
 ORTHONORMAL = sc.Empirical([1.0])
@@ -122,3 +124,26 @@ def test_a_thin_tail_has_a_smooth_density_and_no_gaps():
     assert law.support == [(0, law.ppf(1))]
     assert law.curve()[1][1:-1].min() > 0
     assert sc.outliers(law, [0.01, 0.5]) == []
+
+
+def test_merging_like_types_changes_the_law_by_round_off(monkeypatch):
+    def law():
+        return sc.limit_spectrum("ck", sc.MarchenkoPastur(3), [0.5] * 2, "relu", normalize=False, bias_scale=5)
+
+    merged, x = law(), np.geomspace(1e-6, 1, 20)
+    monkeypatch.setattr(neuron_types, "_merged", lambda types: types)
+    whole = law()
+    assert len(merged.chain.types) < len(whole.chain.types) / 1.5
+    np.testing.assert_allclose(
+        merged.cdf(x), whole.cdf(x), rtol=0, atol=1e-11
+    )  # Types differ by 1e-6, which is squared.
+
+
+def test_averages_of_relu_are_right_where_it_is_straight_and_where_it_bends():
+    own, found = 0.1, gaussian_averages(sc.Activation.named("relu"), 1.0, 0.1, 1)
+    t = found.zeta / own
+    assert abs(t).max() > 90
+    mean = own * (t * stats.norm.cdf(t) + stats.norm.pdf(t))
+    # The quadrature leaves out 1e-23, and the rest is round-off.
+    np.testing.assert_allclose([found.mean, found.slope], [mean, stats.norm.cdf(t)], rtol=1e-13, atol=1e-15)
+    np.testing.assert_allclose(found.curvature, stats.norm.pdf(t) / own, rtol=0, atol=1e-13)

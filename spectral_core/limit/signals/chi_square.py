@@ -13,7 +13,7 @@ import functools
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from spectral_core.arrays import Complexes
 from spectral_core.limit.jit import inlined
@@ -31,7 +31,7 @@ def taylor_table() -> Complexes:
     """(Re s, Im s, 2, term): the coefficients of √π·f, and of 2√π ∫ f + E log w."""
     axis = np.arange(_REACH * _PER_UNIT + 1) / _PER_UNIT
     s = axis[:, None] + 1j * axis
-    first = _ROOT_PI * special.wofz(1j * s)
+    first = _ROOT_PI * scipy.special.wofz(1j * s)
     terms = [first, 2 * s * first - 2]  # f′ = 2sf - 2/√π
     for k in range(2, _TERMS):
         terms.append(2 * (s * terms[-1] + terms[-2]) / k)

@@ -5,15 +5,14 @@ unknown is kept in its half-plane, where the equations have one solution, and th
 """
 
 import math
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from spectral_core.arrays import Complexes
-from spectral_core.limit import base_sums, jit, potential, workspace
+from spectral_core.limit import jit
 from spectral_core.limit.jit import inlined, inner
+from spectral_core.limit.lanes import LANES
 from spectral_core.limit.potential import RESIDUAL, M
 from spectral_core.limit.signals import chi_square, newton
 from spectral_core.limit.signals.chain import SignalChain
@@ -30,7 +29,7 @@ def solve_into(chain: SignalChain, z: Complexes, out: Complexes) -> None:
     """As `limit.continuation.solve_points`."""
     work = newton.new_work(chain.depth, chi_square.taylor_table())
     history = np.zeros((4, len(work.x)), np.complex128)
-    _solve_points(chain.signal_arrays, chain.arrays[1], chain.input_level, z, work, history, out)
+    jit.compiled(_solve_points)(chain.signal_arrays, chain.base_in(LANES), chain.input_level, z, work, history, out)
 
 
 @inlined
@@ -139,33 +138,24 @@ def _descend(layers: Any, base: Any, goal: complex, jump: float, work: Work, his
     return math.nan
 
 
-def _compile(digest: int) -> Callable[..., None]:
-    @jit.entry_point
-    def solve_points(
-        layers: Any, base: Any, level: int, points: Complexes, work: Work, history: Complexes, out: Complexes
-    ) -> None:
-        last_z, last_h, offset = complex(math.inf, 0), 0j, 3 * math.sqrt(layers[5])
-        for i in range(len(points) if digest else 0):
-            z, residual = points[i], math.nan
-            if math.isfinite(last_z.real):
-                _extrapolate(history, last_z + offset, z - last_z, last_h, work.x)
-                residual, last_h = _converge(layers, base, z, work), z - last_z
-            if not residual >= 0:
-                residual, last_h = _descend(layers, base, z, size(z - last_z), work, history), 0j
-            if not residual >= 0:
-                last_z = complex(math.inf, 0)
-                continue
-            _remember(work, history)
-            last_z, out[i, M] = z, history[_LAST, AT_M]
-            if out.shape[1] > 1:
-                for j in range(len(work.x)):
-                    work.x[j] = history[_LAST, j]
-                describe(layers, base, level, z, work, out[i])
-                out[i, RESIDUAL] = residual
-
-    return solve_points
-
-
-_solve_points = _compile(
-    jit.source_digest(jit, workspace, base_sums, potential, chi_square, newton, sys.modules[__name__])
-)
+def _solve_points(
+    layers: Any, base: Any, level: int, points: Complexes, work: Work, history: Complexes, out: Complexes
+) -> None:
+    last_z, last_h, offset = complex(math.inf, 0), 0j, 3 * math.sqrt(layers[5])
+    for i in range(len(points)):
+        z, residual = points[i], math.nan
+        if math.isfinite(last_z.real):
+            _extrapolate(history, last_z + offset, z - last_z, last_h, work.x)
+            residual, last_h = _converge(layers, base, z, work), z - last_z
+        if not residual >= 0:
+            residual, last_h = _descend(layers, base, z, size(z - last_z), work, history), 0j
+        if not residual >= 0:
+            last_z = complex(math.inf, 0)
+            continue
+        _remember(work, history)
+        last_z, out[i, M] = z, history[_LAST, AT_M]
+        if out.shape[1] > 1:
+            for j in range(len(work.x)):
+                work.x[j] = history[_LAST, j]
+            describe(layers, base, level, z, work, out[i])
+            out[i, RESIDUAL] = residual

@@ -52,7 +52,7 @@ class UnboundedLaw(SignalLaw):
     @functools.cached_property
     def intervals(self) -> Floats:
         fine = self.piecewise.pieces.intervals()
-        gaps, last = gaps_between(fine), self.piecewise.rough_ppf(np.array([1 - _LEFT_OUT]))[0]
+        gaps, last = gaps_between(fine), self.piecewise.spline.quantiles(np.array([1 - _LEFT_OUT]))[0]
         gaps = gaps[gaps[:, 0] < last]
         if len(gaps):
             coarse = gaps_between(self.coarser.intervals) * (self.coarser.chain.unit / self.chain.unit)

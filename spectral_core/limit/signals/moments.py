@@ -1,7 +1,7 @@
 """Moments from `equations.sweep`, expanded in 1/z as in `limit.moments`, with 2 × 2 matrices for its scalars."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from spectral_core.arrays import Floats
 from spectral_core.limit.signals.chain import SignalChain
@@ -11,7 +11,7 @@ def series(chain: SignalChain, order: int, offset: float, exponent: int = 0) -> 
     """E((M + offset) / 2^exponent)^order."""
     x, masses, depth, length = chain.base.eigenvalues, chain.base.weights, chain.depth, order + 2
     # The moment is a polynomial of this degree in v², so Gauss's rule for χ² is exact.
-    squares, weights = special.roots_genlaguerre(order // 2 + 1, -0.5)
+    squares, weights = scipy.special.roots_genlaguerre(order // 2 + 1, -0.5)
     layers = [_LayerSeries(chain, k, np.sqrt(2 * squares), weights / weights.sum(), order) for k in range(depth)]
     (noise, m), (alpha, epsilon, g, t) = np.zeros((2, length)), np.zeros((4, depth + 1, length))
     resolvent = np.zeros((len(x), length))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectral_core.arrays import Complexes
-from spectral_core.limit.base_sums import box_sums, denominator, is_far
+from spectral_core.limit.base_sums import tree_potential, tree_sums
 from spectral_core.limit.jit import inlined, inner
 from spectral_core.limit.potential import (
     ALPHA,
@@ -25,7 +25,6 @@ from spectral_core.limit.potential import (
     POTENTIAL,
     RADIUS,
     U_SLOPE,
-    log1p,
 )
 from spectral_core.limit.signals.chi_square import mean_log, ratios
 from spectral_core.limit.workspace import inverse, norm2, size, times
@@ -110,21 +109,6 @@ def _differentiate(layers: Any, k: int, x: Complexes, table: Complexes, out: Com
         out[3, 4] += r0_g * first[4]
 
 
-@inner
-def _base_sums(base: Any, c0: float, z: complex, noise: complex, signal: complex) -> Any:
-    """m, g₀, and ∫ λᵏ / (u + α₀λ)² dμ₀ for k = 0, 1, 2."""
-    atoms, boxes, links = base
-    m = g = i0 = i1 = i2 = 0j
-    box = 0 if math.isfinite(norm2(noise) + norm2(signal)) else len(links)
-    while box < len(links):
-        if is_far(boxes, box, noise - z, c0 + signal):
-            sums = box_sums(atoms, links[box, 0], links[box, 1], z, noise, signal)
-            m, g, i0, i1, i2, box = m + sums[0], g + sums[1], i0 + sums[2], i1 + sums[3], i2 + sums[4], links[box, 2]
-        else:
-            box += 1
-    return m, g, i0, i1, i2
-
-
 @inlined
 def _eliminate(block: Complexes, count: int) -> float:
     """Gauss's method on the first unknowns. Exchanging no rows keeps it free of their scales. Gives the least pivot."""
@@ -155,7 +139,7 @@ def newton_step(layers: Any, base: Any, z: complex, work: Work) -> float:
     for k in range(depth + 1):
         for row in range(_STEP):
             blocks[k, row, row] = 1
-    x[AT_M], x[G], i0, i1, i2 = _base_sums(base, layers[1][0], z, x[AT_NOISE], x[SIGNAL])
+    x[AT_M], x[G], i0, i1, i2 = tree_sums(base, layers[1][0], z, x[AT_NOISE], x[SIGNAL])
     for row, by_u, by_alpha in (_M, i0, i1), (G, i1, i2):
         blocks[0, row, _NOISE], blocks[0, row, SIGNAL], blocks[0, row, _TANGENT] = by_u, by_alpha, by_u
     blocks[0, _NOISE, _M], noise, least = variance, -times(variance, x[AT_M]), 1.0
@@ -193,30 +177,27 @@ def newton_step(layers: Any, base: Any, z: complex, work: Work) -> float:
     return least
 
 
+@inlined
+def _log1p(w: complex) -> complex:
+    twice_real = math.log(norm2(1 + w)) if size(w) > 0.5 else math.log1p(2 * w.real + norm2(w))
+    return complex(0.5 * twice_real, math.atan2(w.imag, 1 + w.real))
+
+
 @inner
 def describe(layers: Any, base: Any, level: int, z: complex, work: Work, out: Complexes) -> None:
     """Fill the outputs of `potential.describe` but M and RESIDUAL. V is stationary, so x's error enters it squared."""
     gammas, c, _, types, first_type, variance = layers
-    (atoms, boxes, links), x, slope = base, work.x, work.solved[1]
+    x, slope = work.x, work.solved[1]
     m, noise, signal, u_slope = x[AT_M], x[AT_NOISE], x[SIGNAL], slope[AT_NOISE] - 1
-    potential, rate, box = -(noise + times(variance / 2, m)) * m, size(slope[AT_M]) / size(m), 0
-    while box < len(links):
-        if not is_far(boxes, box, noise - z, c[0] + signal):
-            box += 1
-            continue
-        part = 0j
-        for i in range(links[box, 0], links[box, 1]):
-            d = denominator(atoms, i, z, noise, signal)
-            part += times(atoms[1, i], complex(0.5 * math.log(norm2(d)), -math.atan2(abs(d.imag), d.real)))
-            rate = max(rate, size(u_slope + times(atoms[0, i], slope[SIGNAL])) / size(d))
-        potential, box = potential + part, links[box, 2]
+    potential, rate = tree_potential(base, c[0], z, noise, signal, (u_slope, slope[SIGNAL]), True)
+    potential, rate = potential - (noise + times(variance / 2, m)) * m, max(rate, size(slope[AT_M]) / size(m))
     for k in range(len(gammas)):
         a, b, m, g, t = _arguments(layers, k, x)
         part, at = 0j, PER_LEVEL * k
         for j in range(first_type[k], first_type[k + 1]):
             phi, psi, chi, omega = _parts(types, j, m, g, t)
             y = b * (chi + a * omega) * inverse(1 + a * phi) * inverse(1 + b * psi)
-            part += times(types[j, 0], log1p(a * phi) + log1p(b * psi) + mean_log(work.table, y))
+            part += times(types[j, 0], _log1p(a * phi) + _log1p(b * psi) + mean_log(work.table, y))
         potential += times(1 / gammas[k], part) - x[at + SIGNAL] * g - x[at + EPSILON] * x[at + T]
 
     at = PER_LEVEL * level + SIGNAL

@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 
 from spectral_core import BackendError
+from spectral_core.limit.engines import always_compile
 from spectral_core.simulation.backends import open_backend
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell, LawKey
@@ -48,6 +49,7 @@ class Outcome:
 
 class BatchRun:
     def __init__(self, batch: Batch, datasets: Mapping[InputSpec, Dataset]) -> None:
+        always_compile()
         self.batch, self._datasets = batch, datasets
         self.steps = len(batch.jobs) + len(batch.ahead)
         self._laws = {key: pickle.loads(pickled) for key, pickled in batch.given.items()}

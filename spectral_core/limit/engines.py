@@ -1,0 +1,80 @@
+"""Run the solver's loops compiled, or for a process's first small jobs as the Python and NumPy that they are.
+
+Compiling takes seconds, and is worth it only if there is enough to solve. Both ways do the same arithmetic and make the
+same checks, so their results agree to round-off.
+"""
+
+import contextlib
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from spectral_core.arrays import Complexes
+from spectral_core.limit import jit
+from spectral_core.limit.chain import Chain
+from spectral_core.limit.continuation import LANE_PROGRESS, solve_points
+from spectral_core.limit.lanes import LANES
+from spectral_core.limit.workspace import new_workspace
+
+_NUMPY_LANES = 32
+_NO_TYPES = np.empty((0, 2, 2, LANES)), np.empty(0, np.int64)
+
+_allowance = 2.5
+"""The seconds that this process may still spend uncompiled. They are estimated, so that a program repeats exactly."""
+
+
+def always_compile() -> None:
+    """From now on. For long jobs, whose last digits should not depend on what the cache held."""
+    global _allowance
+    _allowance = 0.0
+
+
+def solve(chain: Chain, z: Complexes, outputs: int, real_potential: bool) -> Complexes:
+    """The first `outputs` of `potential` at each point, or NaN where it failed."""
+    out = np.full((len(z), outputs), complex(np.nan, np.nan))
+    if not len(z):
+        return out
+    function = jit.compiled(solve_points)
+    arguments = _arguments(chain, z, out, real_potential, np.zeros(LANES, LANE_PROGRESS))
+    if _allowance:
+        from spectral_core.compile_cache import is_ready
+
+        if not is_ready(function, *arguments, 0) and _solved_in_python(chain, z, out, real_potential):
+            return out
+        always_compile()
+        out[:] = complex(np.nan, np.nan)
+    function(*arguments, 2**62)
+    return out
+
+
+def _arguments(chain: Chain, z: Complexes, out: Complexes, real_potential: bool, all_progress: Any) -> tuple[Any, ...]:
+    lanes = len(all_progress)
+    asked = *(chain.types_in(lanes) if out.shape[1] > 1 else _NO_TYPES), chain.input_level, real_potential
+    return chain.layers, chain.base_in(lanes), asked, z, all_progress, new_workspace(chain.depth, lanes), out
+
+
+def _solved_in_python(chain: Chain, z: Complexes, out: Complexes, real_potential: bool) -> bool:
+    """False if the allowance is too small, or if Python raises an error where compiled code has infinity or NaN."""
+    global _allowance
+    step, point = _seconds(chain, min(len(z), _NUMPY_LANES), out.shape[1] > 1)
+    steps = int((_allowance - len(z) * point) / step)
+    if steps < 20 + 2 * len(z) / _NUMPY_LANES:  # A descent, then two for each point.
+        return False
+    all_progress = [SimpleNamespace(index=0, stop=0, last_h=0j) for _ in range(_NUMPY_LANES)]
+    with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError):
+        left = solve_points(*_arguments(chain, z, out, real_potential, all_progress), steps)  # type: ignore[call-arg]
+        _allowance = max(left, 0) * step
+        return left >= 0
+    return False
+
+
+def _seconds(chain: Chain, busy_lanes: int, described: bool) -> tuple[float, float]:
+    """Roughly, in Python: for a Newton step, and for describing a point."""
+    atoms = len(chain.base.weights)
+    boxes = 2 + 2 * math.log2(atoms / 30) if atoms > 30 else 1
+    rows = boxes + len(chain.types) / _NUMPY_LANES + chain.depth
+    layers = chain.depth + 2 * np.count_nonzero(chain.skips)
+    step = 2e-4 + 1.5e-4 * layers + 5e-5 * len(chain.types) + busy_lanes * (2e-5 + 4e-5 * boxes * (atoms > 1))
+    return step, 1e-4 * rows * described

@@ -1,0 +1,77 @@
+"""The solver's loops, run as Python and NumPy and run compiled."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import spectral_core as sc
+from spectral_core import compile_cache
+from spectral_core.limit import engines, solver
+from spectral_core.limit.arguments import argument
+
+MP = sc.MarchenkoPastur
+LAWS = {
+    "ntk": lambda: sc.limit_spectrum("ntk", MP(3), [0.5, 2], ["tanh", "abs"]),
+    "tree": lambda: sc.limit_spectrum([0, -1, 2], sc.Empirical(np.linspace(0, 2, 90)), [3], "gelu"),
+    "covariance": lambda: sc.limit_spectrum("ck", MP(0.5, sc.Empirical([0, 0.5, 2.5])), [0.3], "tanh"),
+    "skip": lambda: sc.limit_spectrum("ntk", MP(3), [0.5, 0.5], "tanh", skip=0.3),
+}
+
+
+@pytest.fixture
+def nothing_compiled(monkeypatch):
+    """Call it for the state of a process with an empty cache, and this allowance."""
+
+    def start(allowance):
+        monkeypatch.setattr(compile_cache, "is_ready", lambda *arguments: False)
+        monkeypatch.setattr(engines, "_allowance", allowance)
+
+    return start
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_python_gives_every_output_of_the_compiled_code(name, nothing_compiled):
+    chain, z = LAWS[name]().chain, np.append(solver.just_above(np.array([-0.3, 0.2, 0.6, 40])), 0.5 + 0.01j)
+    compiled = solver.solve(chain, z, real_potential=True)
+    nothing_compiled(1000)
+    plain = solver.solve(chain, z, real_potential=True)
+    assert 0 < engines._allowance < 1000
+    for part in (np.real, np.imag):  # Round-off, as both settle to 1e-14. The residual is nothing else.
+        np.testing.assert_allclose(part(plain[:-1]), part(compiled[:-1]), rtol=1e-11, atol=1e-14)
+    np.testing.assert_allclose(plain.m.imag, compiled.m.imag, rtol=1e-11)  # Also in a gap, where it is 1e-30.
+
+
+@pytest.mark.parametrize("allowance", [0.001, 0.03])
+def test_a_job_that_is_too_long_for_python_is_compiled(allowance, nothing_compiled):
+    """The smaller allowance is too small to begin with, and the larger runs out on the way to this edge."""
+    law, z = sc.limit_spectrum("ck", sc.Empirical([1]), [1], "tanh"), 1e-12 + 1e-20j
+    nothing_compiled(allowance)
+    assert law.stieltjes(z) == pytest.approx(
+        (-z + np.sqrt(z) * np.sqrt(z - 4)) / (2 * z), rel=1e-8
+    )  # Marchenko-Pastur.
+    assert engines._allowance == 0
+
+
+@pytest.mark.slow
+def test_a_first_law_compiles_nothing_and_imports_little(tmp_path):
+    program = """
+import sys
+import spectral_core as sc
+assert not {"numba", "scipy.special", "scipy.linalg"} & set(sys.modules)
+law = sc.limit_spectrum("ck", sc.Empirical([1]), [0.25], "tanh")
+print(*law.support[0], law.cdf(law.ppf(0.3)))
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=env).split()
+    assert list(map(float, printed)) == pytest.approx([0.25, 2.25, 0.3], abs=1e-10)  # (1 ± √γ)², as documented.
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_arguments_match_the_maths_library():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 20_000)) * 10.0 ** rng.choice([-130, -30, -1, 0, 0, 0, 1, 100], (2, 20_000))
+    x[:3], y[:3] = [0, 1, -1], [1, 0, 0]
+    np.testing.assert_allclose(argument(x, y), np.arctan2(y, x), rtol=7e-16)  # Three roundings.
