@@ -85,7 +85,7 @@ class _FunctionCache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba first sets up its compiler and allocator, which takes longer than importing it."""
-        load = super().load_overload if self._allocates else self._load_overload
+        load: Any = super().load_overload if self._allocates else self._load_overload
         return load(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:

@@ -2,7 +2,9 @@
 
 import math
 
-from spectral_core.limit.jit import inlined
+import numpy as np
+
+from spectral_core.limit.jit import inlined_for
 from spectral_core.limit.lanes import Lanes, larger, smaller, where
 
 _TAN_EIGHTH = math.tan(math.pi / 8)
@@ -10,9 +12,13 @@ _TAN_EIGHTH = math.tan(math.pi / 8)
 _SERIES = tuple((1 / (2 * k + 5), -1 / (2 * k + 3)) for k in range(18, -1, -2))
 
 
-@inlined
 def argument(x: Lanes, y: Lanes) -> Lanes:
-    """atan2(y, x), to a few roundings of itself."""
+    return np.arctan2(y, x)
+
+
+@inlined_for(argument)
+def argument_by_series(x: Lanes, y: Lanes) -> Lanes:
+    """To a few roundings of itself."""
     least, most = smaller(abs(x), abs(y)), larger(abs(x), abs(y))
     turned = least - _TAN_EIGHTH * most  # Past π/8, the angle is measured from π/4.
     t = where(turned, least - most, least) / where(turned, least + most, most)

@@ -32,6 +32,7 @@ class AtomTree(NamedTuple):
     atoms: Floats  # A table of lanes, with a weight and a point in each: a leaf's atoms, or another box's proxies.
     boxes: Floats  # (box, 2): centre and half-width. A leaf has half-width 0, so it always counts as far.
     links: NDArray[np.int64]  # (box, 3): the range of its rows, and the box that follows its descendants.
+    atom_count: int
 
 
 _trees: WeakKeyDictionary[Empirical, dict[int, AtomTree]] = WeakKeyDictionary()
@@ -66,7 +67,7 @@ def _build(atoms: Floats, weights: Floats, lanes: int) -> AtomTree:
     add_box(0, len(atoms))
     table, rows = in_blocks(np.hstack(contents), np.cumsum([0, *(len(each) for each, _ in contents)]), lanes)
     links = np.column_stack([rows[:-1], rows[1:], [following[box] for box in range(len(boxes))]])
-    return AtomTree(table, np.array(boxes), links)
+    return AtomTree(table, np.array(boxes), links, len(atoms))
 
 
 def _chebyshev_moments(t: Floats, weights: Floats) -> Floats:

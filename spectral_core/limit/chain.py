@@ -66,9 +66,9 @@ class Chain:
         return self.gammas, self.coefficients, self.types, self.first_type, self.skips, self.variance, unknowns
 
     def base_in(self, lanes: int) -> tuple[Any, ...]:
-        """What they read of the base: its tree, with the atoms times c₀ too, and how many atoms there are."""
-        atoms, boxes, links = tree_of(self.base, lanes)
-        return atoms, self.coefficients[0] * atoms, boxes, links, len(self.base.weights)
+        """What they read of the base: its tree, with the atoms times c₀ too."""
+        atoms, *rest = tree_of(self.base, lanes)
+        return atoms, self.coefficients[0] * atoms, *rest
 
     def types_in(self, lanes: int) -> tuple[Floats, NDArray[np.int64]]:
         """The types as a table of lanes, with π/γ in one column and (β, ν) in the other, and each layer's row."""

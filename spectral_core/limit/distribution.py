@@ -132,6 +132,7 @@ class PiecewiseLaw:
         if len(failed):
             # Within round-off of an edge or cusp the solver's checks can't decide. The piece is then a few floats wide.
             wide = self.wider_than_round_off(piece[failed], 0)
+            wide = wide[~pieces.blurred(wide)]
             if cdf_only:  # A straight line gives it to a few per cent of the piece's mass.
                 wide = wide[pieces.cdf_high[wide] - pieces.cdf_low[wide] > 1e-9]
             if len(wide):

@@ -21,7 +21,7 @@ from spectral_core.limit.workspace import new_workspace
 _NUMPY_LANES = 32
 _NO_TYPES = np.empty((0, 2, 2, LANES)), np.empty(0, np.int64)
 
-_allowance = 2.5
+_allowance = 3.0
 """The seconds that this process may still spend uncompiled. They are estimated, so that a program repeats exactly."""
 
 
@@ -77,4 +77,4 @@ def _seconds(chain: Chain, busy_lanes: int, described: bool) -> tuple[float, flo
     rows = boxes + len(chain.types) / _NUMPY_LANES + chain.depth
     layers = chain.depth + 2 * np.count_nonzero(chain.skips)
     step = 2e-4 + 1.5e-4 * layers + 5e-5 * len(chain.types) + busy_lanes * (2e-5 + 4e-5 * boxes * (atoms > 1))
-    return step, 1e-4 * rows * described
+    return step, 4e-5 * rows * described

@@ -11,19 +11,29 @@ F = TypeVar("F", bound=Callable[..., Any])
 # No loop allocates, so reference counting is off. NaN and infinity keep their meaning: the checks rely on them.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "nsz"}, "_nrt": False}
 _INNER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_ENTRY: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True}
 
-_callees: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+_callees: list[tuple[Callable[..., Any], Callable[..., Any], dict[str, Any]]] = []
 
 
 def inner(function: F) -> F:
     """A function that compiled code may call."""
-    _callees.append((function, _INNER))
+    _callees.append((function, function, _INNER))
     return function
 
 
 def inlined(function: F) -> F:
-    _callees.append((function, _INNER | {"forceinline": True}))
-    return function
+    return inlined_for(function)(function)
+
+
+def inlined_for(plain: F) -> Callable[[F], F]:
+    """A function that compiled code runs in the place of `plain`."""
+
+    def declare(function: F) -> F:
+        _callees.append((plain, function, _INNER | {"forceinline": True}))
+        return function
+
+    return declare
 
 
 @functools.cache
@@ -35,15 +45,14 @@ def compiled(function: Callable[..., Any]) -> Any:
 
     # Numba's cache watches one file, but the function's callees lie in many.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    dispatcher = numba.njit(**_OPTIONS, nogil=True, no_cfunc_wrapper=True)(function)
-    return cached(dispatcher, hashlib.sha256(sources).hexdigest(), _declare_callees)
+    return cached(numba.njit(**_ENTRY)(function), hashlib.sha256(sources).hexdigest(), _declare_callees)
 
 
 def _declare_callees() -> None:
-    from numba.extending import register_jitable
+    from numba.extending import overload
 
     from spectral_core.limit import lanes_compiled  # noqa: F401
 
     while _callees:
-        function, options = _callees.pop()
-        register_jitable(**options)(function)
+        plain, function, options = _callees.pop()
+        overload(plain, jit_options=options, strict=False)(lambda *_, function=function: function)

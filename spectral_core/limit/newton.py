@@ -16,7 +16,7 @@ UNDERFLOW = 1e-180  # Parts below this are lost to underflow, and reach no resul
 
 
 @inlined
-def _one_type(types: Floats, j: int, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
+def _one_type(types: Floats, j: np.uint64, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
     """A layer's new g, Σπβp and Σπνp; then Σπ/D² times β and ν; and γΣπ/D² times φ², α²β², α²βν and α²ν²."""
     beta, nu = types[j, 1], types[j, 2]
     phi = nu * m + beta * g
@@ -29,7 +29,7 @@ def _one_type(types: Floats, j: int, gamma: float, alpha: Lanes, m: Lanes, g: La
 
 
 @inner
-def _many_types(types: Floats, start: int, stop: int, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
+def _many_types(types: Floats, start: Any, stop: Any, gamma: float, alpha: Lanes, m: Lanes, g: Lanes) -> Any:
     """As `_one_type`. φ is linear in β and ν, so all follows from their moments under π/|D|² and under π/D²."""
     w_b = w_n = w_bb = w_bn = w_nn = w_phi = zeros().real
     t_b = t_n = t_bb = t_bn = t_nn = zeros()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,10 @@ class Pieces:
         """Whether a piece is so short and light that the support is known to its stated accuracy without it."""
         return (self.high - self.low <= _ROUND_OFF) & (self.cdf_high - self.cdf_low <= _MOST_IN_HARD_TIP)
 
+    def blurred(self, piece: NDArray[np.intp]) -> NDArray[np.bool_]:
+        ends = self.high - self.low, self.cdf_high - self.cdf_low, self.pdf_low + self.pdf_high
+        return np.asarray(_is_blurred(*(each[piece] for each in ends)))
+
     def intervals(self) -> Floats:
         """(interval, 2): the ends of the runs of touching pieces, atoms apart."""
         continuous = self.kind != Kind.ATOM
@@ -54,8 +59,10 @@ class Pieces:
         apart = np.flatnonzero(low[1:] > high[:-1])
         if len(apart):
             # Within round-off of an edge the solver can't tell bulk from gap, which leaves specks of no mass.
-            speck = np.add.reduceat(masses, np.append(0, apart + 1)) <= _SPECK
-            apart = apart[~(speck[:-1] | speck[1:]) | (low[apart + 1] - high[apart] > _SPECK * np.abs(high[apart]))]
+            masses = np.add.reduceat(masses, np.append(0, apart + 1))
+            lighter, gap = np.minimum(masses[:-1], masses[1:]), low[apart + 1] - high[apart]
+            blur = np.maximum(_SPECK * np.abs(high[apart]), _ROUND_OFF * (lighter <= NO_MASS))
+            apart = apart[(lighter > _SPECK) | (gap > blur)]
         return np.stack([np.append(low[:1], low[apart + 1]), np.append(high[apart], high[-1:])], axis=1)
 
 
@@ -109,9 +116,13 @@ def _between(a: Floats, b: Floats, faint_mass: float) -> _Piece:
     return a[X], edge, a[CDF], b[CDF], a[PDF], 0, _SQUARE_ROOT_EDGE, Kind.FALLING
 
 
+def _is_blurred(width: Any, mass: Any, densities: Any) -> Any:
+    """A soft edge that cancellation puts at 0 is blurred by round-off. The cdf is flat there, so nothing is lost."""
+    return (width <= _ROUND_OFF) & (mass <= NO_MASS) & (densities < 1)
+
+
 def _unresolved(a: Floats, b: Floats) -> _Piece:
-    # A soft edge that cancellation puts at 0 is blurred by round-off. The cdf is flat there, so nothing is lost.
-    if b[X] - a[X] <= _ROUND_OFF and b[CDF] - a[CDF] <= NO_MASS and a[PDF] + b[PDF] < 1:
+    if _is_blurred(b[X] - a[X], b[CDF] - a[CDF], a[PDF] + b[PDF]):
         return a[X], b[X], a[CDF], b[CDF], 0, min(a[PDF], b[PDF]), 1, Kind.RISING
     return a[X], b[X], a[CDF], b[CDF], a[PDF], b[PDF], 0, Kind.UNRESOLVED
 

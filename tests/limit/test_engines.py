@@ -10,7 +10,7 @@ import pytest
 import spectral_core as sc
 from spectral_core import compile_cache
 from spectral_core.limit import engines, solver
-from spectral_core.limit.arguments import argument
+from spectral_core.limit.arguments import argument_by_series
 
 MP = sc.MarchenkoPastur
 LAWS = {
@@ -44,14 +44,13 @@ def test_python_gives_every_output_of_the_compiled_code(name, nothing_compiled):
     np.testing.assert_allclose(plain.m.imag, compiled.m.imag, rtol=1e-11)  # Also in a gap, where it is 1e-30.
 
 
-@pytest.mark.parametrize("allowance", [0.001, 0.03])
+@pytest.mark.parametrize("allowance", [0.001, 0.012])
 def test_a_job_that_is_too_long_for_python_is_compiled(allowance, nothing_compiled):
     """The smaller allowance is too small to begin with, and the larger runs out on the way to this edge."""
     law, z = sc.limit_spectrum("ck", sc.Empirical([1]), [1], "tanh"), 1e-12 + 1e-20j
     nothing_compiled(allowance)
-    assert law.stieltjes(z) == pytest.approx(
-        (-z + np.sqrt(z) * np.sqrt(z - 4)) / (2 * z), rel=1e-8
-    )  # Marchenko-Pastur.
+    marchenko_pastur = (np.sqrt(z) * np.sqrt(z - 4) - z) / (2 * z)
+    assert law.stieltjes(z) == pytest.approx(marchenko_pastur, rel=1e-9)  # A hard edge this near costs six digits.
     assert engines._allowance == 0
 
 
@@ -74,4 +73,4 @@ def test_arguments_match_the_maths_library():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(2, 20_000)) * 10.0 ** rng.choice([-130, -30, -1, 0, 0, 0, 1, 100], (2, 20_000))
     x[:3], y[:3] = [0, 1, -1], [1, 0, 0]
-    np.testing.assert_allclose(argument(x, y), np.arctan2(y, x), rtol=7e-16)  # Three roundings.
+    np.testing.assert_allclose(argument_by_series(x, y), np.arctan2(y, x), rtol=7e-16)  # Three roundings.

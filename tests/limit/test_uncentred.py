@@ -134,9 +134,7 @@ def test_merging_like_types_changes_the_law_by_round_off(monkeypatch):
     monkeypatch.setattr(neuron_types, "_merged", lambda types: types)
     whole = law()
     assert len(merged.chain.types) < len(whole.chain.types) / 1.5
-    np.testing.assert_allclose(
-        merged.cdf(x), whole.cdf(x), rtol=0, atol=1e-11
-    )  # Types differ by 1e-6, which is squared.
+    np.testing.assert_allclose(merged.cdf(x), whole.cdf(x), rtol=0, atol=1e-11)  # The square of 1e-6, ten times.
 
 
 def test_averages_of_relu_are_right_where_it_is_straight_and_where_it_bends():
