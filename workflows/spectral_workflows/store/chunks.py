@@ -28,7 +28,8 @@ TEXT_LENGTH = struct.Struct("<I")
 def read_chunk(storage: Storage, name: str, variable: Variable, index: int) -> NDArray[Any]:
     """The committed items of one chunk."""
     key, count = f"{name}/{index}", min(variable.chunk, variable.length - index * variable.chunk)
-    checksum, items = recorded(variable, "checksums", index), _decode(storage, name, variable, index)
+    checksum = recorded(variable, "checksums", index)
+    items = _decode(storage, name, variable, index, None if checksum is None else count)
     problem = "is missing" if items is None else "is older than the store's metadata, or was changed"
     if items is None:
         if variable.ours and variable.attrs.get("checked_chunk", variable.chunk) == variable.chunk and checksum is None:
@@ -128,13 +129,19 @@ def _codecs(variable: Variable) -> list[Any]:
     return [numcodecs.get_codec(config) for config in configs if config]
 
 
-def _decode(storage: Storage, name: str, variable: Variable, index: int) -> NDArray[Any] | None:
+def _decode(
+    storage: Storage, name: str, variable: Variable, index: int, count: int | None = None
+) -> NDArray[Any] | None:
+    """With `count`, it may end after so many items: most of a small store's texts are padding, slow to decode."""
     with reporting("read", storage):
         data: Any = storage.read(f"{name}/{index}")
     if data is None:
         return None
+    whole = TEXT_LENGTH.pack(variable.chunk)
     try:
         for codec in reversed(_codecs(variable)):
+            if count and isinstance(codec, numcodecs.VLenUTF8) and bytes(data).startswith(whole):
+                return np.asarray(codec.decode(bytes(data).replace(whole, TEXT_LENGTH.pack(count), 1)))
             data = codec.decode(data)
         items: NDArray[Any] = data if variable.dtype.hasobject else np.frombuffer(data, variable.dtype)
         return items.reshape(variable.chunk)
@@ -164,8 +171,9 @@ def _encode(variable: Variable, packed: bytes | bytearray, count: int, run: str)
         data = b"".join([TEXT_LENGTH.pack(variable.chunk), packed, *padding])
         codecs = codecs[1:]  # vlen-utf8 is already applied
     else:
-        room = spare * variable.dtype.itemsize
-        data = np.frombuffer(bytes(packed) + mark[:room].rjust(room, b"\0"), variable.dtype)
+        data, mark = np.zeros(variable.chunk, variable.dtype), mark[: spare * variable.dtype.itemsize]
+        content = data.view(np.uint8).data  # The padding is never touched, and so takes no memory.
+        content[: len(packed)], content[len(content) - len(mark) :] = packed, mark
     for codec in codecs:
         data = codec.encode(data)
     return bytes(data)
