@@ -3,6 +3,7 @@
 from pathlib import Path
 from unittest import mock
 
+import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
@@ -256,6 +257,27 @@ def test_a_store_too_large_to_draw_is_drawn_from_a_stated_selection(sweep, monke
     result = sweep("figures=true", "grid.seed=range(6)", "kernels=ck", "layers=last")
     assert [path.name for path in result.figures if path.exists()] == ["spectra.png"]
     assert "The figures show 1 of 6 rows: 1 of 6 seeds" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_figures_are_drawn_again_only_if_they_might_differ(sweep):
+    def draws(*overrides):
+        before = figure.exists() and figure.stat().st_mtime_ns
+        assert sweep("figures=true", "kernels=ck", "layers=last", *overrides).figures == (figure,)
+        return figure.stat().st_mtime_ns != before
+
+    figure = Path("figures/out/spectra.png")
+    assert draws() and not draws()
+    assert draws("grid.seed=1") and draws("measures=effective_rank") and not draws()
+    for spoil in (
+        figure.unlink,
+        lambda: figure.write_bytes(b"x"),
+        lambda: Path("figures/out/.drawn.json").write_text("["),
+    ):
+        spoil()
+        assert draws()
+    with matplotlib.rc_context({"font.size": 7}):
+        assert draws()
 
 
 def test_a_dry_run_counts_and_writes_nothing(sweep, capsys):

@@ -1,20 +1,19 @@
 """Compute what a store lacks."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spectral_workflows.clusters import open_cluster, worker_memory
 from spectral_workflows.clusters.settings import LocalSettings
 from spectral_workflows.config.settings import Execution
-from spectral_workflows.driver.dispatch import Dispatcher, open_dispatcher
-from spectral_workflows.driver.missing import Work, consulting, with_stored_values
+from spectral_workflows.driver.estimate import FindWork, plan_work
+from spectral_workflows.driver.missing import consulting, with_stored_values
 from spectral_workflows.driver.plan import Plan
-from spectral_workflows.driver.progress import show_progress
 from spectral_workflows.driver.queue import TaskQueue
 from spectral_workflows.driver.results import ResultBuffer, Tally
 from spectral_workflows.driver.signals import Interrupts, children_deaf_to_ctrl_c
@@ -22,26 +21,16 @@ from spectral_workflows.grid.axes import PARAMETER_COLUMNS
 from spectral_workflows.inputs import load_dataset
 from spectral_workflows.store.additions import Additions
 from spectral_workflows.store.merge import copy_rows
-from spectral_workflows.store.salvage import check_quickly
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.writer import Writer, open_writer
 from spectral_workflows.tasks.batch import Compute
 from spectral_workflows.tasks.rows import compute_rows
 
-#: Takes the store, or None if there is none yet.
-FindWork = Callable[[Snapshot | None], Work]
+if TYPE_CHECKING:
+    from spectral_workflows.driver.dispatch import Dispatcher
 
 # How long the driver may go without looking at signals, the cluster and the commit clock.
 _TICK_SECONDS = 0.2
-
-
-def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | None) -> Work:
-    if snapshot is not None:
-        check_quickly(snapshot)
-    work = find_work(snapshot)
-    work.plan.check_memory(worker_memory(execution.cluster))
-    work.plan.equip(execution.cluster)
-    return work
 
 
 def fill_store(
@@ -95,6 +84,10 @@ def _execute(
     plan: Plan, execution: Execution, found: Snapshot, results: ResultBuffer, interrupts: Interrupts, compute: Compute
 ) -> None:
     """However this ends, short of kill -9, what has arrived is committed before the cluster closes."""
+    # A run with nothing to do doesn't wait for Dask.
+    from spectral_workflows.driver.dispatch import open_dispatcher
+    from spectral_workflows.driver.progress import show_progress
+
     datasets = {spec: dataset for spec in plan.inputs if (dataset := load_dataset(spec)) is not None}
     tasks, total, tally = TaskQueue(plan, compute, execution.time_limit), plan.cells, results.tally
     settings = plan.equip(execution.cluster)
@@ -125,6 +118,6 @@ def _execute(
         interrupts.raise_if_received()
 
 
-def _collect(dispatcher: Dispatcher, results: ResultBuffer, timeout: float) -> None:
+def _collect(dispatcher: "Dispatcher", results: ResultBuffer, timeout: float) -> None:
     for rows in dispatcher.receive(timeout):
         results.add(rows)

@@ -12,13 +12,14 @@ from spectral_workflows.config.compose import compose_config
 from spectral_workflows.config.measures import read_measures
 from spectral_workflows.config.settings import read_execution
 from spectral_workflows.driver.compared_rows import is_compared, measuring_jobs
-from spectral_workflows.driver.execute import fill_store, plan_work
+from spectral_workflows.driver.estimate import plan_work, print_estimate
+from spectral_workflows.driver.execute import fill_store
 from spectral_workflows.driver.missing import Work, lacking_measures, named_for_store
 from spectral_workflows.driver.refusals import check_labels
 from spectral_workflows.driver.signals import catch_interrupts
 from spectral_workflows.driver.stored_cells import StoredCells, StoredRow
 from spectral_workflows.driver.stored_runs import cells_of, sweep_record
-from spectral_workflows.driver.summary import print_estimate, print_measured
+from spectral_workflows.driver.summary import print_measured
 from spectral_workflows.driver.sweep import as_driver
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from dask.utils import format_bytes
 
 from spectral_core.simulation.backends import needs_pytorch
 from spectral_workflows.clusters import ClusterSettings
@@ -110,6 +109,8 @@ class Plan:
             return
         data = sum(spec.bytes for spec in self.inputs)
         if self.peak > (left := max(0, memory - data)):
+            from dask.utils import format_bytes
+
             cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
             held = f" and {format_bytes(data)} of data files" if data else " itself"
             raise UsageError(

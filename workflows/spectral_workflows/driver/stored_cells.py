@@ -4,11 +4,11 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.driver.spill import Spill
 from spectral_workflows.store.chunks import recorded
+from spectral_workflows.store.codes import factorized
 from spectral_workflows.store.snapshot import Snapshot
 
 
@@ -56,7 +56,7 @@ class KeyIndex:
             chunk = snapshot.storage.location, index, recorded(variable, "checksums", index)
             if chunk in self._places and wanted is not None and not _meet(wanted, self._hashes[self._places[chunk]]):
                 continue
-            codes, distinct = pd.factorize(snapshot.chunk("key", index))
+            codes, distinct = factorized(snapshot.chunk("key", index))
             if chunk not in self._places and wanted is not None:
                 self._places[chunk] = len(self._hashes)
                 self._hashes.extend([_hashes_of(distinct)])

@@ -1,4 +1,4 @@
-"""What a run prints: its estimate, or its errors, failures, warnings and figures."""
+"""What a run prints at its end: its errors, failures, warnings and figures."""
 
 import re
 import sys
@@ -8,20 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from dask.utils import format_bytes, format_time
 
 from spectral_workflows.analysis.reader import open_store
-from spectral_workflows.clusters import job_script, worker_memory
-from spectral_workflows.clusters.gpus import gpu_memory
-from spectral_workflows.config.settings import Execution
-from spectral_workflows.driver.missing import Work
+from spectral_workflows.driver.estimate import cells_text, only_text
 from spectral_workflows.driver.results import Tally
 from spectral_workflows.driver.stored_cells import KeyIndex
 from spectral_workflows.driver.tables import TEST_ERRORS, print_tables, print_test_errors
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
-from spectral_workflows.grid.expand import Grid
-from spectral_workflows.store.provenance import redact
 
 _MOST_MESSAGES = 3
 # Drawing reads every column of every row, which would take more memory than the sweep did.
@@ -31,45 +25,12 @@ _MOST_ROWS_IN_A_TABLE = 200_000
 _NUMBER = re.compile(r"-?\d[\d.]*(e[+-]?\d+)?")
 
 
-def print_inputs(grid: Grid) -> None:
-    """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
-    for spec in dict.fromkeys(grid.axes["input"]):
-        if not spec.synthetic:
-            print(spec.summary, file=sys.stderr)
-    for warning in dict.fromkeys(each for spec in grid.axes["input"] for each in spec.warnings):
-        print(f"warning: {warning}", file=sys.stderr)
-
-
-def print_estimate(execution: Execution, work: Work) -> None:
-    cells, plan, to_do = work.cells, work.plan, work.plan.cells
-    if cells is None:
-        print(f"Dry run in {execution.store}: {_cells(to_do)} to measure.")
-    else:
-        counts = f"{cells - to_do:,} done, {to_do:,} to do{_only(plan.only_measures)}"
-        print(f"Dry run of {_cells(cells)} in {execution.store}: {counts}.")
-    for remark in work.remarks():
-        print(remark, file=sys.stderr)
-    if to_do:
-        peak, memory = plan.peak, worker_memory(execution.cluster)
-        allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
-        print(f"Estimated CPU time: {format_time(plan.seconds)}")
-        print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
-    if plan.gpu_peak:
-        memory = gpu_memory(execution.cluster)
-        allowed = (
-            "not checked, as the GPUs' size is not known" if memory is None else f"of {format_bytes(memory)} allowed"
-        )
-        print(f"Estimated peak GPU memory: {format_bytes(plan.gpu_peak)}, {allowed}. The time is that without a GPU.")
-    if script := job_script(plan.equip(execution.cluster)):
-        print(f"\nEach job would run:\n\n{redact(script)}")
-
-
 def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: Tally, *, with_tables: bool) -> None:
     """Of this sweep's cells only, which come some at a time: the store may hold others."""
     reused = tally.cells - tally.computed - tally.failed
     print(
-        f"{_cells(tally.cells)} in {location}: {tally.computed:,} computed{_only(tally.measured)}, {reused:,} already "
-        f"done, {tally.failed:,} failed."
+        f"{cells_text(tally.cells)} in {location}: {tally.computed:,} computed{only_text(tally.measured)}, "
+        f"{reused:,} already done, {tally.failed:,} failed."
     )
     _print_outcomes(tally)
     sys.stdout.flush()
@@ -120,30 +81,28 @@ def print_measured(location: str, tally: Tally) -> None:
 def print_figures(location: str, folder: Path | None) -> tuple[Path, ...]:
     if folder is None:
         return ()
-    from spectral_workflows.figures import draw_figures
-    from spectral_workflows.figures.selection import select_rows
+    from spectral_workflows.driver.drawn import already_drawn, note_drawn, sources_of
 
     store = open_store(location)
     selection = None
     if len(store.snapshot.current) > _MOST_ROWS_DRAWN:
+        from spectral_workflows.figures.selection import select_rows
+
         selection = select_rows(store, int(_SELECTED_SHARE * _MOST_ROWS_DRAWN))
         print(f"The figures show {selection.statement}. To choose others: kernel-spectra figures STORE FILTER ...")
     try:
-        paths = tuple(draw_figures(store, folder, selection=selection))
+        sources = sources_of(store.snapshot)
+        if not (paths := already_drawn(folder, sources)):
+            from spectral_workflows.figures import draw_figures
+
+            paths = tuple(draw_figures(store, folder, selection=selection))
+            note_drawn(folder, sources, paths)
     except (UsageError, OSError) as error:
         print(f"warning: the results are stored, but no figures were drawn: {error}", file=sys.stderr)
         return ()
     for path in paths:
         print(f"Figure: {path}")
     return paths
-
-
-def _cells(count: int) -> str:
-    return "1 cell" if count == 1 else f"{count:,} cells"
-
-
-def _only(measured: int) -> str:
-    return f" ({measured:,} only for measures)" if measured else ""
 
 
 def _print_outcomes(tally: Tally) -> None:

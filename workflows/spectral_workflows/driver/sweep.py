@@ -90,9 +90,8 @@ def as_driver(config: ComposedConfig) -> AbstractContextManager[None]:
 
 def _run(settings: Settings, cells: Selection, provenance: Mapping[str, Any], interrupts: Interrupts) -> SweepResult:
     # These imports are slow, and a bad setting should not wait for them.
-    from spectral_workflows.driver.execute import fill_store, plan_work
+    from spectral_workflows.driver.estimate import plan_work, print_estimate, print_inputs
     from spectral_workflows.driver.missing import missing_work
-    from spectral_workflows.driver.summary import print_estimate, print_figures, print_inputs, print_results
     from spectral_workflows.store.snapshot import Snapshot
 
     execution, store = settings.execution, settings.execution.store
@@ -112,6 +111,9 @@ def _run(settings: Settings, cells: Selection, provenance: Mapping[str, Any], in
         work = plan_work(execution, find_work, Snapshot.find(store))
         print_estimate(execution, work)
         return SweepResult(store, 0, reused=(work.cells or 0) - work.plan.cells, failed=0, to_do=work.plan.cells)
+    from spectral_workflows.driver.execute import fill_store
+    from spectral_workflows.driver.summary import print_figures, print_results
+
     tally = fill_store(execution, find_work, provenance, interrupts)
     print_results(store, cells.windows(), tally, with_tables=not execution.shard)
     figures, reused = print_figures(store, settings.figures), tally.cells - tally.computed - tally.failed

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import matplotlib
-from matplotlib.backends.backend_pgf import LatexError
 from matplotlib.figure import Figure
 
 from spectral_workflows.errors import UsageError
@@ -58,8 +57,11 @@ def _write(figure: Figure, target: Path | io.BytesIO, file_format: str, look: Lo
                 f"the panels and their text don't fit {width:.3g} x {height:.3g} inches; give a larger --size, or "
                 "draw less"
             ) from None
-        except (LatexError, RuntimeError, ValueError) as error:
-            if not (matplotlib.rcParams["text.usetex"] or look.math):
+        except Exception as error:
+            from matplotlib.backends.backend_pgf import LatexError  # Slow to import.
+
+            typeset = matplotlib.rcParams["text.usetex"] or look.math
+            if not (typeset and isinstance(error, LatexError | RuntimeError | ValueError)):
                 raise
             raise UsageError(f"can't typeset the figure: {_reason(str(error))}") from error
 

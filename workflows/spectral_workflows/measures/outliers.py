@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 import spectral_core as sc
 from spectral_core.arrays import Floats
@@ -91,6 +90,8 @@ class _Spikes:
         if (kernel, layer) not in self._simulated:
             values, vectors = eigenpairs or Gram.of_matrix(self._simulation.matrix(kernel, layer)).eigenpairs()
             overlaps = (self._vectors.T @ vectors) ** 2
+            from scipy.optimize import linear_sum_assignment  # Slow to import.
+
             partners = linear_sum_assignment(overlaps, maximize=True)[1]
             # Equal spikes mix their eigenvectors, so the overlap is taken with all of them together.
             self._simulated[kernel, layer] = np.stack([values[partners], overlaps[:, partners].sum(axis=0)], axis=1)

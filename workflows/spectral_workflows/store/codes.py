@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 Codes = NDArray[np.signedinteger[Any]]
+# A dict is slower than pandas, but up to here by less than pandas takes to import. It can't tell NaNs for equal.
+_FEW_ITEMS = 2000
 
 
 class Coded(NamedTuple):
@@ -20,11 +21,23 @@ class Coded(NamedTuple):
         return [value.decode() for value in self.values.tolist()]
 
 
+def factorized(items: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Each item's place among the distinct ones, and those in the order in which they appear."""
+    if len(items) <= _FEW_ITEMS and items.dtype.kind != "f":
+        places: dict[Any, int] = {}
+        codes = np.array([places.setdefault(item, len(places)) for item in items.tolist()], np.intp)
+        return codes, np.array(list(places), items.dtype)
+    import pandas as pd
+
+    codes, values = pd.factorize(items, use_na_sentinel=False)
+    return codes, values
+
+
 def coded(pieces: Iterable[NDArray[Any]]) -> Coded:
     """Of the pieces end to end. Only one piece is held at a time."""
     parts, distinct = [], []
     for piece in pieces:
-        codes, values = pd.factorize(piece, use_na_sentinel=False)
+        codes, values = factorized(piece)
         parts.append(codes.astype(_type_for(len(values))))
         distinct.append(np.array([text.encode() for text in values], "S") if piece.dtype.kind in "OU" else values)
     if not parts:

@@ -3,22 +3,24 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store import version1
 from spectral_workflows.store.chunks import read_chunk
-from spectral_workflows.store.codes import coded, combined, last_of_each
+from spectral_workflows.store.codes import coded, combined, factorized, last_of_each
 from spectral_workflows.store.columns import IDENTITY, Scalar
 from spectral_workflows.store.layout import ROWS, Layout, count_name
 from spectral_workflows.store.location import Location, open_storage
 from spectral_workflows.store.metadata import read_layout
 from spectral_workflows.store.row import Record, Row, decode_records
 from spectral_workflows.store.storage.base import DamageError, Storage
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Snapshot:
@@ -112,11 +114,13 @@ class Snapshot:
 
     def distinct(self, name: str, places: NDArray[np.intp] | None = None) -> list[Any]:
         """The values of all the items, or of those at some ascending places, in the order in which they appear."""
-        values = [pd.unique(piece) for piece in self.pieces(name, places)]
-        return pd.unique(np.concatenate(values)).tolist() if values else []
+        values = [factorized(piece)[1] for piece in self.pieces(name, places)]
+        return factorized(np.concatenate(values))[1].tolist() if values else []
 
-    def frame(self, names: Iterable[str], rows: NDArray[np.intp] | None = None) -> pd.DataFrame:
+    def frame(self, names: Iterable[str], rows: NDArray[np.intp] | None = None) -> "pd.DataFrame":
         """Some columns of the given rows (of all, by default), indexed by row number."""
+        import pandas as pd  # Planning a sweep needs no frame.
+
         index = pd.Index(np.arange(self.layout.rows) if rows is None else rows, name=ROWS)
         columns = ((name, self.take(name, index.to_numpy(np.intp))) for name in names)
         series = {name: pd.Series(items, index, items.dtype, copy=False) for name, items in columns}
@@ -234,7 +238,7 @@ class Snapshot:
         if name not in self._last_chunk or self._last_chunk[name][0] != index:
             items = self.chunk(name, index)
             if items.dtype.hasobject:  # One copy of each repeated text.
-                codes, distinct = pd.factorize(items)
+                codes, distinct = factorized(items)
                 items = distinct[codes]
             elif len(items) < self.layout.variables[name].chunk:  # Without its padding.
                 items = items.copy()

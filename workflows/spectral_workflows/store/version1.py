@@ -8,7 +8,6 @@ from math import nan
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from spectral_workflows.activation_names import parameter_columns
@@ -57,6 +56,8 @@ def added_columns(
     layout: Layout, read: Callable[[str], NDArray[Any]], array: Callable[[str, int], NDArray[Any]]
 ) -> dict[str, tuple[Variable, NDArray[Any]]]:
     """The columns that format 2 has and this store lacks, each with its values."""
+
+    import pandas as pd
 
     def found(name: str) -> NDArray[Any]:
         return np.nan_to_num(read(name)) if name in layout.variables else np.zeros(layout.rows)

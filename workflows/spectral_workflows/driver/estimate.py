@@ -1,0 +1,68 @@
+"""What a run finds and says before it computes. A dry run ends here, so this loads neither pandas nor a cluster."""
+
+import sys
+from collections.abc import Callable
+
+from spectral_workflows.clusters import job_script, worker_memory
+from spectral_workflows.clusters.gpus import gpu_memory
+from spectral_workflows.config.settings import Execution
+from spectral_workflows.driver.missing import Work
+from spectral_workflows.grid.expand import Grid
+from spectral_workflows.store.provenance import redact
+from spectral_workflows.store.salvage import check_quickly
+from spectral_workflows.store.snapshot import Snapshot
+
+#: Takes the store, or None if there is none yet.
+FindWork = Callable[[Snapshot | None], Work]
+
+
+def plan_work(execution: Execution, find_work: FindWork, snapshot: Snapshot | None) -> Work:
+    if snapshot is not None:
+        check_quickly(snapshot)
+    work = find_work(snapshot)
+    work.plan.check_memory(worker_memory(execution.cluster))
+    work.plan.equip(execution.cluster)
+    return work
+
+
+def print_inputs(grid: Grid) -> None:
+    """Says how each file was read, so that a header or a label column taken wrongly shows at once."""
+    for spec in dict.fromkeys(grid.axes["input"]):
+        if not spec.synthetic:
+            print(spec.summary, file=sys.stderr)
+    for warning in dict.fromkeys(each for spec in grid.axes["input"] for each in spec.warnings):
+        print(f"warning: {warning}", file=sys.stderr)
+
+
+def print_estimate(execution: Execution, work: Work) -> None:
+    cells, plan, to_do = work.cells, work.plan, work.plan.cells
+    if cells is None:
+        print(f"Dry run in {execution.store}: {cells_text(to_do)} to measure.")
+    else:
+        counts = f"{cells - to_do:,} done, {to_do:,} to do{only_text(plan.only_measures)}"
+        print(f"Dry run of {cells_text(cells)} in {execution.store}: {counts}.")
+    for remark in work.remarks():
+        print(remark, file=sys.stderr)
+    if to_do:
+        from dask.utils import format_bytes, format_time
+
+        peak, memory = plan.peak, worker_memory(execution.cluster)
+        allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
+        print(f"Estimated CPU time: {format_time(plan.seconds)}")
+        print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
+    if plan.gpu_peak:
+        memory = gpu_memory(execution.cluster)
+        allowed = (
+            "not checked, as the GPUs' size is not known" if memory is None else f"of {format_bytes(memory)} allowed"
+        )
+        print(f"Estimated peak GPU memory: {format_bytes(plan.gpu_peak)}, {allowed}. The time is that without a GPU.")
+    if script := job_script(plan.equip(execution.cluster)):
+        print(f"\nEach job would run:\n\n{redact(script)}")
+
+
+def cells_text(count: int) -> str:
+    return "1 cell" if count == 1 else f"{count:,} cells"
+
+
+def only_text(measured: int) -> str:
+    return f" ({measured:,} only for measures)" if measured else ""
