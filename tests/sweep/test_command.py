@@ -82,8 +82,8 @@ def test_a_stopped_run_keeps_its_cells_and_leaves_no_process(number, tmp_path, s
 def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):
     command = [*COMMAND, "run", "cluster.workers=2", "grid.n=24", "grid.seed=range(5000)"]
     with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
-        # Two workers, and multiprocessing's resource tracker.
-        while driver.poll() is None and len(driver.children()) < 3:
+        # Multiprocessing's resource tracker, and the process that is loading what the workers need.
+        while driver.poll() is None and len(driver.children()) < 2:
             time.sleep(0.02)
         os.killpg(driver.pid, signal.SIGINT)
         err = driver.communicate(timeout=120)[1]

@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 
@@ -33,17 +33,24 @@ def dask_teardown(worker: Worker) -> None:
 def spawning_workers(threads: int) -> Iterator[None]:
     """Set what a worker process inherits from this one, for as long as a nanny may start or restart it."""
     variables = {**thread_variables(threads), "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "6640")}
-    before = {name: os.environ[name] for name in variables if name in os.environ}
     main = sys.modules["__main__"]
     spec = getattr(main, "__spec__", None)
-    os.environ.update(variables)
     # With this name, multiprocessing doesn't run the user's script again in each worker, so it needs no main guard.
     main.__spec__ = ModuleSpec("__main__", None)
     try:
-        with dask.config.set(DASK_CONFIG):
+        with environment(variables), dask.config.set(DASK_CONFIG):
             yield
     finally:
         main.__spec__ = spec
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
         for name in variables:
             del os.environ[name]
         os.environ.update(before)
