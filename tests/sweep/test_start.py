@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 CELL = ["store=out.zarr", "grid.activation=tanh", "grid.depth=2", "grid.n=24", "grid.seed=0", "kernels=ck"]
 # As the installed command does, this leaves the working folder off the path.
 COMMAND = "import sys; from spectral_workflows.cli import main; code = main(); print(*sys.modules); sys.exit(code)"
-NEVER = {"distributed", "xarray", "zarr", "matplotlib.figure", "scipy.stats", "jax", "torch"}
+NEVER = {"dask", "scipy.optimize", "xarray", "zarr", "matplotlib.figure", "scipy.stats", "jax", "torch"}
 
 
 def run(folder, *overrides, **variables):
@@ -30,9 +30,9 @@ def test_a_dry_run_and_one_with_nothing_to_do_load_only_what_they_need(sweep, tm
     for store in ("out.zarr", "new.zarr"):
         loaded = run(tmp_path, f"store={store}", "grid.seed=0,1", "dry_run=true")
         assert "spectral_workflows.driver.cost" in loaded and not loaded & (NEVER | {"pandas", "matplotlib", "rich"})
-    assert not run(tmp_path, "figures=false") & (NEVER | {"dask", "matplotlib"})
+    assert not run(tmp_path, "figures=false") & (NEVER | {"matplotlib"})
     run(tmp_path)  # This process's matplotlib may have other settings, so it may draw once more.
-    assert not run(tmp_path) & (NEVER | {"dask"})
+    assert not run(tmp_path) & NEVER
 
 
 WITNESS = """

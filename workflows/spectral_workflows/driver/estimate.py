@@ -7,6 +7,7 @@ from spectral_workflows.clusters import job_script, worker_memory
 from spectral_workflows.clusters.gpus import gpu_memory
 from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.missing import Work
+from spectral_workflows.driver.units import format_bytes, format_time
 from spectral_workflows.grid.expand import Grid
 from spectral_workflows.store.provenance import redact
 from spectral_workflows.store.salvage import check_quickly
@@ -44,8 +45,6 @@ def print_estimate(execution: Execution, work: Work) -> None:
     for remark in work.remarks():
         print(remark, file=sys.stderr)
     if to_do:
-        from dask.utils import format_bytes, format_time
-
         peak, memory = plan.peak, worker_memory(execution.cluster)
         allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")

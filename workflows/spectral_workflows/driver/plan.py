@@ -12,6 +12,7 @@ from spectral_workflows.clusters import ClusterSettings
 from spectral_workflows.clusters.gpus import gpu_memory, lacks_pytorch, with_gpus
 from spectral_workflows.driver.cost import gpu_bytes, job_cost, law_cost
 from spectral_workflows.driver.spill import Spill
+from spectral_workflows.driver.units import format_bytes
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.activations import ActivationChoice
 from spectral_workflows.grid.cell import Cell, LawKey
@@ -109,8 +110,6 @@ class Plan:
             return
         data = sum(spec.bytes for spec in self.inputs)
         if self.peak > (left := max(0, memory - data)):
-            from dask.utils import format_bytes
-
             cheaper = "kernels=ck" if job.cell and job.cell.train else "grid.dtype=float32"
             held = f" and {format_bytes(data)} of data files" if data else " itself"
             raise UsageError(

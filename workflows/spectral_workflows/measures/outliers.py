@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import scipy  # It loads its parts on first use.
 from numpy.typing import NDArray
 
 import spectral_core as sc
@@ -90,9 +91,7 @@ class _Spikes:
         if (kernel, layer) not in self._simulated:
             values, vectors = eigenpairs or Gram.of_matrix(self._simulation.matrix(kernel, layer)).eigenpairs()
             overlaps = (self._vectors.T @ vectors) ** 2
-            from scipy.optimize import linear_sum_assignment  # Slow to import.
-
-            partners = linear_sum_assignment(overlaps, maximize=True)[1]
+            partners = scipy.optimize.linear_sum_assignment(overlaps, maximize=True)[1]
             # Equal spikes mix their eigenvectors, so the overlap is taken with all of them together.
             self._simulated[kernel, layer] = np.stack([values[partners], overlaps[:, partners].sum(axis=0)], axis=1)
         return self._simulated[kernel, layer]

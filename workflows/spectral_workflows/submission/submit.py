@@ -10,14 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
-from dask.utils import format_time
-
 from spectral_workflows import checks
 from spectral_workflows.clusters.batch import run_folder
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.config.compose import ComposedConfig, compose_config
 from spectral_workflows.config.settings import MAX_SHARDS, read_cluster, read_settings
 from spectral_workflows.driver.shard_estimates import ShardEstimate, estimate_shards
+from spectral_workflows.driver.units import format_time
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.location import open_storage
 from spectral_workflows.store.provenance import redact

@@ -2,11 +2,10 @@
 
 import gc
 
-from numba.core.registry import cpu_target
+import scipy.linalg
+import scipy.special  # noqa: F401
 
-import spectral_core.limit.spectrum
-import spectral_core.simulation.gaussian  # noqa: F401
-from spectral_workflows.tasks import batch, worker  # noqa: F401
+from spectral_core.simulation import ziggurat  # noqa: F401
+from spectral_workflows.tasks import batch, watch, worker  # noqa: F401
 
-cpu_target.target_context.refresh()  # Numba imports most of itself only when it first loads compiled code.
 gc.freeze()  # A collection would copy every page that the forks share.

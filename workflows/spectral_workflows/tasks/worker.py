@@ -9,7 +9,6 @@ from distributed import WorkerPlugin, get_worker
 from distributed.utils import sync
 
 from spectral_workflows.numerics import require_numerics
-from spectral_workflows.tasks.watch import Report, WatchedSteps
 
 if TYPE_CHECKING:
     from spectral_workflows.inputs import Dataset, InputSpec
@@ -37,6 +36,7 @@ def run_task(run: str, task: str, numerics: int | str, batch: bytes) -> bytes:
     require_numerics(numerics)
     from spectral_workflows.tasks.batch import BatchRun
     from spectral_workflows.tasks.rows import measuring
+    from spectral_workflows.tasks.watch import Report, WatchedSteps  # It loads Numba, which the driver doesn't need.
 
     worker, numbers = get_worker(), count()
 

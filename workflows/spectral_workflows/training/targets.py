@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # It loads its parts on first use.
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from spectral_core.model.network import Layer
 from spectral_core.model.teacher import teacher_direction
@@ -74,13 +73,13 @@ def _logistic_fit(design: Floats, labels: NDArray[np.int_], classes: int) -> Flo
         return np.column_stack([np.zeros(len(design)), design @ weights.reshape(-1, classes - 1)])
 
     def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
-        logs = log_softmax(logits(weights), axis=1)
+        logs = scipy.special.log_softmax(logits(weights), axis=1)
         gradient = design.T @ (np.exp(logs) - members)[:, 1:]
         return float(-np.sum(members * logs)), gradient.ravel()
 
     # Separable classes have no optimum; the search then stops at a separating plane, which is all the score needs.
     start = np.zeros(design.shape[1] * (classes - 1))
-    return logits(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)
+    return logits(scipy.optimize.minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B").x)
 
 
 def training_streams(seed: np.random.SeedSequence) -> list[np.random.Generator]:
