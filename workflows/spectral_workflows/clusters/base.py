@@ -26,6 +26,9 @@ DASK_CONFIG: dict[str, Any] = {
     "distributed.worker.memory.terminate": KILLED_AT,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1d",
+    # These feed only the dashboard, and would wake each process fifty times a second.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1TB",
 }
