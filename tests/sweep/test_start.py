@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 CELL = ["store=out.zarr", "grid.activation=tanh", "grid.depth=2", "grid.n=24", "grid.seed=0", "kernels=ck"]
 # As the installed command does, this leaves the working folder off the path.
 COMMAND = "import sys; from spectral_workflows.cli import main; code = main(); print(*sys.modules); sys.exit(code)"
-NEVER = {"dask", "scipy.optimize", "xarray", "zarr", "matplotlib.figure", "scipy.stats", "jax", "torch"}
+NEVER = {"dask", "numba", "scipy.optimize", "xarray", "zarr", "matplotlib.figure", "scipy.stats", "jax", "torch"}
 
 
 def run(folder, *overrides, **variables):
