@@ -37,7 +37,8 @@ def cached(dispatcher: Dispatcher, sources: str = "", prepare: Callable[[], None
     compile_or_load = jitted.compile
 
     def compile_once(signature: Any) -> Any:
-        with _turn_to_compile(jitted):
+        # Under Numba's own lock, a sweep counts the wait as compiling, and so against no cell's time limit.
+        with global_compiler_lock, _turn_to_compile(jitted):
             if prepare and not _load(jitted, signature):
                 prepare()
             return compile_or_load(signature)

@@ -1,9 +1,11 @@
+import fcntl
 import os
 import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 import spectral_core as sc
 from spectral_core.compile_cache import cached
+from spectral_workflows.tasks import watch
 
 SOLVE = """
 import spectral_core as sc
@@ -104,6 +107,18 @@ def test_of_processes_that_start_together_one_compiles(tmp_path):
     for each in processes:
         print(file=each.stdin, flush=True)
     assert sorted(each.communicate()[0] for each in processes) == ["2\n", "compiling\n2\n"]
+
+
+def test_waiting_for_another_compiler_is_no_cells_time(tmp_path, cache_folder, monkeypatch):
+    def give_way(_):
+        depths.append(watch._compiling.depth)
+        lock.close()
+
+    function, depths = jitted(tmp_path), []
+    with Path(f"{function._cache.prefix}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        monkeypatch.setattr("spectral_core.compile_cache.time", SimpleNamespace(sleep=give_way))
+        assert (function(1), depths) == (2, [1])
 
 
 FULL_DISK = """
