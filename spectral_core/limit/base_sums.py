@@ -63,8 +63,11 @@ def tree_potential(
             d = _denominator(x, load(scaled, row, 0).imag, z, noise, signal)
             angles, lost = add_exactly(angles, lost, weight * argument(d.real, abs(d.imag)))
             rate = larger(size(slopes[0] + x * slopes[1]) / size(d), rate)
-            if real_part:
-                logs = logs + weight * logarithm(norm2(d))
+        # Apart, since a call in the loop above would push its numbers out of the registers.
+        for row in range(links[box, 0], links[box, 1] if real_part else 0):
+            atom = load(atoms, row, 0)
+            d = _denominator(atom.imag, load(scaled, row, 0).imag, z, noise, signal)
+            logs = logs + atom.real * logarithm(norm2(d))
         box = links[box, 2]
     return complex(total(logs) / 2 if real_part else math.nan, -total(angles)), greatest(rate)
 

@@ -1,5 +1,6 @@
 """The law's mass as a row of pieces: stretches of bulk, the tips next to edges, and atoms."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -110,9 +111,9 @@ def _between(a: Floats, b: Floats, faint_mass: float) -> _Piece:
     if a[BULK] == b[BULK] or mass > max(_MOST_IN_SOFT_TIP, faint_mass):
         return _unresolved(a, b)
     if b[BULK]:
-        edge = np.clip(b[EDGE], a[X], np.nextafter(b[X], a[X]))
+        edge = min(max(b[EDGE], a[X]), math.nextafter(b[X], a[X]))
         return edge, b[X], a[CDF], b[CDF], 0, b[PDF], _SQUARE_ROOT_EDGE, Kind.RISING
-    edge = np.clip(a[EDGE], np.nextafter(a[X], b[X]), b[X])
+    edge = min(max(a[EDGE], math.nextafter(a[X], b[X])), b[X])
     return a[X], edge, a[CDF], b[CDF], a[PDF], 0, _SQUARE_ROOT_EDGE, Kind.FALLING
 
 

@@ -40,7 +40,8 @@ def survey(chain: Chain) -> Floats:
             return nodes
         if nodes.shape[1] + len(x) > _MOST_NODES:
             raise PrecisionError(f"the support needs more than {_MOST_NODES:,} points to resolve")
-        new = _solve_nodes(chain, np.setdiff1d(x, np.append(places, nodes[X])))
+        x = np.setdiff1d(x, places)
+        new = _solve_nodes(chain, x[nodes[X].take(np.searchsorted(nodes[X], x), mode="clip") != x])
         nodes[STUCK, segments] = 1
         nodes[STUCK, np.searchsorted(nodes[X], new[X]) - 1] = 0
         nodes = _merge(nodes, new)
@@ -56,12 +57,12 @@ def _solve_nodes(chain: Chain, x: Floats) -> Floats:
     table = np.stack(
         [x, solution.cdf, height * bulk / np.pi, bulk, reach, edge, solution.radius, solution.residual, 0 * x]
     )
-    return table[:, np.isfinite(solution.cdf)]
+    return table.compress(np.isfinite(solution.cdf), axis=1)
 
 
 def _merge(nodes: Floats, new: Floats) -> Floats:
     both = np.concatenate([nodes, new], axis=1)
-    return both[:, np.argsort(both[X], kind="stable")]
+    return both.take(np.argsort(both[X], kind="stable"), axis=1)  # Indexing would leave the rows strided.
 
 
 def _cover(chain: Chain, places: Floats) -> Floats:

@@ -178,7 +178,8 @@ class Activation:
 
 def _call(function: Elementwise, x: NDArray[Any]) -> NDArray[Any]:
     """A user's function gets a flat copy of x, which it may overwrite or return. It may return one number for all."""
-    return np.broadcast_to(function(x.flatten()), x.size).reshape(x.shape)
+    values = np.asarray(function(x.flatten()))
+    return (values if values.shape == (x.size,) else np.broadcast_to(values, x.size)).reshape(x.shape)
 
 
 def _leaky_relu(slope: float = 0.01) -> tuple[Elementwise, Elementwise]:

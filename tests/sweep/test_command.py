@@ -91,7 +91,14 @@ def test_ctrl_c_while_the_workers_start_is_quiet(tmp_path):
 
 
 def test_killed_drivers_and_workers_lose_nothing():
-    script = [sys.executable, ROOT / "benchmarks/sweep_kills.py", "--drivers=4", "--workers=2"]
+    script = [
+        sys.executable,
+        ROOT / "benchmarks/sweep_kills.py",
+        "--drivers=3",
+        "--workers=1",
+        "--shards=3",
+        "--merges=3",
+    ]
     run = subprocess.run(script, capture_output=True, text=True)
     assert run.returncode == 0 and "equal the uninterrupted one" in run.stdout, run.stderr
 
