@@ -5,7 +5,8 @@ branch on the sign, this is several times faster than `numpy.random.Generator.st
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -36,8 +37,9 @@ _HEIGHTS = np.exp(-(_EDGES**2) / 2)
 
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 # Nothing here allocates, and with no reference counting it compiles and loads sooner.
-_OPTIONS: dict[str, Any] = {"_nrt": False}
-_compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, **_OPTIONS)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False}
+_Function = TypeVar("_Function")
+_compiled: Callable[[_Function], _Function] = numba.njit(nogil=True, **_OPTIONS)
 
 
 @numba.njit(inline="always")
