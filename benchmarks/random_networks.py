@@ -18,6 +18,8 @@ from pathlib import Path
 import harness
 import numba
 
+from spectral_core.limit.engines import always_compile
+
 sys.path[0] = str(Path(__file__).resolve().parents[1] / "tests")
 VERDICTS = ["right", "refused", "undecided", "wrong"]
 
@@ -52,4 +54,5 @@ def main(start: int, stop: int, path: Path, only: str | None) -> int:
 
 if __name__ == "__main__":
     harness.start()
+    always_compile()
     sys.exit(main(int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), [*sys.argv, None][4]))

@@ -6,10 +6,6 @@ Times are the least of several runs by the CPU's clock, which other programs har
 """
 
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 
@@ -21,18 +17,12 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 import spectral_core as sc
+from spectral_core.limit.engines import always_compile
 from spectral_core.limit.spectrum import kernel_coefficients
 from spectral_core.model.settings import build_network
 
 POINTS, ETA = 1000, 1e-3
 MP, GAMMAS = sc.MarchenkoPastur(3.0), [0.5] * 5
-FIRST_CALL = """
-import time
-start = time.process_time()
-import spectral_core as sc
-sc.limit_spectrum("ck", sc.MarchenkoPastur(3.0), [0.5] * 5, "arctan").stieltjes(1 + 1e-3j)
-print(time.process_time() - start)
-"""
 
 
 def seconds(*calls: Callable[[], object], rounds: int = 30) -> list[float]:
@@ -69,7 +59,10 @@ def against_the_paper(kernel: str) -> None:
 
     [slow] = seconds(lambda: theirs.append(paper_iteration(z, c, GAMMAS, sigma.b**2, 3.0)), rounds=3)
     remark = f"largest relative difference {np.abs(theirs[0] / ours() - 1).max():.1e}"
-    report(f"paper's iteration / ours, {kernel}", [slow, *seconds(ours, rounds=300)], ">= 3000", remark)
+    law = sc.limit_spectrum(kernel, MP, GAMMAS, "arctan")
+    with_building, alone = seconds(ours, lambda: law.stieltjes(z), rounds=1000)
+    report(f"paper's iteration / ours, {kernel}", [slow, with_building], ">= 10,000", remark)
+    report("the same, on a law that is built already", [slow, alone], ">= 10,000")
 
 
 def layer_error(m: NDArray[np.complex128], z: NDArray[np.complex128], t: NDArray[np.float64], gamma: float) -> NDArray:
@@ -148,17 +141,9 @@ def whole_law() -> None:
         print(f"a new {kernel} law: support {support * 1e3:.3g} ms, 1000 quantiles {quantiles * 1e3:.3g} ms")
 
 
-def first_call() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("compiling", "from the cache"):
-            output = subprocess.check_output(
-                [sys.executable, "-c", FIRST_CALL], env=os.environ | {"NUMBA_CACHE_DIR": cache}
-            )
-            print(f"import and first call in a new process, {state}: {float(output):.2g} s")
-
-
 if __name__ == "__main__":
     harness.start()
+    always_compile()
     with threadpool_limits(1):
         against_the_paper("ck")
         against_the_paper("ntk")
@@ -167,4 +152,3 @@ if __name__ == "__main__":
         residual()
         many_eigenvalues()
         whole_law()
-        first_call()

@@ -11,6 +11,7 @@ import harness
 import numpy as np
 
 import spectral_core as sc
+from spectral_core.limit.engines import always_compile
 
 INPUTS, GAMMAS, REPEATS = sc.MarchenkoPastur(3), [0.5] * 5, 15
 TARGETS = {"ck": 10, "ntk": 100}
@@ -70,6 +71,7 @@ def print_times() -> None:
 
 if __name__ == "__main__":
     harness.start()
+    always_compile()
     print_times()
     print()
     print_errors()

@@ -75,7 +75,7 @@ class LimitLaw:
         offsets = self._offsets(given.ravel())
         below = offsets.imag < 0
         upper = np.where(below, offsets.conj(), offsets) if below.any() else offsets
-        magnitude = np.abs(upper)
+        magnitude = np.maximum(np.abs(upper.real), upper.imag)
         ordinary = (upper.imag > solver.I0 * magnitude) & (magnitude > solver.FLOOR) & (magnitude < _FAR)
         if ordinary.all():
             m = solver.stieltjes(self.chain, upper)
