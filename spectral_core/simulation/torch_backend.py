@@ -82,8 +82,9 @@ class TorchBackend(Backend):
         with torch.enable_grad():
             x = torch.detach(h).requires_grad_(slopes is not None)
             values = _BUILT_IN[name](x, **dict(parameters))
-        if slopes is not None:
-            (slopes[...],) = torch.autograd.grad(values, x, values.new_full((), gain).expand_as(values))
+            if slopes is not None:
+                # Of the sum, since passing a tensor of ones instead makes PyTorch import SymPy, which takes seconds.
+                torch.mul(torch.autograd.grad(values.sum(), x)[0], gain, out=slopes)
         torch.sub(values.detach(), mean, out=h)
         h *= gain
 

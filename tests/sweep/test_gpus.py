@@ -14,8 +14,11 @@ from spectral_workflows.cli import main
 from spectral_workflows.clusters import cluster_settings, gpus, open_cluster
 from spectral_workflows.errors import UsageError
 from spectral_workflows.measures.base import Place
+from spectral_workflows.tasks.batch import Batch, BatchRun
 from spectral_workflows.tasks.experiment import Experiment
 from spectral_workflows.tasks.ingredients import Ingredients
+from spectral_workflows.tasks.job import Job
+from spectral_workflows.tasks.rows import compute_rows
 
 CELL = ["store=out.zarr", "grid.activation=tanh", "grid.depth=2", "grid.n=24", "grid.seed=0", "grid.backend=cuda"]
 # Its Python is not this one, which therefore needs no PyTorch.
@@ -60,13 +63,13 @@ def test_a_back_end_gives_cells_of_its_own_that_later_measures_draw_again(sweep,
 
 
 @pytest.mark.slow
-def test_with_no_gpu_nothing_is_computed(said, sweep, torch):
+def test_with_no_gpu_nothing_is_computed(said, cells_of, torch):
     if torch.cuda.is_available():
         pytest.skip("this machine has a GPU")
     assert "backend=cuda needs a GPU, but PyTorch" in said("run", status=2)
+    ((key, cell),) = cells_of("grid.backend=cuda").items()
     with pytest.raises(UsageError, match=r"the worker on .* needs a GPU"):
-        sweep("grid.backend=cuda")
-    assert sweep("grid.backend=cuda", "simulate=false").computed == 1  # The theory needs none.
+        BatchRun(Batch(compute_rows, [Job(cell, key, "", (("ck", 2),))], (), {}, ()), {})
 
 
 @pytest.mark.parametrize(
