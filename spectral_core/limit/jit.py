@@ -4,7 +4,7 @@ import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,4 +55,4 @@ def _declare_callees() -> None:
 
     while _callees:
         plain, function, options = _callees.pop()
-        overload(plain, jit_options=options, strict=False)(lambda *_, function=function: function)
+        overload(plain, jit_options=cast(Any, options), strict=False)(lambda *_, function=function: function)
