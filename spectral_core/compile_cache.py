@@ -21,7 +21,7 @@ from numba.core.compiler_lock import global_compiler_lock
 Dispatcher = TypeVar("Dispatcher")
 
 
-_LONGEST_WAIT = 120  # Seconds, for another process that is compiling the same function. It may have been suspended.
+_LONGEST_WAIT = 300  # Seconds, for another process that is compiling the same function. It may have been suspended.
 
 
 def cached(dispatcher: Dispatcher, sources: str = "", prepare: Callable[[], None] | None = None) -> Dispatcher:
