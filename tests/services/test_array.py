@@ -63,6 +63,8 @@ def test_eight_shards_with_one_cancelled_and_submitted_again_give_the_local_stor
     said = submit(workspace, "--shards=8")
     assert f"{CELLS} cells to do" in said and "Submitted 8 shards" in said
     array, merge = job_ids(said)
+    (submitted,) = (run["submitted"] for run in store_status(workspace.store)["runs"] if "submitted" in run)
+    assert f"Scripts and logs: {submitted['logs']}\n" in said
     victim = half_way_shard(workspace)
     assert store_status(workspace.store)["shards"][victim]["state"] == "running"
     held = int(next(workspace.folder.glob("held-*")).name.partition("-")[2])

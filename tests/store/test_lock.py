@@ -57,13 +57,14 @@ def test_the_lock_of_a_killed_process_is_taken_without_waiting(location, command
     assert whole_cells(location) == 2
 
 
-def test_a_heartbeat_keeps_the_lock_against_another_host(location, on_other_hosts, monkeypatch):
+def test_a_heartbeat_keeps_the_lock_against_another_host(location, on_other_hosts, monkeypatch, caplog):
     monkeypatch.setattr(lock, "LEASE_SECONDS", 5.0)
     with open_writer(location, {}) as first:
         with pytest.raises(UsageError, match=f"being written by run {first.run}"):
             write(location, cell(5))
         first.commit(cell(0))
     assert open_store(location).table.seed.values.tolist() == [0, 0]
+    assert "sign of life" not in caplog.text
 
 
 def test_a_silent_host_loses_the_lock_and_can_write_no_more(location, asleep, caplog):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -167,19 +168,59 @@ def test_status_adds_up_the_shards_and_counts_each_cell_once(folder, command):
         merge_shards(location)  # Cell 2 is in two stores now.
         assert status() == (2, 1, 6, ["finished", "running", "not started"])
     text = command("status", location).out
-    assert "shards stopped: 1 of 3 (1), 2 cells to do" in text and "1 failed: ValueError: no" in text
+    assert "shards stopped: 1 of 3 (shard 1), 2 cells to do" in text and "1 failed: ValueError: no" in text
 
     ended_shard(location, 0, [1], [1])  # Its failure is still in the merged store.
     assert status() == (3, 0, 6, ["finished", "stopped", "not started"])
     ended_shard(location, 0, [3, 4], [3], count=2)
     assert status() == (4, 0, 1, ["stopped", "not started"])
-    assert "shards not started: 1 of 2 (1), cells not counted" in command("status", location).out
+    assert "shards not started: 1 of 2 (shard 1), cells not counted" in command("status", location).out
+
+
+def test_status_tells_of_shards_that_have_not_started(folder, command):
+    ended_shard(folder, 0, [0], [0])
+    text = command("status", folder).out
+    assert "1 done, 0 failed, an unknown number still to do" in text
+    assert "(shards 1-2), cells not counted\n  queued, or couldn't start: see the queue, and the logs\n" in text
+    ended_shard(folder, 1, [1, 2], [])
+    assert "at least 2 still to do" in command("status", folder).out
+    submitted = {"sweep_hash": sweep_hash(CONFIG), "to_do": [0, 2, 4], "logs": "/jobs/1"}
+    write(store_of(folder, "submitted-a"), [], submitted=submitted)
+    text = command("status", folder).out
+    assert "failed, 6 still to do" in text and "the logs in /jobs/1\n" in text
+
+
+def test_readers_tell_of_shards_that_hold_rows(folder, command):
+    cure = f"not merged yet: kernel-spectra merge --shards-of {folder}"
+    ended_shard(folder, 0, [0], [])
+    with pytest.raises(UsageError, match=r"no store at \S+$"):
+        open_store(folder)
+    Path(store_of(folder, 1)).mkdir()
+    Path(store_of(folder, 1), ".zmetadata").write_text('{"metadata": 1}')
+    write(folder.with_name("plain.zarr"), cell(0))
+    ended_shard(folder, 2, [1], [1])
+    with pytest.raises(UsageError, match=f"no store at .*{re.escape(cure)}"):
+        open_store(folder)
+    folder.with_name("plain.zarr").rename(folder)
+    said = command("query", folder)
+    assert cure in said.err and "not merged" not in said.out
+    assert cure in command("merge", folder, "--out", folder.with_name("copy.zarr")).err
+    shutil.rmtree(store_of(folder, 2))
+    assert not command("query", folder).err
+
+
+def test_a_merge_prints_warnings_with_the_merged_stores_numbers(folder, command):
+    ended_shard(folder, 0, [0], [0])
+    write(store_of(folder, 1), [row(seed=1, note="no law here")])
+    said = command("merge", "--shards-of", folder).err
+    (number,) = open_store(folder).frame("seed=1").index
+    assert number > 0 and said == f"warning: no law here [row {number}]\n"
 
 
 def test_only_a_merge_needs_to_list_the_shards(folder, command):
     folder = folder.with_name("x" * 250)  # The name of its shards' folder is too long, even for root.
     write(folder, cell(0))
-    assert "cells: 1 done" in command("status", folder).out
+    assert "cells: 1 done" in command("status", folder).out and seeds_in(folder) == {0}
     with pytest.raises(UsageError, match="can't list"):
         merge_shards(folder)
 

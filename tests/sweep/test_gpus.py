@@ -12,6 +12,7 @@ from services.daemons import wait_for
 from spectral_workflows import open_store, rerun
 from spectral_workflows.cli import main
 from spectral_workflows.clusters import cluster_settings, gpus, open_cluster
+from spectral_workflows.clusters.directives import gpus_asked, without_gpus
 from spectral_workflows.errors import UsageError
 from spectral_workflows.measures.base import Place
 from spectral_workflows.tasks.batch import Batch, BatchRun
@@ -66,7 +67,7 @@ def test_a_back_end_gives_cells_of_its_own_that_later_measures_draw_again(sweep,
 def test_with_no_gpu_nothing_is_computed(said, cells_of, torch):
     if torch.cuda.is_available():
         pytest.skip("this machine has a GPU")
-    assert "backend=cuda needs a GPU, but PyTorch" in said("run", status=2)
+    assert re.search("grid.backend=cuda needs a GPU, but PyTorch.* use grid.backend=numpy", said("run", status=2))
     ((key, cell),) = cells_of("grid.backend=cuda").items()
     with pytest.raises(UsageError, match=r"the worker on .* needs a GPU"):
         BatchRun(Batch(compute_rows, [Job(cell, key, "", (("ck", 2),))], (), {}, ()), {})
@@ -101,6 +102,42 @@ def test_slurm_jobs_ask_for_a_gpu_for_each_worker_from_a_machine_with_none(said)
     assert "--gpus" not in said("run", *SLURM, "dry_run=true", "cluster.directives=['--gres=gpu:a100:2']")
     assert "--gpus" not in said("submit", *SLURM, "dry_run=true", "simulate=false")
     assert "on its GPU" in said("submit", *SLURM, "cluster.gpu_memory=3GiB", "grid.n=6000", status=2)
+
+
+def test_submit_prints_the_gpus_memory_and_keeps_gpu_directives_from_the_merge(said):
+    words = [*SLURM, "dry_run=true", "cluster.gpu_memory=3GiB", "cluster.directives=['--gres=gpu:a100:2','--qos=long']"]
+    figures, array, merge = re.split(r"The \w+ would run", said("submit", *words))
+    assert re.search(r"peak GPU memory: .*, of 2.00 GiB allowed", figures)
+    assert "--gres=gpu:a100:2" in array and "--gres" not in merge and "--qos=long" in merge
+    for command in ("run", "submit"):
+        assert "lower cluster.workers from 3 to 2" in said(command, *words, "cluster.workers=3", status=2)
+
+
+@pytest.mark.parametrize(
+    ("line", "count", "rest"),
+    [
+        ("--gres=gpu", 1, ""),
+        ("--gres gpu:a100", 1, ""),
+        ("--gres=lscratch:10,gpu:a100:2,gpu:v100:1", 3, "--gres=lscratch:10"),
+        ("-G2 --qos=gpu", 2, "--qos=gpu"),
+        ("--gpus=a100:4 --cpus-per-gpu=2 --gpu-bind closest", 4, ""),
+        ("--gpus-per-node 2", 2, ""),
+        ("--gpus-per-socket=1", 0, ""),
+        ("--gres=lscratch:10", None, "--gres=lscratch:10"),
+        ("--mem-per-gpu=4G", None, ""),
+    ],
+)
+def test_slurms_ways_to_ask_for_gpus(line, count, rest):
+    assert (gpus_asked([line]), "".join(without_gpus([line]))) == (count, rest)
+
+
+def test_a_worker_left_without_a_gpu_names_the_settings(cells_of, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "spectral_core.simulation.torch_backend", raising=False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    ((key, cell),) = cells_of("grid.backend=cuda").items()
+    with pytest.raises(UsageError, match=r"grid\.backend=cuda needs .* a GPU for each of its cluster\.workers"):
+        BatchRun(Batch(compute_rows, [Job(cell, key, "", (("ck", 2),))], (), {}, ()), {})
 
 
 @pytest.mark.slow

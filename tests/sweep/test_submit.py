@@ -60,6 +60,8 @@ def test_a_dry_run_prints_both_scripts_and_writes_nothing(dry_run, tmp_path):
         (["cluster=pbs"], "run shard=I/N"),
         (["cluster=local"], "works with Slurm"),
         (["cluster.memory=600MB"], "a shard's driver and workers"),
+        (["cluster.walltime=72:00"], "ambiguous: write 72h or 72m"),
+        (["cluster.walltime=1:30"], "ambiguous: write 90m or 90s"),
         (["shard=0/2"], "--shards N"),
         (["--shards=0"], "--shards must be an integer of at least 1"),
         (["cluster.directives=['-M a,b']"], "name one"),
@@ -81,6 +83,46 @@ def test_a_shard_runs_one_jobs_workers_on_its_own_node(settings_of):
     settings = settings_of("shard=1/2", "cluster=slurm", "cluster.workers=3", "cluster.memory=6GB")
     local = settings_of("cluster.workers=3", "cluster.threads=4", "cluster.memory=5.7GB").execution.cluster
     assert (settings.execution.cluster, settings.figures) == (local, None)
+
+
+def test_a_shards_memory_is_the_whole_jobs_under_run_and_submit(dry_run, capsys):
+    job = ["cluster.workers=1", "cluster.threads=1", "cluster.memory=1GB"]
+    allowed = "of 381.47 MiB allowed"  # 1 GB, less 300 MB each for the driver and the worker's Python.
+    assert allowed in dry_run(*job)
+    for cluster in ("local", "slurm"):
+        assert main(["run", *GRID, f"cluster={cluster}", *job, "shard=0/1", "dry_run=true"]) == 0
+        assert allowed in capsys.readouterr().out
+
+
+def test_a_cell_that_would_outlast_its_job_is_warned_of(dry_run, capsys):
+    large = ["grid.n=20000", "cluster.memory=500GB", "cluster.walltime=10s"]
+    assert "raise cluster.walltime" in dry_run(*large)
+    assert "warning" not in dry_run(*large, "cluster.walltime=2d")
+    assert "warning" not in dry_run(*large, "grid.backend=cuda", "cluster.python=/nodes/python")
+    assert main(["run", *GRID, "cluster=slurm", "cluster.interface=lo", *large, "dry_run=true"]) == 0
+    assert "raise cluster.walltime" in capsys.readouterr().err
+
+
+def test_extend_starts_no_driver_for_an_array_unless_told_to(dry_run, capsys):
+    words = [*GRID, "cluster=slurm", "cluster.queue=compute", "shard=1/2"]
+    record = {"sweep": "default", "config": compose_config(words).values, "overrides": words, "config_dir": None}
+    write("out.zarr", [], shard=[1, 2], **record)
+    extend = ["extend", "out.zarr", "grid.seed=range(3)", "dry_run=true"]
+    assert main(extend) == 2
+    offered = shlex.split(capsys.readouterr().err.partition("kernel-spectra ")[2])
+    assert main(offered) == 0
+    said = capsys.readouterr().out
+    assert "3 cells to do for out.zarr" in said and "of 2 shards" in said and "#SBATCH -p compute" in said
+    assert main([*extend, "cluster=local"]) == 0
+
+
+@pytest.mark.slow
+def test_a_shard_names_the_cell_of_a_failure_and_not_its_row(sweep, own_module, capsys):
+    name = own_module("def broken(n): raise ValueError('no')")
+    assert sweep(f"measures={name}:broken", "shard=0/1").failed == 1
+    assert re.search(r"failed: .* \[(?!row).*tanh", capsys.readouterr().err)
+    sweep(f"measures={name}:broken")
+    assert re.search(r"failed: .* \[row \d+: .*tanh", capsys.readouterr().err)
 
 
 @pytest.mark.slow
@@ -133,7 +175,7 @@ def test_a_job_refuses_data_that_changed_since_submission(save):
         array_job.run_job(folder, "0")
 
 
-def test_a_stopped_shard_asks_to_be_resumed_only_if_it_finished_a_cell(save, monkeypatch):
+def test_a_stopped_shard_asks_to_be_resumed_only_if_it_finished_a_cell(save, monkeypatch, capsys):
     folder = save()
     store = read_settings(SavedSweep.read(folder).restore(folder, 0)).execution.store
 
@@ -144,3 +186,4 @@ def test_a_stopped_shard_asks_to_be_resumed_only_if_it_finished_a_cell(save, mon
     assert stopped_after(cell(0)) == WORTH_RESUMING
     with pytest.raises(SystemExit):
         stopped_after([row(seed=1, status="failed", error="at every start")])
+    assert "cancelled, preempted or out of time" in capsys.readouterr().err

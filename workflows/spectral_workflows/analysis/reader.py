@@ -17,6 +17,7 @@ from spectral_workflows.store.columns import ROW_NUMBER, Column
 from spectral_workflows.store.layout import ROWS
 from spectral_workflows.store.location import Location
 from spectral_workflows.store.progress import Progress, progress_of
+from spectral_workflows.store.shards import warn_of_unmerged
 from spectral_workflows.store.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 def open_store(location: Location) -> "Store":
     """Open a store for reading, as of its last commit. A run may be writing to it.
 
+    If shards of it hold results that are not merged yet, a warning on stderr says so.
+
     Args:
         location: A folder, or `s3://bucket/prefix`.
 
@@ -38,7 +41,9 @@ def open_store(location: Location) -> "Store":
     Raises:
         UsageError: If there is no store there, or it is damaged or of a newer format.
     """
-    return Store(Snapshot.open(location))
+    store = Store(Snapshot.open(location))
+    warn_of_unmerged(location)
+    return store
 
 
 class Store:

@@ -1,4 +1,4 @@
-"""Checks of ``cluster.directives``, the lines that a user adds to a job's header."""
+"""Checking and reading ``cluster.directives``, the lines that a user adds to a job's header."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,10 @@ _ARRAY = {
     "sge": r"-t",
     "lsf": r"-J.*\[\d.*\].*",
 }
+# One of Slurm's options that ask for GPUs, or that make sense only with them. --gres may list other things too.
+_GPU_OPTION = re.compile(
+    r"(?<!\S)(?P<name>-G|--(?:gres|gpus(?:-per-\w+)?|gpu-\w+|\w+-per-gpu)(?=[=\s]))[=\s]*(?P<value>\S+)"
+)
 
 
 def checked_directives(system: str, given: Sequence[str], cores: int) -> tuple[str, ...]:
@@ -36,6 +40,35 @@ def checked_directives(system: str, given: Sequence[str], cores: int) -> tuple[s
         allowed = f"a list with your site's way to get {cores} cores, such as '-pe smp {cores}'"
         require(any("-pe" in line.split() for line in directives), _SETTING, allowed, directives)
     return tuple(directives)
+
+
+def gpus_asked(directives: Sequence[str]) -> int | None:
+    """How many GPUs Slurm directives ask for. None if they don't ask, and 0 if the number depends on the node."""
+    counts = []
+    for option in (each for line in directives for each in _GPU_OPTION.finditer(line.partition("#")[0])):
+        name, items = option["name"], _items(option)
+        if name == "--gpus-per-socket":
+            return 0
+        if name == "--gres":
+            items = [each for each in items if "gpu" in each]
+        if items and name.startswith(("-G", "--gpus", "--gres")):
+            # Each is [gpu:][MODEL:]COUNT, where --gres may leave out a count of 1.
+            counts.append(sum(int(last) if (last := each.rpartition(":")[2]).isdecimal() else 1 for each in items))
+    return max(counts, default=None)
+
+
+def without_gpus(directives: Sequence[str]) -> tuple[str, ...]:
+    """Slurm directives for a job that needs no GPU."""
+
+    def rest(option: re.Match[str]) -> str:
+        others = [each for each in _items(option) if option["name"] == "--gres" and "gpu" not in each]
+        return f"--gres={','.join(others)}" if others else ""
+
+    return tuple(filter(None, (_GPU_OPTION.sub(rest, line).strip() for line in directives)))
+
+
+def _items(option: re.Match[str]) -> list[str]:
+    return option["value"].strip("'\"").split(",")
 
 
 def _options(line: str) -> list[str]:

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -11,13 +10,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from spectral_workflows.clusters.directives import gpus_asked
 from spectral_workflows.clusters.settings import BatchSettings, ClusterSettings, LocalSettings
 from spectral_workflows.errors import UsageError
 
 GPU_PRELOAD = "spectral_workflows.clusters.gpus"
 # An allowance for CUDA's context and its libraries' code.
 _CUDA_BYTES = 2**30
-_SLURM_REQUEST = re.compile(r"(?:^|\s)(?:--gpus|-G|--gres[= ]\S*gpu)")
 _PRINT_SIZES = """
 import sys, numpy
 from spectral_core import BackendError
@@ -42,6 +41,11 @@ def lacks_pytorch(settings: ClusterSettings) -> bool:
 def with_gpus(settings: ClusterSettings) -> ClusterSettings:
     """Only a local cluster needs GPUs on this machine. Workers that others start keep the ones that they were given."""
     if isinstance(settings, BatchSettings):
+        if settings.system == "slurm" and 0 < (asked := gpus_asked(settings.directives) or 0) < settings.workers:
+            raise UsageError(
+                f"each worker needs a GPU of its own, and cluster.directives ask for {asked}: ask for "
+                f"{settings.workers}, or lower cluster.workers from {settings.workers} to {asked}"
+            )
         return replace(settings, gpus=settings.workers)
     if not isinstance(settings, LocalSettings):
         return settings
@@ -65,13 +69,14 @@ def local_gpu_sizes() -> list[int]:
     """Asked in another process, since PyTorch would take the driver's memory and hold on to a GPU."""
     asked = subprocess.run([sys.executable, "-P", "-c", _PRINT_SIZES], capture_output=True, text=True, check=False)
     if asked.returncode:
-        raise UsageError((asked.stderr.strip() or "PyTorch crashed when it was asked for its GPUs").splitlines()[-1])
+        cause = (asked.stderr.strip() or "PyTorch crashed when it was asked for its GPUs").splitlines()[-1]
+        raise UsageError(cause.replace("backend=", "grid.backend="))
     return list(json.loads(asked.stdout.splitlines()[-1]))
 
 
 def slurm_request(settings: BatchSettings) -> list[str]:
     """Nothing if the user's directives ask for GPUs in their own way."""
-    wanted = settings.gpus and not any(_SLURM_REQUEST.search(line.partition("#")[0]) for line in settings.directives)
+    wanted = settings.gpus and gpus_asked(settings.directives) is None
     return [f"--gpus-per-node={settings.gpus}"] if wanted else []
 
 

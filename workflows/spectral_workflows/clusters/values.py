@@ -106,5 +106,9 @@ def duration(setting: str, value: Any) -> int:
         seconds = sum(int(part or 0) * _UNIT_SECONDS[unit] for part, unit in zip(clock.groups(), "dhms", strict=True))
     elif with_unit := _WITH_UNIT.fullmatch(str(value)):
         seconds = round(float(with_unit[1]) * _UNIT_SECONDS[with_unit[2]])
+    elif two_parts := re.fullmatch(r"(\d+):([0-5]\d)", str(value)):
+        large, small = map(int, two_parts.groups())
+        either = f"{60 * large + small}m or {60 * large + small}s" if small else f"{large}h or {large}m"
+        raise UsageError(f"{setting} must be a time with a clear unit, and {value!r} is ambiguous: write {either}")
     require(seconds >= 1, setting, "a time such as 45s, 90m, 12h, 2d or 12:00:00", value)
     return seconds

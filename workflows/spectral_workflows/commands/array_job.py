@@ -50,7 +50,7 @@ def _resumably(work: Callable[[], int], progress: Callable[[], object]) -> int:
     except SystemExit:
         if progress() != before:
             return WORTH_RESUMING
-        print("Stopped with nothing finished. If the time ran out, raise cluster.walltime.", file=sys.stderr)
+        print("Stopped with nothing finished: cancelled, preempted or out of time. sacct tells which.", file=sys.stderr)
         raise
 
 

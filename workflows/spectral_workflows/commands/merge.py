@@ -27,12 +27,17 @@ def main(args: argparse.Namespace) -> int:
         merge_shards_of(args.shards_of)
     else:
         from spectral_workflows.store.merge import merge_stores
+        from spectral_workflows.store.shards import warn_of_unmerged
+        from spectral_workflows.store.snapshot import Snapshot
 
+        for source in filter(Snapshot.find, args.sources):
+            warn_of_unmerged(source)
         _print_merged(args.out, merge_stores(args.sources, args.out))
     return 0
 
 
 def merge_shards_of(store: str) -> None:
+    from spectral_workflows.driver.summary import print_notes
     from spectral_workflows.store.shard_merge import merge_shards
     from spectral_workflows.store.snapshot import Snapshot
 
@@ -44,6 +49,8 @@ def merge_shards_of(store: str) -> None:
         print(f"{store} has no shards left to merge")
     else:
         raise UsageError(f"there is no store at {store}, and no shard of one")
+    if snapshot := Snapshot.find(store):
+        print_notes(snapshot)
 
 
 def _print_merged(store: str, merged: "Merged") -> None:

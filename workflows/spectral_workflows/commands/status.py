@@ -39,7 +39,10 @@ def write_status(status: dict[str, Any], out: TextIO) -> None:
         print(printable(line), file=out)
 
     say("{store}: {rows} rows, and {superseded_rows} superseded (format version {format_version})".format(**status))
-    say("cells: {done} done, {failed} failed, {to_do} still to do".format(**status))
+    to_do = status["to_do"]
+    if any(each["left"] is None for each in status["shards"]):
+        to_do = f"at least {to_do}" if to_do else "an unknown number"
+    say(f"cells: {status['done']} done, {status['failed']} failed, {to_do} still to do")
     if status["writer"]:
         say(f"locked by {status['writer']}")
     for line in _shard_lines(status):
@@ -72,9 +75,18 @@ def _shard_lines(status: dict[str, Any]) -> Iterator[str]:
             left = [each["left"] for each in shards]
             cells = ", cells not counted" if None in left else f", {sum(left)} cells to do" if any(left) else ""
             indices = index_ranges([each["shard"] for each in shards])
-            yield f"shards {state}: {len(shards)} of {len(status['shards'])} ({indices}){cells}"
+            noun = "shards" if shards[1:] else "shard"
+            yield f"shards {state}: {len(shards)} of {len(status['shards'])} ({noun} {indices}){cells}"
+            if state == "not started":
+                # Only `submit` counts the cells of a shard that has not started.
+                logs = None if None in left else _latest_submission(status["runs"]).get("logs")
+                yield "  queued, or couldn't start: see the queue, and the logs" + f" in {logs}" * bool(logs)
     if status["unmerged_rows"]:
         yield f"not merged yet: {status['unmerged_rows']} rows, in {status['shards_folder']}"
+
+
+def _latest_submission(runs: list[dict[str, Any]]) -> Any:
+    return next(run["submitted"] for run in reversed(runs) if "submitted" in run)
 
 
 def _line_of(run: dict[str, Any]) -> Any:

@@ -79,10 +79,13 @@ def read_execution(config: ComposedConfig, store: str) -> Execution:
 
 
 def as_shard(execution: Execution, shard: Shard, values: Mapping[str, Any]) -> Execution:
-    """A shard is a batch job already, so it submits none: its workers are those of one job, on its own node."""
+    """A shard is a batch job already, so it submits none: its workers are those of one job, on its own node.
+
+    Its `cluster.memory` is the whole job's, and so must hold the driver too.
+    """
     cluster = execution.cluster
-    if isinstance(cluster, BatchSettings):
-        least = DRIVER_BYTES + cluster.workers * idle_worker_bytes(cluster.threads)
+    if isinstance(cluster, BatchSettings | LocalSettings) and cluster.memory:
+        least = DRIVER_BYTES + (cluster.workers or 1) * idle_worker_bytes(cluster.threads or 1)
         if cluster.memory <= least:
             raise UsageError(
                 f"cluster.memory must be over {least / 1e6:.0f}MB, which Python itself takes for a shard's driver and "

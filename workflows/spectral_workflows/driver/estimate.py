@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable
 
-from spectral_workflows.clusters import job_script, worker_memory
+from spectral_workflows.clusters import ClusterSettings, job_script, worker_memory
 from spectral_workflows.clusters.gpus import gpu_memory
+from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.config.settings import Execution
 from spectral_workflows.driver.missing import Work
 from spectral_workflows.driver.units import format_bytes, format_time
@@ -44,19 +45,38 @@ def print_estimate(execution: Execution, work: Work) -> None:
         print(f"Dry run of {cells_text(cells)} in {execution.store}: {counts}.")
     for remark in work.remarks():
         print(remark, file=sys.stderr)
+    warn_of_walltime(plan.longest_on_cpu, execution.cluster)
     if to_do:
-        peak, memory = plan.peak, worker_memory(execution.cluster)
-        allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
         print(f"Estimated CPU time: {format_time(plan.seconds)}")
-        print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
-    if plan.gpu_peak:
-        memory = gpu_memory(execution.cluster)
+        print_memory(plan.peak, worker_memory(execution.cluster))
+    print_gpu_memory(plan.gpu_peak, execution.cluster)
+    if script := job_script(plan.equip(execution.cluster)):
+        print(f"\nEach job would run:\n\n{redact(script)}")
+
+
+def print_memory(peak: int, memory: int | None) -> None:
+    allowed = "" if memory is None else f", of {format_bytes(memory)} allowed beside Python itself"
+    print(f"Estimated peak memory: {format_bytes(peak)} for the largest cell{allowed}")
+
+
+def print_gpu_memory(peak: int, cluster: ClusterSettings) -> None:
+    if peak:
+        memory = gpu_memory(cluster)
         allowed = (
             "not checked, as the GPUs' size is not known" if memory is None else f"of {format_bytes(memory)} allowed"
         )
-        print(f"Estimated peak GPU memory: {format_bytes(plan.gpu_peak)}, {allowed}. The time is that without a GPU.")
-    if script := job_script(plan.equip(execution.cluster)):
-        print(f"\nEach job would run:\n\n{redact(script)}")
+        print(f"Estimated peak GPU memory: {format_bytes(peak)}, {allowed}. The time is that without a GPU.")
+
+
+def warn_of_walltime(seconds: float, cluster: ClusterSettings) -> None:
+    """`seconds` are the longest cell's, on one core. They are rough, so its threads are taken to share them evenly."""
+    if isinstance(cluster, BatchSettings) and seconds / cluster.threads > cluster.walltime:
+        print(
+            f"warning: one cell may take about {format_time(seconds / cluster.threads)} with cluster.threads="
+            f"{cluster.threads}, and a job ends after {format_time(cluster.walltime)}. The estimate is rough, but a "
+            "cell that doesn't fit in one job never finishes: raise cluster.walltime or cluster.threads",
+            file=sys.stderr,
+        )
 
 
 def cells_text(count: int) -> str:

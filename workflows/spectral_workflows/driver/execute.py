@@ -11,7 +11,7 @@ import numpy as np
 from spectral_workflows.clusters import open_cluster, worker_memory
 from spectral_workflows.clusters.settings import LocalSettings
 from spectral_workflows.config.settings import Execution
-from spectral_workflows.driver.estimate import FindWork, plan_work
+from spectral_workflows.driver.estimate import FindWork, plan_work, warn_of_walltime
 from spectral_workflows.driver.missing import consulting, with_stored_values
 from spectral_workflows.driver.plan import Plan
 from spectral_workflows.driver.queue import TaskQueue
@@ -55,6 +55,7 @@ def fill_store(
             work = plan_work(execution, find_work, writer.found)
         for remark in work.remarks():
             print(remark, file=sys.stderr)
+        warn_of_walltime(work.plan.longest_on_cpu, execution.cluster)
         _rename_bases(writer, work.renamed_bases)
         writer.declare(PARAMETER_COLUMNS)
         writer.plan(work.plan.result_hashes())

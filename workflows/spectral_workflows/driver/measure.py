@@ -27,7 +27,7 @@ from spectral_workflows.measures.base import Measure
 from spectral_workflows.measures.learning import BEST_FIT, NOT_AFTER_TRAINING
 from spectral_workflows.store.codes import coded
 from spectral_workflows.store.row import Row
-from spectral_workflows.store.shards import sweep_hash
+from spectral_workflows.store.shards import sweep_hash, warn_of_unmerged
 from spectral_workflows.store.snapshot import Snapshot
 from spectral_workflows.store.writer import open_writer
 from spectral_workflows.tasks.job import Job
@@ -43,6 +43,8 @@ def measure_store(
     with as_driver(config), catch_interrupts() as interrupts:
         execution = read_execution(config, location)
         find_work = partial(_unmeasured, read_measures(config.values["measures"]), filters, execution.store)
+        if Snapshot.find(execution.store):
+            warn_of_unmerged(execution.store)
         if execution.dry_run:
             print_estimate(execution, plan_work(execution, find_work, Snapshot.open(execution.store)))
             return 0

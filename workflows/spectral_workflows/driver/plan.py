@@ -63,6 +63,8 @@ class Plan:
         self.cells = self.only_measures = 0
         #: Estimates: the time on one core, and the memory of the largest job.
         self.seconds, self.peak = 0.0, 0
+        #: The time of the longest job that uses no GPU, since there is no estimate for one that does.
+        self.longest_on_cpu = 0.0
         self.inputs: set[InputSpec] = set()
         self._largest: Job | None = None
         #: The same on a GPU, or 0 if no job uses one; and that job, or else any that uses PyTorch.
@@ -86,6 +88,8 @@ class Plan:
         for job in jobs:
             if job.backend != "numpy" and (size := gpu_bytes(job)) >= self.gpu_peak:
                 self.gpu_peak, self._on_pytorch = size, job
+        on_cpu = (seconds for seconds, _, job in costed if job.backend == "numpy" or not gpu_bytes(job))
+        self.longest_on_cpu = max(self.longest_on_cpu, next(on_cpu, 0.0))
         self.cells += len(jobs)
         self.only_measures += sum(not job.slots for job in jobs)
         self.inputs.update({id(job.cell.input): job.cell.input for job in jobs if job.cell}.values())

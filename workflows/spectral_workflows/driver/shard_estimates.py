@@ -20,10 +20,23 @@ from spectral_workflows.tasks.job import Job
 
 
 class ShardEstimate(NamedTuple):
-    cells: int
+    cells: int = 0
     #: On one core.
-    seconds: float
-    on_gpus: bool = False
+    seconds: float = 0.0
+    #: As a `Plan` has them.
+    peak: int = 0
+    gpu_peak: int = 0
+    longest_on_cpu: float = 0.0
+
+    def plus(self, cells: int, seconds: float, plan: Plan) -> "ShardEstimate":
+        """With more cells, of which the plan has the largest."""
+        return ShardEstimate(
+            self.cells + cells,
+            self.seconds + seconds,
+            max(self.peak, plan.peak),
+            max(self.gpu_peak, plan.gpu_peak),
+            max(self.longest_on_cpu, plan.longest_on_cpu),
+        )
 
 
 def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> list[ShardEstimate]:
@@ -46,12 +59,12 @@ def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> li
 
     if not sample.is_whole and len(stores) == 1 and Snapshot.find(stores[0]) is None:
         plan = checked_plan(survey.jobs_for({cell.key(): cell for cell in sample.cells if cell}))
-        return [ShardEstimate(sum(map(len, share.ranges)), share.seconds, plan.gpu_peak > 0) for share in shares]
+        return [ShardEstimate().plus(sum(map(len, share.ranges)), share.seconds, plan) for share in shares]
 
     # One pass for all the shards, so that each store is opened once for a window, and not once for a shard.
     owned, again = tee((index, cell) for index, share in enumerate(shares) for cell in combinations.cells(share.ranges))
     owners: Iterator[int] = (index for index, _ in again)
-    estimates = [ShardEstimate(0, 0.0)] * count
+    estimates = [ShardEstimate()] * count
     for cells in in_windows(cell for _, cell in owned):
         check_cells(cells.values(), request)
         owner = dict(zip(cells, owners, strict=False))
@@ -59,6 +72,6 @@ def estimate_shards(config: ComposedConfig, count: int, folder: str = ".") -> li
         for job in survey.jobs_for(cells):
             jobs[owner[job.key]].append(job)
         for index, own in jobs.items():
-            plan, (to_do, seconds, on_gpus) = checked_plan(own), estimates[index]
-            estimates[index] = ShardEstimate(to_do + plan.cells, seconds + plan.seconds, on_gpus or plan.gpu_peak > 0)
+            plan = checked_plan(own)
+            estimates[index] = estimates[index].plus(plan.cells, plan.seconds, plan)
     return estimates

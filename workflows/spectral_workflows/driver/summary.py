@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from spectral_workflows.analysis.reader import open_store
+from spectral_workflows.analysis.reader import Store
 from spectral_workflows.driver.estimate import cells_text, only_text
 from spectral_workflows.driver.results import Tally
 from spectral_workflows.driver.stored_cells import KeyIndex
 from spectral_workflows.driver.tables import TEST_ERRORS, print_tables, print_test_errors
 from spectral_workflows.errors import UsageError
 from spectral_workflows.grid.cell import Cell
+from spectral_workflows.store.snapshot import Snapshot
 
 _MOST_MESSAGES = 3
 # Drawing reads every column of every row, which would take more memory than the sweep did.
@@ -25,8 +26,11 @@ _MOST_ROWS_IN_A_TABLE = 200_000
 _NUMBER = re.compile(r"-?\d[\d.]*(e[+-]?\d+)?")
 
 
-def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: Tally, *, with_tables: bool) -> None:
-    """Of this sweep's cells only, which come some at a time: the store may hold others."""
+def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: Tally, *, of_shard: bool) -> None:
+    """Of this sweep's cells only, which come some at a time: the store may hold others.
+
+    A shard prints no tables, and no numbers of rows, which the merge will change.
+    """
     reused = tally.cells - tally.computed - tally.failed
     print(
         f"{cells_text(tally.cells)} in {location}: {tally.computed:,} computed{only_text(tally.measured)}, "
@@ -35,8 +39,9 @@ def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: T
     _print_outcomes(tally)
     sys.stdout.flush()
 
-    store, index = open_store(location), KeyIndex()
-    notes, errors, stale = _Messages("warning", "note"), _Messages("failed", "error"), 0
+    store, index = Store(Snapshot.open(location)), KeyIndex()
+    notes = _Messages("warning", "note", numbered=not of_shard)
+    errors, stale = _Messages("failed", "error", numbered=not of_shard), 0
     simulated, with_test_error = _TableRows(), _TableRows()
     test_errors = [name for name in TEST_ERRORS if name in store.columns]
     for cells in windows:
@@ -49,7 +54,7 @@ def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: T
         last = rows[rows.layer == rows.depth]
         simulated.add(last.index[last.simulated])
         with_test_error.add(last.dropna(subset=test_errors, how="all").index if test_errors else last.index[:0])
-    for print_table, listed in ((print_tables, simulated), (print_test_errors, with_test_error)) if with_tables else ():
+    for print_table, listed in () if of_shard else ((print_tables, simulated), (print_test_errors, with_test_error)):
         if listed.count > _MOST_ROWS_IN_A_TABLE:
             print(f"Over {_MOST_ROWS_IN_A_TABLE:,} rows: for means, use kernel-spectra query STORE FILTER ... --mean")
             break
@@ -67,6 +72,15 @@ def print_results(location: str, windows: Iterable[Mapping[str, Cell]], tally: T
         _print_failures(errors)
 
 
+def print_notes(snapshot: Snapshot) -> None:
+    """The warnings about all of a store's rows."""
+    if snapshot.layout.rows:
+        notes, rows = _Messages("warning", "note"), snapshot.current
+        notes.add(snapshot.frame(["key", "note"], rows[snapshot.differs("note", "", rows)]), {})
+        sys.stdout.flush()
+        notes.print()
+
+
 def print_measured(location: str, tally: Tally) -> None:
     if not tally.outcomes:
         print(f"Nothing to do: those rows of {location} are measured already.")
@@ -74,7 +88,7 @@ def print_measured(location: str, tally: Tally) -> None:
     sys.stdout.flush()
     if tally.failed:
         errors = _Messages("failed", "error")
-        errors.add(open_store(location).frame(["status=ok", "error!="], ["key", "error"]), {})
+        errors.add(Store(Snapshot.open(location)).frame(["status=ok", "error!="], ["key", "error"]), {})
         _print_failures(errors)
 
 
@@ -83,7 +97,7 @@ def print_figures(location: str, folder: Path | None) -> tuple[Path, ...]:
         return ()
     from spectral_workflows.driver.drawn import already_drawn, note_drawn, sources_of
 
-    store = open_store(location)
+    store = Store(Snapshot.open(location))
     selection = None
     if len(store.snapshot.current) > _MOST_ROWS_DRAWN:
         from spectral_workflows.figures.selection import select_rows
@@ -134,8 +148,8 @@ class _TableRows:
 class _Messages:
     """The texts of one column, by kind. Those that differ only in their numbers are of one kind."""
 
-    def __init__(self, heading: str, column: str) -> None:
-        self._heading, self._column = heading, column
+    def __init__(self, heading: str, column: str, *, numbered: bool = True) -> None:
+        self._heading, self._column, self._numbered = heading, column, numbered
         self._cells: Counter[str] = Counter()
         #: The number, text and cell of each kind's first row.
         self._first: dict[str, tuple[int, str, str]] = {}
@@ -146,7 +160,7 @@ class _Messages:
         kinds = {text: _NUMBER.sub("", text) for text in rows[self._column].unique()}
         for kind, group in rows.groupby(rows[self._column].map(kinds), sort=False):
             row = group.iloc[0]
-            first = int(group.index[0]), row[self._column], f": {cells[row.key]}" if row.key in cells else ""
+            first = int(group.index[0]), row[self._column], str(cells.get(row.key, ""))
             self._first[kind] = min(first, self._first.get(kind, first))
             self._cells[kind] += group.key.nunique()
 
@@ -154,6 +168,7 @@ class _Messages:
         for kind in sorted(self._first, key=self._first.__getitem__)[:_MOST_MESSAGES]:
             number, text, cell = self._first[kind]
             others = f", and {self._cells[kind] - 1:,} more" if self._cells[kind] > 1 else ""
-            print(f"{self._heading}: {text} [row {number}{cell}{others}]", file=sys.stderr)
+            where = ": ".join(filter(None, [f"row {number}" * self._numbered, cell]))
+            print(f"{self._heading}: {text} [{where}{others}]", file=sys.stderr)
         if (left := len(self._first) - _MOST_MESSAGES) > 0:
             print(f"{self._heading}: {left} other kinds are in the store's {self._column} column", file=sys.stderr)

@@ -115,6 +115,6 @@ def _run(settings: Settings, cells: Selection, provenance: Mapping[str, Any], in
     from spectral_workflows.driver.summary import print_figures, print_results
 
     tally = fill_store(execution, find_work, provenance, interrupts)
-    print_results(store, cells.windows(), tally, with_tables=not execution.shard)
+    print_results(store, cells.windows(), tally, of_shard=execution.shard is not None)
     figures, reused = print_figures(store, settings.figures), tally.cells - tally.computed - tally.failed
     return SweepResult(store, tally.computed, reused, tally.failed, figures=figures, measured=tally.measured)

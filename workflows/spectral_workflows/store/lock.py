@@ -120,14 +120,24 @@ def _is_writing(storage: Storage, rival: Holder) -> bool:
     # A live process under another path may be writing to the original of which this store is a copy.
     if alive is False or (alive and rival.location == storage.location):
         return alive
-    logger.warning("%s is locked by %s; waiting up to %g s for a sign of life", storage.location, rival, LEASE_SECONDS)
-    deadline = time.monotonic() + LEASE_SECONDS
+    # A healthy holder shows itself within a few beats, and that wait needs no explaining.
+    first = LEASE_SECONDS / 3
+    if (latest := _watch(storage, rival, first)) == rival:
+        rest = LEASE_SECONDS - first
+        logger.warning("%s is locked by %s; waiting up to %g s more for a sign of life", storage.location, rival, rest)
+        latest = _watch(storage, rival, rest)
+    return latest is not None and latest != rival and latest.run == rival.run
+
+
+def _watch(storage: Storage, rival: Holder, seconds: float) -> Holder | None:
+    """The lock's record as soon as it changes, or else the rival's own."""
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         time.sleep(LEASE_SECONDS / BEATS_PER_LEASE / 3)
         latest = Holder.decode(storage.holder() or b"")
         if latest != rival:
-            return latest is not None and latest.run == rival.run
-    return False
+            return latest
+    return rival
 
 
 def _beat(storage: Storage, holder: Holder, stop: threading.Event) -> None:

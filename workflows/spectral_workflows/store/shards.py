@@ -4,13 +4,17 @@ import hashlib
 import json
 import os
 import re
+import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeVar
 
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.location import Location, check_location, open_storage
+from spectral_workflows.store.metadata import read_layout
 from spectral_workflows.store.storage.base import reporting
 
 T = TypeVar("T")
@@ -67,6 +71,22 @@ def visible_shard_stores(store: Location) -> list[str]:
         return shard_stores(store)
     except UsageError:
         return []
+
+
+def unmerged_remark(store: Location) -> str:
+    """What to tell a reader if a shard holds rows, or else "". It stops at the first that does, and never fails."""
+    with suppress(Exception):
+        for shard in shard_stores(store):
+            with suppress(Exception):  # Whatever is wrong with a shard is for the merge to report.
+                if (layout := read_layout(open_storage(shard))) and layout.rows:
+                    cure = shlex.join(["kernel-spectra", "merge", "--shards-of", check_location(store)])
+                    return f"its shards hold results that are not merged yet: {cure}"
+    return ""
+
+
+def warn_of_unmerged(store: Location) -> None:
+    if remark := unmerged_remark(store):
+        print(f"warning: this reads {check_location(store)} alone, and {remark}", file=sys.stderr)
 
 
 def all_stores(store: Location) -> list[str]:

@@ -17,6 +17,7 @@ from spectral_workflows.store.layout import ROWS, Layout, count_name
 from spectral_workflows.store.location import Location, open_storage
 from spectral_workflows.store.metadata import read_layout
 from spectral_workflows.store.row import Record, Row, decode_records
+from spectral_workflows.store.shards import unmerged_remark
 from spectral_workflows.store.storage.base import DamageError, Storage
 
 if TYPE_CHECKING:
@@ -55,7 +56,8 @@ class Snapshot:
     @staticmethod
     def last_layout(storage: Storage) -> Layout:
         if (layout := read_layout(storage)) is None:
-            raise UsageError(f"there is no store at {storage.location}")
+            remark = unmerged_remark(storage.location)
+            raise UsageError(f"there is no store at {storage.location}" + f", but {remark}" * bool(remark))
         return layout
 
     @classmethod

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from spectral_workflows.clusters.directives import without_gpus
 from spectral_workflows.clusters.jobs import make_job
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.store.shards import index_ranges
@@ -55,7 +56,9 @@ class Scripts:
 
     def merge(self, dependency: str) -> str:
         options = {"job-name": self.job_names(self.name)[1], "dependency": dependency}
-        settings = replace(self.settings, workers=1, threads=1, gpus=0)
+        settings = replace(
+            self.settings, workers=1, threads=1, gpus=0, directives=without_gpus(self.settings.directives)
+        )
         return self._script(settings, MERGE, options, MERGE, "$SLURM_JOB_ID")
 
     def _script(self, settings: BatchSettings, log: str, options: dict[str, str], task: str, job: str) -> str:

@@ -11,17 +11,19 @@ from pathlib import Path
 from uuid import uuid4
 
 from spectral_workflows import checks
+from spectral_workflows.clusters import worker_memory
 from spectral_workflows.clusters.batch import run_folder
 from spectral_workflows.clusters.settings import BatchSettings
 from spectral_workflows.config.compose import ComposedConfig, compose_config
-from spectral_workflows.config.settings import MAX_SHARDS, read_cluster, read_settings
+from spectral_workflows.config.settings import MAX_SHARDS, as_shard, read_cluster, read_settings
+from spectral_workflows.driver.estimate import print_gpu_memory, print_memory, warn_of_walltime
 from spectral_workflows.driver.shard_estimates import ShardEstimate, estimate_shards
 from spectral_workflows.driver.units import format_time
 from spectral_workflows.errors import UsageError
 from spectral_workflows.store.location import open_storage
 from spectral_workflows.store.provenance import redact
 from spectral_workflows.store.shard_merge import delete_if_unchanged, last_commit
-from spectral_workflows.store.shards import shard_store, shard_stores, shards_folder, sweep_hash
+from spectral_workflows.store.shards import Shard, shard_store, shard_stores, shards_folder, sweep_hash
 from spectral_workflows.store.writer import open_writer
 from spectral_workflows.submission.saved import SavedSweep
 from spectral_workflows.submission.scripts import Scripts
@@ -35,9 +37,14 @@ def submit_sweep(overrides: Sequence[str], shards: int | None, config_dir: str |
     store = settings.execution.store
     estimates = estimate_shards(config, count)
     unfinished = [index for index, each in enumerate(estimates) if each.cells]
-    if any(each.on_gpus for each in estimates):
+    if gpu_peak := max(each.gpu_peak for each in estimates):
         cluster = replace(cluster, gpus=cluster.workers)
     _print_estimate(store, estimates)
+    if unfinished:
+        own = as_shard(settings.execution, Shard(0, count), config.values).cluster
+        print_memory(max(each.peak for each in estimates), worker_memory(own))
+        print_gpu_memory(gpu_peak, cluster)
+        warn_of_walltime(max(each.longest_on_cpu for each in estimates), cluster)
     if not unfinished and not shard_stores(store):
         return
     if settings.execution.dry_run:
@@ -47,7 +54,7 @@ def submit_sweep(overrides: Sequence[str], shards: int | None, config_dir: str |
     name = _job_name(store)
     earlier = slurm.jobs_named(Scripts.job_names(name))
     command = ["submit", *overrides, f"--shards={count}", *([f"--config-dir={config_dir}"] if config_dir else [])]
-    with _new_folder(cluster.directory) as folder, _recorded(store, config, command, estimates):
+    with _new_folder(cluster.directory) as folder, _recorded(store, config, command, estimates, folder):
         SavedSweep.write(folder, config, overrides, count, settings)
         array, merge = _queue(Scripts(cluster, folder, name), slurm, unfinished, earlier)
     shards_job = f"{_counted(len(unfinished), 'shard')} as job array {array}, and " if array else ""
@@ -94,12 +101,16 @@ def _new_folder(directory: Path) -> Iterator[Path]:
 
 @contextmanager
 def _recorded(
-    store: str, config: ComposedConfig, command: Sequence[str], estimates: Sequence[ShardEstimate]
+    store: str, config: ComposedConfig, command: Sequence[str], estimates: Sequence[ShardEstimate], logs: Path
 ) -> Iterator[None]:
     """Tell `status` what is queued, in a store with no rows that is merged like a shard's. A job may hold any other."""
     location = shard_store(store, f"submitted-{uuid4().hex[:8]}", len(estimates), sweep_hash(config.values))
     # Hashed as the shards' runs will record their config.
-    submitted = {"sweep_hash": sweep_hash(redact(config.values)), "to_do": [each.cells for each in estimates]}
+    submitted = {
+        "sweep_hash": sweep_hash(redact(config.values)),
+        "to_do": [each.cells for each in estimates],
+        "logs": str(logs),
+    }
     with open_writer(
         location, {"sweep": config.sweep, "command": command, "overrides": command, "submitted": submitted}
     ):

@@ -1,5 +1,6 @@
 """The unit of work that a worker runs."""
 
+import os
 import pickle
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +59,10 @@ class BatchRun:
             try:
                 open_backend(backend, np.dtype(float))
             except BackendError as error:
-                raise UsageError(f"the worker on {socket.gethostname()} can't simulate: {error}") from None
+                cause = str(error).replace("backend=", "grid.backend=")
+                if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # As for a worker that its job has no GPU left for.
+                    cause += "; a job must ask for a GPU for each of its cluster.workers"
+                raise UsageError(f"the worker on {socket.gethostname()} can't simulate: {cause}") from None
 
     def run_step(self, step: int) -> list[Row]:
         """A cell that raises becomes failed rows."""
