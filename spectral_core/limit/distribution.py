@@ -172,8 +172,6 @@ class PiecewiseLaw:
             done = (np.abs(miss) <= _CDF_ROUND_OFF) | (high[active] - low[active] <= 1e-15 * np.abs(here))
             # Newton's next error is the square of this step over the piece's width.
             done |= np.abs(step - here) <= 1e-8 * width[active]
-            # A grid of neuron types gives the cdf only to `faint_mass`.
-            done |= np.abs(miss * (step - here)) <= 1e-4 * self.chain.faint_mass * width[active]
             bracketed = (low[active] < step) & (step < high[active])
             bisected = (low[active] + high[active]) / 2
             x[active] = np.where(done | bracketed, np.clip(step, low[active], high[active]), bisected)

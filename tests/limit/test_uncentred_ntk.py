@@ -6,7 +6,6 @@ A test that solves a law with signals is slow, since its solver takes several se
 import functools
 import pickle
 
-import numba
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -126,7 +125,10 @@ def test_a_rank_that_is_not_known_is_refused():
 @slow
 def test_averages_over_v_against_quadrature():
     table = chi_square.taylor_table()
-    averages = numba.njit(lambda t, y: (*chi_square.ratios(t, y), chi_square.mean_log(t, y)))
+
+    def averages(y):
+        return *chi_square.ratios(table, y), chi_square.mean_log(table, y)
+
     for y in np.outer([1e-6, 5e-3, 7e-3, 0.1, 2, 300], np.exp([0, 1j, -2j, 3j])).ravel():
 
         def terms(v, y=y):
@@ -135,12 +137,12 @@ def test_averages_over_v_against_quadrature():
             return density * np.array([1 / d, w / d, 1 / d**2, w / d**2, (w / d) ** 2, np.log(d)])
 
         expected = integrate.quad_vec(terms, 0, 12, epsabs=1e-13, epsrel=1e-13, limit=200)[0]
-        found = averages(table, y)
+        found = averages(y)
         # Only Newton's matrix takes the squares, whose recurrence loses up to (1 / y)³ roundings.
         np.testing.assert_allclose(found[2:5], expected[2:5], rtol=1e-7)
         np.testing.assert_allclose(np.array(found)[[0, 1, 5]], expected[[0, 1, 5]], rtol=1e-11, atol=1e-14)
     # Just above the negative axis, the imaginary part is the χ² density at the pole, however small.
-    assert averages(table, -0.01 + 1e-60j)[0].imag == pytest.approx(-100 * np.pi * stats.chi2.pdf(100, 1), rel=1e-10)
+    assert averages(-0.01 + 1e-60j)[0].imag == pytest.approx(-100 * np.pi * stats.chi2.pdf(100, 1), rel=1e-10)
 
 
 @slow
