@@ -15,6 +15,7 @@ from spectral_core.limit.survey import NARROW, subdivide
 
 _CDF_ROUND_OFF = 4e-15
 _CURVE_POINTS = 96
+_THINNING = 3  # Of many quantiles, one in so many is solved first.
 
 Indices = NDArray[np.intp]
 
@@ -160,6 +161,10 @@ class PiecewiseLaw:
         """Newton's method on the cdf, with bisection where a step leaves the bracket."""
         low, high = self.pieces.low[piece], self.pieces.high[piece]
         x = np.clip(self._coarse_spline.quantiles(q), low, high)
+        if len(q) > 2 * _THINNING * len(np.unique(piece)):  # A spline through some saves the rest a Newton step.
+            some = np.argsort(q)[::_THINNING]
+            spline = self._spline_through(x[some], *self._in_bulk(x[some], piece[some], cdf_only=True))
+            x = np.clip(spline.quantiles(q), low, high)
         active, width = np.arange(len(q)), high - low
         for _ in range(100):
             if not len(active):
@@ -170,8 +175,8 @@ class PiecewiseLaw:
             low[active], high[active] = np.where(miss < 0, here, low[active]), np.where(miss > 0, here, high[active])
             step = here - miss / pdf
             done = (np.abs(miss) <= _CDF_ROUND_OFF) | (high[active] - low[active] <= 1e-15 * np.abs(here))
-            # Newton's next error is the square of this step over the piece's width.
-            done |= np.abs(step - here) <= 1e-8 * width[active]
+            # Newton's next miss is this one times the step over the piece's width, and is then lost in q's last digit.
+            done |= np.abs(miss * (step - here)) <= np.spacing(q[active]) * width[active]
             bracketed = (low[active] < step) & (step < high[active])
             bisected = (low[active] + high[active]) / 2
             x[active] = np.where(done | bracketed, np.clip(step, low[active], high[active]), bisected)

@@ -26,7 +26,8 @@ _H_BREAKS = np.concatenate([[0.0], *(sign * 2.0 ** np.arange(-1, 5.5, 0.5) for s
 # Grids through ζ = 0 would all alias a periodic activation alike, and so agree on a wrong law. With this offset, the
 # low harmonics that a grid shares with the next coarser one have phases whose cosines differ by a third or more.
 _OFFSET = 0.23
-_MOST_PANELS, _MOST_TYPES, _MOST_NODES, _NODES_AT_ONCE = 5000, 30_000, 50_000_000, 30_000
+_MOST_PANELS, _MOST_TYPES, _MOST_NODES = 5000, 30_000, 50_000_000
+_NODES_AT_ONCE = 10_000  # Three times as many took a quarter longer.
 
 
 class Averages(NamedTuple):

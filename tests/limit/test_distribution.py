@@ -87,6 +87,14 @@ def test_the_cdf_rises_and_ppf_inverts_it(law):
     assert np.diff(cdf).min() >= 0
 
 
+def test_many_quantiles_at_once_are_those_of_a_few(law):
+    """Many start from a spline through some of them, in any order and with repeats."""
+    q = np.random.default_rng(0).integers(1, 4000, 4000) / 4000
+    few = [law.ppf(level) for level in q[:12]]
+    # Each is within the cdf's round-off of its level, or within x's own where the density is high.
+    np.testing.assert_allclose(law.cdf(law.ppf(q)[:12]), law.cdf(few), rtol=0, atol=1e-11)
+
+
 def test_the_support_is_where_the_density_lives(law):
     """By m just above the axis, which doesn't use the support: Im m tends to π·pdf inside, and falls with η outside."""
     support = np.array(law.shifted().support)
