@@ -57,10 +57,13 @@ def against_the_paper(kernel: str) -> None:
     def ours() -> NDArray[np.complex128]:
         return sc.limit_spectrum(kernel, MP, GAMMAS, "arctan").stieltjes(z)
 
-    [slow] = seconds(lambda: theirs.append(paper_iteration(z, c, GAMMAS, sigma.b**2, 3.0)), rounds=3)
-    remark = f"largest relative difference {np.abs(theirs[0] / ours() - 1).max():.1e}"
+    def iterate() -> None:
+        theirs.append(paper_iteration(z, c, GAMMAS, sigma.b**2, 3.0))
+
     law = sc.limit_spectrum(kernel, MP, GAMMAS, "arctan")
-    with_building, alone = seconds(ours, lambda: law.stieltjes(z), rounds=1000)
+    turns = [seconds(iterate, rounds=1) + seconds(ours, lambda: law.stieltjes(z), rounds=500) for _ in range(7)]
+    slow, with_building, alone = np.min(turns, axis=0)
+    remark = f"largest relative difference {np.abs(theirs[0] / ours() - 1).max():.1e}"
     report(f"paper's iteration / ours, {kernel}", [slow, with_building], ">= 10,000", remark)
     report("the same, on a law that is built already", [slow, alone], ">= 10,000")
 

@@ -1,6 +1,6 @@
 """What users wait for, in CPU seconds of a process and all its children, beside release 0.1.0 in the same run.
 
-    uv run python benchmarks/waiting.py [--only laws|sweeps] [--rounds 3]    about 5 minutes
+    uv run python benchmarks/waiting.py [--only laws|sweeps] [--rounds 3]    about 6 minutes
 
 The release is taken from the clone's history, and runs on the same Python and libraries. The two take turns, and each
 figure is the least of its rounds.
@@ -40,6 +40,18 @@ def timed(make):
     whole(make())
     print(time.process_time() - start)
 
+def timed_transforms(built):
+    def make():
+        return sc.limit_spectrum("ntk", sc.MarchenkoPastur(3.0), [0.5] * 5, "arctan")
+
+    law, best = make(), np.inf
+    z = np.linspace(law.support[0][0] - 0.5, law.support[-1][1] + 0.5, 1000) + 1e-3j
+    for _ in range(5000):
+        start = time.process_time()
+        (law if built else make()).stieltjes(z)
+        best = min(best, time.process_time() - start)
+    print(1000 * best)
+
 def he_relu():
     return sc.limit_spectrum("ck", sc.MarchenkoPastur(3.0), [0.5] * 50, "relu", normalize=False, weight_scale=2**0.5)
 
@@ -61,7 +73,7 @@ class Version:
         self.environment = os.environ | {"PYTHONPATH": paths, "NUMBA_CACHE_DIR": str(self.cache)}
 
     def seconds(self, arguments: list[str], empty_cache: bool = False, keep_results: bool = False) -> float:
-        """What the program prints, if it is `timed`."""
+        """What the program prints, if it times itself."""
         for folder in [self.cache] * empty_cache + [self.results] * (not keep_results):
             shutil.rmtree(folder, ignore_errors=True)
         self.results.mkdir(exist_ok=True)
@@ -73,7 +85,7 @@ class Version:
             while True:
                 os.wait()
         used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        return float(done.stdout) if "\ntimed(" in arguments[-1] else used
+        return float(done.stdout) if arguments[-1].startswith(LAW + "timed") else used
 
 
 def law(call: str) -> list[str]:
@@ -110,6 +122,8 @@ def main() -> None:
             compare("a whole law in a new process", "1/2", law("whole(small())"))
             compare("He's ReLU at depth 50, whole", "1/10", law("timed(he_relu)"))
             compare("5000 Zipf eigenvalues, whole", "1/10", law("timed(zipf)"))
+            compare("a new NTK law's transform, in ms", "0.62", law("timed_transforms(built=False)"))
+            compare("a built NTK law's transform, in ms", "0.62", law("timed_transforms(built=True)"))
         if args.only != "laws":
             compare("the default sweep, first run", "1/2", run, empty_cache=True)
             compare("the default sweep, later", "1/2", run)
