@@ -357,7 +357,8 @@ class LimitLaw:
 
     def _quantiles(self, levels: Floats) -> Any:
         self.refuse_if_swamped()
-        return self._restore(self.piecewise.ppf(levels.ravel(), self._scaled_shift)).reshape(levels.shape)[()]
+        distinct, places = np.unique(levels.ravel(), return_inverse=True)  # So that equal levels round alike.
+        return self._restore(self.piecewise.ppf(distinct, self._scaled_shift))[places].reshape(levels.shape)[()]
 
     def _restore(self, offsets: Floats) -> Floats:
         return self.shift + self.chain.unit * offsets

@@ -93,6 +93,7 @@ def test_many_quantiles_at_once_are_those_of_a_few(law):
     few = [law.ppf(level) for level in q[:12]]
     # Each is within the cdf's round-off of its level, or within x's own where the density is high.
     np.testing.assert_allclose(law.cdf(law.ppf(q)[:12]), law.cdf(few), rtol=0, atol=1e-11)
+    assert (np.diff(law.ppf(np.sort(q))) >= 0).all()
 
 
 def test_the_support_is_where_the_density_lives(law):

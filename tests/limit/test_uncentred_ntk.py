@@ -199,7 +199,7 @@ def test_the_tail_has_no_end():
     assert integrate.simpson(law.pdf(x), x=x) == pytest.approx(1e-4 - 1e-7, rel=1e-3)  # The cdf is good to 1e-7 here.
     assert law.curve()[2][-1] == pytest.approx(1 - 1e-5, abs=1e-6)
     assert pickle.loads(pickle.dumps(law)).moment(3) == law.moment(3)
-    with pytest.raises(sc.PrecisionError, match="thin tail"):
+    with pytest.raises(sc.PrecisionError, match=r"no upper edge.* up to 1 - 1e-09; got the level 0\.9999999"):
         law.isf(1e-12)
 
 

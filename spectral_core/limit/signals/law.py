@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spectral_core.arrays import Floats
-from spectral_core.limit.continuum import ContinuumLaw, gaps_between, thin_tail
+from spectral_core.errors import PrecisionError
+from spectral_core.limit.continuum import ContinuumLaw, gaps_between
 from spectral_core.limit.law import check_levels
 from spectral_core.limit.signals import moments
 from spectral_core.limit.signals.chain import SignalChain
@@ -34,8 +35,11 @@ class UnboundedLaw(SignalLaw):
     def ppf(self, q: ArrayLike) -> Any:
         levels = check_levels(q, "q")
         x, below_one = np.full(levels.shape, math.inf), levels < 1
-        if (levels[below_one] > 1 - _LAST_LEVEL).any():
-            raise thin_tail()
+        if (highest := float(levels[below_one].max(initial=0))) > 1 - _LAST_LEVEL:
+            raise PrecisionError(
+                f"this uncentred NTK's law has a thin tail with no upper edge, and its quantiles are known up to"
+                f" 1 - {_LAST_LEVEL:g}; got the level {highest!r}"
+            )
         x[below_one] = super().ppf(levels[below_one])
         return x[()]
 
