@@ -145,7 +145,7 @@ class ContinuumLaw(LimitLaw):
         x = super().ppf(q)
         extreme = np.abs(np.asarray(q) - 0.5) > 0.5 - _CDF_TOLERANCE
         if extreme.any() and not self._same_places(x[extreme], self.coarser.ppf(np.asarray(q)[extreme])).all():
-            raise thin_tail()
+            raise _thin_tail()
         return x
 
     @property
@@ -157,7 +157,7 @@ class ContinuumLaw(LimitLaw):
         gaps = gaps[~np.isin(gaps[:, 0], support) & ~self._same_places(gaps[:, 0], gaps[:, 1])]
         pdf, error = self._density(gaps.mean(axis=1), np.zeros(len(gaps)))
         if not (self._same_places(high, coarse[-1][1]) and (pdf > error).all()):
-            raise thin_tail()
+            raise _thin_tail()
         return [(self._lower_end(low, coarse[0][0]), support[0][1]), *support[1:]]
 
     @functools.cached_property
@@ -194,7 +194,7 @@ class ContinuumLaw(LimitLaw):
     def _lower_end(self, low: float, coarse_low: float) -> float:
         """A tail that fades out towards the shift is counted down to it."""
         if not self._same_places(low, coarse_low):
-            raise thin_tail()
+            raise _thin_tail()
         settled = self._near_axis(low) and abs(low - coarse_low) <= _TOLERANCE * (coarse_low - self._origin)
         return low if settled or self.chain.variance else self.shift
 
@@ -282,7 +282,7 @@ def _refuse_unless_close(fine: Any, coarse: Any, name: str) -> None:
         raise PrecisionError(f"this uncentred law's {name} is set by a thin tail, and doesn't settle")
 
 
-def thin_tail() -> PrecisionError:
+def _thin_tail() -> PrecisionError:
     return PrecisionError(
         "this uncentred law's density fades in a thin tail, with no edge that settles; use ppf from 1e-5 to 1 - 1e-5"
     )

@@ -42,7 +42,7 @@ class PiecewiseLaw:
         return pdf, cdf
 
     def ppf(self, q: Floats, shift: float) -> Floats:
-        """The least x with cdf(x) ≥ q. `shift` is added later, and says how finely x must be known."""
+        """The least x with cdf(x) ≥ q, for ascending q. `shift` is added later, and says how finely x must be known."""
         pieces = self.pieces
         piece = np.minimum(np.searchsorted(pieces.cdf_high, q), len(pieces.low) - 1)
         # A level within round-off of a gap's belongs to the edge below the gap.
@@ -162,7 +162,7 @@ class PiecewiseLaw:
         low, high = self.pieces.low[piece], self.pieces.high[piece]
         x = np.clip(self._coarse_spline.quantiles(q), low, high)
         if len(q) > 2 * _THINNING * len(np.unique(piece)):  # A spline through some saves the rest a Newton step.
-            some = np.argsort(q)[::_THINNING]
+            some = slice(None, None, _THINNING)
             spline = self._spline_through(x[some], *self._in_bulk(x[some], piece[some], cdf_only=True))
             x = np.clip(spline.quantiles(q), low, high)
         active, width = np.arange(len(q)), high - low
